@@ -1,0 +1,1 @@
+"""Configs that ship with checkrail. Hydra needs this file to search the folder."""

@@ -1,0 +1,3 @@
+from checkrail.cli import main
+
+main(prog_name="checkrail")

@@ -1,0 +1,91 @@
+"""The `checkrail` command. Each framework's subcommands come from an entry point."""
+
+from __future__ import annotations
+
+import json
+import logging
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import click
+
+from checkrail.core import discovery
+from checkrail.core.checking import json_option
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import printable
+from checkrail.core.inventory import inventory
+from checkrail.core.options import suggest
+
+_COMMANDS = "checkrail.commands"
+
+
+class _Main(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(dict.fromkeys([*self.commands, *discovery.declared(_COMMANDS)]))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        entry = discovery.declared(_COMMANDS).get(cmd_name)
+        if cmd_name in self.commands or entry is None:
+            return self.commands.get(cmd_name)
+        with discovery.reporting_failure(entry):
+            command = entry.load()
+            if not isinstance(command, click.Command):
+                raise TypeError("it is not a click command")
+            return command
+        return None
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        known = self.list_commands(ctx)
+        if args[0] not in known and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. {suggest(args[0], known)}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CheckrailError as refusal:
+            raise click.ClickException(str(refusal)) from refusal
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="checkrail")
+def main() -> None:
+    """Plugins for SuperGradients, detectron2, LightGBM and NeMo."""
+    logging.basicConfig(format="%(message)s")
+    discovery.logger.setLevel(logging.INFO)
+
+
+@main.command("list")
+@click.argument("name", required=False)
+@json_option
+def list_plugins(name: str | None, as_json: bool) -> None:
+    """Show the plugins, or those of one NAME or framework, and how a config names them."""
+    listings = list(inventory())
+    if name is not None:
+        known = {word for listing in listings for word in (listing.name, listing.framework)}
+        wanted = name if name in known else name.replace("-", "_")
+        if wanted not in known:
+            raise click.UsageError(f"No plugin or framework {name!r}. {suggest(name, known)}")
+        listings = [listing for listing in listings if wanted in (listing.name, listing.framework)]
+    if as_json:
+        click.echo(json.dumps([asdict(listing) for listing in listings], indent=2))
+        return
+    rows = [("NAME", "FRAMEWORK", "INSTALLED", "CONFIG LINE")]
+    rows += [(p.name, p.framework, "yes" if p.installed else "no", p.config_line) for p in listings]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+
+
+@main.command()
+@click.argument("name", required=False)
+def configs(name: str | None) -> None:
+    """Print the paths of the shipped configs, or of the one called NAME."""
+    folder = Path(str(files("checkrail_configs")))
+    shipped = {path.stem: path for path in sorted(folder.glob("checkrail_*"))}
+    if name is not None and Path(name).stem not in shipped:
+        raise click.UsageError(f"No config {name!r}. {suggest(name, shipped)}")
+    for path in shipped.values() if name is None else [shipped[Path(name).stem]]:
+        click.echo(path)

@@ -1,0 +1,177 @@
+"""Find plugins through entry points, and hand them to their framework.
+
+Frameworks are declared in the group `checkrail.frameworks`, and plugins in
+`checkrail.<framework>.<kind>`. Any distribution can add to either.
+"""
+
+from __future__ import annotations
+
+import logging
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from typing import Any
+
+from checkrail.core.errors import BadValueError, CheckrailError
+from checkrail.core.findings import NO_VALUE, Finding, error, warning
+from checkrail.core.options import suggest
+
+FRAMEWORKS = "checkrail.frameworks"
+
+logger = logging.getLogger("checkrail")
+
+_registered: set[EntryPoint] = set()
+_reported: set[EntryPoint] = set()
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One of a framework's extension points."""
+
+    config_line: str
+    """How a config names such a plugin; `{name}` and `{target}` are filled in."""
+
+    registrar: str | None = None
+    """`module:function`, called with a plugin's name and object. None: there is no registry."""
+
+
+@dataclass(frozen=True)
+class Framework:
+    """What checkrail knows of a framework without importing it."""
+
+    module: str
+    install_hint: str
+    kinds: Mapping[str, Kind]
+
+    @property
+    def installed(self) -> bool:
+        # A plain folder of the same name in the working directory has no origin.
+        spec = find_spec(self.module)
+        return spec is not None and spec.origin is not None
+
+    def group(self, kind: str) -> str:
+        return f"checkrail.{self.module}.{kind}"
+
+    def require(self) -> None:
+        """Import the framework, or say how to install it."""
+        if not self.installed:
+            problem = "is not installed"
+            raise CheckrailError(
+                error("missing-package", self.module, NO_VALUE, problem, self.install_hint)
+            )
+        import_module(self.module)
+
+    def exporter(self, package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+        """A package `__getattr__` that imports a public name, and the framework, on first use."""
+
+        def export(name: str) -> Any:
+            if name not in modules:
+                raise AttributeError(f"module {package!r} has no attribute {name!r}")
+            self.require()
+            return getattr(import_module(f"{package}.{modules[name]}"), name)
+
+        return export
+
+
+def register(framework: str) -> None:
+    """Make every installed plugin known to `framework` by name. Safe to call twice."""
+    found = load(FRAMEWORKS, str(framework).lower().replace("-", "_"), what="framework")
+    found.require()
+    for kind, entry in _unregistered(found):
+        with reporting_failure(entry):
+            _register(kind, entry)
+
+
+def register_own(framework: Framework) -> None:
+    """Register checkrail's own plugins while the framework is still being imported.
+
+    Third-party code is not run against a half-imported framework. Whatever cannot be
+    imported yet is left to the next `register`, which reports it if it still fails.
+    """
+    for kind, entry in _unregistered(framework):
+        if is_own(entry):
+            try:
+                _register(kind, entry)
+            except (ImportError, AttributeError):
+                continue
+
+
+def optional_module(name: str, *, extra: str) -> Any:
+    """Import a module that only one of checkrail's extras installs."""
+    try:
+        return import_module(name)
+    except ImportError as cause:
+        remedy = f"Install checkrail with the extra [{extra}]."
+        raise CheckrailError(
+            error("missing-package", name, str(cause), "cannot be imported", remedy)
+        ) from cause
+
+
+def declared(group: str) -> dict[str, EntryPoint]:
+    """A group's entry points by name. Where two share a name, checkrail's own wins."""
+    chosen: dict[str, EntryPoint] = {}
+    for entry in sorted(entry_points(group=group), key=lambda e: (not is_own(e), e.name, e.value)):
+        if chosen.setdefault(entry.name, entry) != entry:
+            _report(entry, f"its name is taken by {chosen[entry.name].value}")
+    return chosen
+
+
+def load(group: str, name: object, *, what: str) -> Any:
+    """The object declared under `name`. An unknown name is refused with the known ones."""
+    entries = declared(group)
+    if not isinstance(name, str) or name not in entries:
+        remedy = suggest(name, entries)
+        raise BadValueError(error("unknown-name", what, name, "is not a known name", remedy))
+    try:
+        return entries[name].load()
+    except Exception as cause:
+        raise CheckrailError(broken(entries[name], _describe(cause), error)) from cause
+
+
+def is_own(entry: EntryPoint) -> bool:
+    return entry.dist is not None and entry.dist.name == "checkrail"
+
+
+def broken(entry: EntryPoint, reason: str, severity: Callable[..., Finding] = warning) -> Finding:
+    owner = entry.dist.name if entry.dist else "its package"
+    place = f"entry point {entry.name} = {entry.value} in {entry.group}"
+    return severity("broken-plugin", place, reason, "is unusable", f"Repair or uninstall {owner}.")
+
+
+@contextmanager
+def reporting_failure(entry: EntryPoint) -> Iterator[None]:
+    """Log a plugin's failure once, and let the other plugins go on."""
+    try:
+        yield
+    except (Exception, SystemExit) as cause:
+        _report(entry, _describe(cause))
+
+
+def _unregistered(framework: Framework) -> Iterator[tuple[Kind, EntryPoint]]:
+    for name, kind in framework.kinds.items():
+        for entry in declared(framework.group(name)).values():
+            if entry not in _registered:
+                yield kind, entry
+
+
+def _register(kind: Kind, entry: EntryPoint) -> None:
+    if kind.registrar is not None:
+        plugin = entry.load()
+        # Loading may have imported the framework, whose hook registers plugins too.
+        if entry not in _registered:
+            pkgutil.resolve_name(kind.registrar)(entry.name, plugin)
+    _registered.add(entry)
+
+
+def _report(entry: EntryPoint, reason: str) -> None:
+    if entry not in _reported:
+        _reported.add(entry)
+        logger.warning("%s", broken(entry, reason))
+
+
+def _describe(cause: BaseException) -> str:
+    return f"{type(cause).__name__}: {cause}"

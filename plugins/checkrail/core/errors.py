@@ -1,0 +1,40 @@
+"""Every refusal is a CheckrailError."""
+
+from __future__ import annotations
+
+from checkrail.core.findings import Finding
+
+
+class CheckrailError(Exception):
+    """A refusal, made of findings.
+
+    Plain strings are accepted too, because torch rebuilds a worker's exception from its text.
+    """
+
+    def __init__(self, *reasons: Finding | str) -> None:
+        super().__init__(*reasons)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(reason for reason in self.args if isinstance(reason, Finding))
+
+    def __str__(self) -> str:
+        if len(self.args) == 1:
+            return str(self.args[0])
+        return "several problems:" + "".join(f"\n  - {reason}" for reason in self.args)
+
+
+class BadValueError(CheckrailError, ValueError):
+    """An option or a piece of data cannot be used."""
+
+
+class BadTypeError(CheckrailError, TypeError):
+    """A value is of a kind that cannot be used."""
+
+
+class BadIndexError(CheckrailError, IndexError):
+    """An index is out of range."""
+
+
+class TooLargeError(CheckrailError, OverflowError):
+    """A number does not fit where it has to go."""

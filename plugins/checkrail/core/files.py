@@ -1,0 +1,83 @@
+"""Where checkrail keeps files, and how it reads and writes them."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import NO_VALUE, error
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("CHECKRAIL_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("checkrail")
+
+
+@contextmanager
+def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Write beside `path` and rename at the end, so that a failure leaves the old file whole."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write `path` into a refusal."""
+    try:
+        yield
+    except OSError as cause:
+        remedy = "Check the folder's permissions and free space, or choose another path."
+        raise CheckrailError(
+            error("write-failed", path, str(cause), "was not written", remedy)
+        ) from cause
+
+
+@contextmanager
+def reading(path: object) -> Iterator[None]:
+    """Turn a failure to read `path` into a refusal."""
+    try:
+        yield
+    except OSError as cause:
+        problem = f"cannot be read ({cause.strerror or cause})"
+        remedy = "Check the path and its permissions."
+        raise CheckrailError(error("read-failed", path, NO_VALUE, problem, remedy)) from cause
+    except UnicodeError as cause:
+        remedy = "Save it as UTF-8."
+        raise CheckrailError(
+            error("bad-encoding", path, str(cause), "is not UTF-8 text", remedy)
+        ) from cause
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding of a text that begins with `head`: UTF-8, unless a BOM says UTF-16."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    with reading(path):
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+        if len(data) > max_bytes:
+            problem = f"is larger than the limit of {max_bytes:,} bytes for such a file"
+            remedy = "Check that this is the right file."
+            raise CheckrailError(error("file-too-large", path, NO_VALUE, problem, remedy))
+        return data.decode(encoding_of(data))

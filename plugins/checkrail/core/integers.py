@@ -1,0 +1,133 @@
+"""Integer arithmetic that refuses to wrap, truncate or lose items."""
+
+from __future__ import annotations
+
+import math
+import operator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from checkrail.core.errors import BadIndexError, BadTypeError, BadValueError, TooLargeError
+from checkrail.core.findings import error
+
+
+def is_integer(value: Any) -> bool:
+    """Whether `value` is one Python, NumPy or torch integer. Booleans are not."""
+    if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):
+        return False
+    try:
+        operator.index(value)
+    except TypeError:
+        return False
+    return True
+
+
+def checked_index(index: Any, length: int, *, what: str = "index", remedy: str = "") -> int:
+    """Return `index` as a Python int from 0 to `length - 1`. A negative one counts from the end."""
+    if type(length) is not int or length < 0:
+        length = _count(length, "length")
+    if type(index) is not int:
+        if not is_integer(index):
+            problem = f"is a {type(index).__name__}, not an integer index for length {length}"
+            raise BadTypeError(error("index-type", what, index, problem, "Pass one integer."))
+        index = operator.index(index)
+    if not -length <= index < length:
+        valid = f"Use {-length} to {length - 1}." if length else "There is nothing to index."
+        problem = f"is out of range for length {length}"
+        raise BadIndexError(error("index-range", what, index, problem, f"{valid} {remedy}".strip()))
+    return index + length if index < 0 else index
+
+
+def checked_product(*factors: Any, bits: int = 64, what: str = "product") -> int:
+    """Multiply sizes exactly. The result must fit a signed integer of `bits` bits."""
+    sizes = [_count(factor, what) for factor in factors]
+    return _within(math.prod(sizes), bits, what, " x ".join(map(str, sizes)))
+
+
+def checked_offset(start: Any, size: Any, *, bits: int = 64, what: str = "offset") -> int:
+    """Return where `size` units end when they begin at `start`, within the same limit."""
+    start, size = _count(start, what), _count(size, what)
+    return _within(start + size, bits, what, f"{start} + {size}")
+
+
+def partition(n: int, parts: int) -> list[range]:
+    """Split `range(n)` into `parts` consecutive ranges whose lengths differ by one at most."""
+    n, parts = _count(n, "partition, n"), _count(parts, "partition, parts", minimum=1)
+    size, longer = divmod(n, parts)
+    edges = (part * size + min(part, longer) for part in range(parts + 1))
+    return [range(start, stop) for start, stop in pairwise(edges)]
+
+
+def checked_cast(array: ArrayLike, dtype: DTypeLike, *, what: str = "array") -> NDArray[Any]:
+    """Convert to `dtype`, refusing any value that would wrap, truncate or overflow.
+
+    A float may be rounded to a narrower float. Every other value must survive exactly.
+    """
+    source, target = np.asarray(array), np.dtype(dtype)
+    if source.dtype.kind == "f" and isinstance(array, (list, tuple)):
+        # NumPy rounds large integers when it makes floats of a mixed list.
+        exact = np.asarray(array, dtype=object)
+        source = exact if target.kind != "f" and (exact != source.astype(object)).any() else source
+    if source.dtype.kind not in "biufO" or target.kind not in "biuf":
+        problem = f"cannot be cast from {source.dtype} to {target}"
+        raise BadTypeError(error("cast-type", what, source.ravel()[:3], problem, "Pass numbers."))
+    if source.dtype == target:
+        return source
+    lost = _lost_in_cast(source, target)
+    if lost.any():
+        first = np.unravel_index(int(np.argmax(lost)), source.shape)
+        place = f"{what}{[int(i) for i in first] or ''}"
+        problem = f"does not fit {target} ({int(lost.sum())} of {source.size} values do not)"
+        remedy = "Correct the value, or use a type that holds it."
+        raise BadValueError(error("cast-loses-value", place, source[first], problem, remedy))
+    return source.astype(target)
+
+
+def _lost_in_cast(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[np.bool_]:
+    with np.errstate(all="ignore"):
+        if source.dtype.kind == "O":
+            lost = [_object_is_lost(value, target) for value in source.flat]
+            return np.array(lost, dtype=bool).reshape(source.shape)
+        if source.dtype.kind == "b":
+            return np.zeros(source.shape, dtype=bool)
+        if target.kind == "b":
+            return (source != 0) & (source != 1)
+        if target.kind == "f":
+            cast = source.astype(target)
+            if source.dtype.kind == "f":
+                return np.isinf(cast) & np.isfinite(source)
+            return _lost_in_cast(cast, source.dtype) | (cast.astype(source.dtype) != source)
+        low, high = np.iinfo(target).min, np.iinfo(target).max
+        if source.dtype.kind == "f":
+            # high + 1 is a power of two, so a float holds it exactly; high itself may round up.
+            wide = source.astype(np.promote_types(source.dtype, np.float64), copy=False)
+            return ~((wide >= float(low)) & (wide < float(high + 1)) & (np.trunc(wide) == wide))
+        own, scalar = np.iinfo(source.dtype), source.dtype.type
+        return (source < scalar(max(low, own.min))) | (source > scalar(min(high, own.max)))
+
+
+def _object_is_lost(value: object, target: np.dtype[Any]) -> bool:
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return target.kind != "f" or value.bit_length() > 1023 or float(target.type(value)) != value
+    plain = np.asarray(value)
+    return plain.ndim > 0 or plain.dtype.kind not in "biuf" or bool(_lost_in_cast(plain, target))
+
+
+def _count(value: Any, what: str, minimum: int = 0) -> int:
+    remedy = f"Give a whole number of at least {minimum}."
+    if not is_integer(value):
+        raise BadTypeError(error("bad-count", what, value, "is not an integer", remedy))
+    if value < minimum:
+        raise BadValueError(error("bad-count", what, value, f"is below {minimum}", remedy))
+    return operator.index(value)
+
+
+def _within(result: int, bits: int, what: str, formula: str) -> int:
+    limit = 2 ** (_count(bits, "bits", minimum=1) - 1) - 1
+    if result > limit:
+        problem = f"{formula} passes the signed {bits}-bit limit of {limit}"
+        raise TooLargeError(error("too-large", what, result, problem, "Split or shrink the data."))
+    return result

@@ -1,0 +1,131 @@
+"""Check a constructor's options, and report every problem in one error."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+import operator
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from checkrail.core.errors import BadValueError, CheckrailError
+from checkrail.core.findings import Finding, error
+from checkrail.core.integers import is_integer
+
+
+class Options:
+    """Use in a `with` block, which raises at its end if any check failed.
+
+    A failed check returns a harmless stand-in, so that the remaining checks still run.
+    """
+
+    def __init__(self, owner: str) -> None:
+        self._owner = owner
+        self._problems: list[Finding | str] = []
+
+    def __enter__(self) -> Options:
+        return self
+
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        if raised is None and self._problems:
+            raise BadValueError(*self._problems)
+
+    def refuse(self, name: str, value: object, problem: str, remedy: str) -> None:
+        self._problems.append(error("bad-option", f"{self._owner}, {name}", value, problem, remedy))
+
+    @contextmanager
+    def including(self) -> Iterator[None]:
+        """Add the refusal of a nested constructor to this report."""
+        try:
+            yield
+        except CheckrailError as refusal:
+            self._problems += refusal.args
+
+    def integer(
+        self, name: str, value: Any, *, minimum: int = 0, maximum: int | None = None
+    ) -> int:
+        if is_integer(value) and value >= minimum and (maximum is None or value <= maximum):
+            return operator.index(value)
+        wanted = f"of at least {minimum}" if maximum is None else f"from {minimum} to {maximum}"
+        self.refuse(name, value, "is not a valid integer", f"Give a whole number {wanted}.")
+        return minimum
+
+    def number(
+        self,
+        name: str,
+        value: Any,
+        *,
+        minimum: float = -math.inf,
+        maximum: float = math.inf,
+        above: float = -math.inf,
+    ) -> float:
+        """A finite number within the bounds. The stand-in is NaN, which compares as false."""
+        if not isinstance(value, numbers.Real) or isinstance(value, bool):
+            problem = "is not set" if value is None else "is not a number"
+        elif not math.isfinite(value):
+            problem = "is not finite"
+        elif not (minimum <= float(value) <= maximum and float(value) > above):
+            problem = "is out of range"
+        else:
+            return float(value)
+        bounds = {"at least": minimum, "above": above, "at most": maximum}
+        wanted = "".join(f", {word} {n:g}" for word, n in bounds.items() if math.isfinite(n))
+        quoted = isinstance(value, str)
+        hint = " Leave out any quotes, and write 1e-3 as 1.0e-3 in YAML." if quoted else ""
+        self.refuse(name, value, problem, f"Give a finite number{wanted}.{hint}")
+        return math.nan
+
+    def sequence(self, name: str, value: Any) -> list[Any]:
+        if hasattr(value, "tolist"):
+            value = value.tolist()
+        if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping, set)):
+            if entries := list(value):
+                return entries
+            self.refuse(name, entries, "is empty", "Give at least one entry.")
+        else:
+            self.refuse(name, value, "is not a list", "Give a list, as in [1, 2].")
+        return []
+
+    def numbers(self, name: str, value: Any, **bounds: float) -> tuple[float, ...]:
+        entries = enumerate(self.sequence(name, value))
+        return tuple(self.number(f"{name}[{i}]", entry, **bounds) for i, entry in entries)
+
+    def mapping(self, name: str, value: Any) -> dict[str, Any]:
+        if isinstance(value, Mapping):
+            return {str(key): entry for key, entry in value.items()}
+        self.refuse(name, value, "is not a mapping", "Give keys and values, as in {key: value}.")
+        return {}
+
+    def flag(self, name: str, value: Any) -> bool:
+        if not isinstance(value, bool):
+            self.refuse(name, value, "is not a boolean", "Give true or false.")
+        return value is True
+
+    def choice(self, name: str, value: Any, known: Collection[str]) -> str:
+        if isinstance(value, str) and value in known:
+            return value
+        self.refuse(name, value, "is not a known choice", suggest(value, known))
+        return next(iter(known))
+
+    def path(self, name: str, value: Any) -> Path:
+        if isinstance(value, (str, os.PathLike)) and os.fspath(value):
+            return Path(value).expanduser()
+        self.refuse(name, value, "is not set" if value is None else "is no path", "Give a path.")
+        return Path()
+
+    def only(self, given: Iterable[object], known: Collection[str], within: str = "") -> None:
+        """Refuse keys that would otherwise be ignored, such as misspelt ones."""
+        for key in given:
+            if key not in known:
+                self.refuse(f"{within}{key}", key, "is not a known option", suggest(key, known))
+
+
+def suggest(name: object, known: Collection[str]) -> str:
+    """The remedy for an unknown name: the closest known one, and the whole list."""
+    close = difflib.get_close_matches(str(name), known, n=1)
+    guess = f"Did you mean {close[0]!r}? " if close else ""
+    return f"{guess}Known: {', '.join(sorted(known)) or 'none'}."

@@ -1,0 +1,62 @@
+"""Collect findings: count them all, keep a bounded number, show a few of each kind."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Protocol
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import Finding, Severity
+
+KEPT_PER_CODE = 1000
+SHOWN_PER_CODE = 10
+
+
+class Logger(Protocol):
+    """The standard library's logger, or NeMo's."""
+
+    def info(self, msg: str, /) -> None: ...
+    def warning(self, msg: str, /) -> None: ...
+
+
+class Report:
+    """With `skip_bad`, the error of an entry that a reader can leave out counts as a warning."""
+
+    def __init__(self, *, skip_bad: bool = False) -> None:
+        self.skip_bad = skip_bad
+        self.counts: Counter[tuple[Severity, str]] = Counter()
+        self.findings: list[Finding] = []
+
+    def add(self, finding: Finding) -> None:
+        kind = finding.severity, finding.code
+        self.counts[kind] += 1
+        if self.counts[kind] <= KEPT_PER_CODE:
+            self.findings.append(finding)
+
+    def reject(self, finding: Finding) -> None:
+        """Record the error of one entry, which the caller then leaves out."""
+        self.add(finding.as_warning("Skipped.") if self.skip_bad else finding)
+
+    def total(self, severity: Severity) -> int:
+        return sum(count for (level, _), count in self.counts.items() if level == severity)
+
+    def digest(self, severity: Severity, shown: int = SHOWN_PER_CODE) -> list[Finding | str]:
+        """The first findings of each code, each group followed by how many were left out."""
+        lines: list[Finding | str] = []
+        for (level, code), count in self.counts.items():
+            if level == severity:
+                group = [f for f in self.findings if (f.severity, f.code) == (level, code)]
+                lines += group[:shown]
+                if count > shown:
+                    lines.append(f"... and {count - shown:,} more [{code}]")
+        return lines
+
+    def raise_errors(self) -> None:
+        if self.total("error"):
+            raise BadValueError(*self.digest("error"))
+
+    def log(self, logger: Logger, shown: int = SHOWN_PER_CODE) -> None:
+        for line in self.digest("warning", shown):
+            logger.warning(str(line))
+        for line in self.digest("info", shown):
+            logger.info(str(line))
