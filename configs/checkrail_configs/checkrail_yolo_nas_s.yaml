@@ -1,0 +1,93 @@
+# YOLO-NAS-S from scratch on YOLO-format labels, with checkrail's loss, sampler and schedule.
+#
+#   python -m super_gradients.train_from_recipe --config-name=checkrail_yolo_nas_s \
+#       data_dir=/path/to/data num_classes=3
+#
+# data_dir holds train/images, train/labels, valid/images and valid/labels.
+
+defaults:
+  - training_hyperparams: coco2017_yolo_nas_train_params
+  - checkpoint_params: default_checkpoint_params
+  - arch_params: yolo_nas_s_arch_params
+  - _self_
+  - variable_setup
+
+data_dir: ???
+num_classes: ???
+image_size: 640
+# A list of names, such as [cat, dog], or their number.
+class_names: ${num_classes}
+
+architecture: yolo_nas_s
+experiment_name: checkrail_yolo_nas_s
+multi_gpu: Off
+num_gpus: 1
+
+arch_params:
+  num_classes: ${num_classes}
+
+training_hyperparams:
+  max_epochs: 100
+  loss: CheckedPPYoloELoss
+  criterion_params:
+    num_classes: ${num_classes}
+    use_static_assigner: False
+
+  initial_lr: 5.0e-4
+  lr_warmup_steps: 0
+  lr_mode: PiecewiseLinearLRScheduler
+  lr_knots: [0, 1, 100]  # epochs
+  lr_values: [0.1, 1.0, 0.1]  # multipliers of initial_lr
+
+  ema_params:
+    decay: 0.9
+  # Averaging reloads a checkpoint, which torch 2.6 and later refuse by default.
+  average_best_models: False
+
+dataset_params:
+  _convert_: all
+
+  train_dataset_params:
+    data_dir: ${data_dir}
+    images_dir: train/images
+    labels_dir: train/labels
+    classes: ${class_names}
+    input_dim: ["${image_size}", "${image_size}"]
+    transforms:
+      - DetectionHSV: {prob: 0.5, hgain: 5, sgain: 30, vgain: 30}
+      - DetectionHorizontalFlip: {prob: 0.5}
+      - DetectionPaddedRescale:
+          input_dim: ${dataset_params.train_dataset_params.input_dim}
+      - DetectionStandardize: {max_value: 255.0}
+      - DetectionTargetsFormatTransform:
+          input_dim: ${dataset_params.train_dataset_params.input_dim}
+          output_format: LABEL_CXCYWH
+
+  train_dataloader_params:
+    dataset: CheckedYoloDataset
+    sampler:
+      RepeatFactorSampler:
+        mode: irfs
+    collate_fn: CheckedDetectionCollateFN
+    batch_size: 16
+    num_workers: 2
+
+  val_dataset_params:
+    data_dir: ${data_dir}
+    images_dir: valid/images
+    labels_dir: valid/labels
+    classes: ${class_names}
+    input_dim: ["${image_size}", "${image_size}"]
+    transforms:
+      - DetectionPaddedRescale:
+          input_dim: ${dataset_params.val_dataset_params.input_dim}
+      - DetectionStandardize: {max_value: 255.0}
+      - DetectionTargetsFormatTransform:
+          input_dim: ${dataset_params.val_dataset_params.input_dim}
+          output_format: LABEL_CXCYWH
+
+  val_dataloader_params:
+    dataset: CheckedYoloDataset
+    collate_fn: CheckedDetectionCollateFN
+    batch_size: 16
+    num_workers: 2

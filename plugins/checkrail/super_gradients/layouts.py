@@ -1,0 +1,51 @@
+"""SuperGradients' twelve layouts of a labelled box, by name. Imports no framework."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Describes the five columns that follow the image index."""
+
+    class_first: bool
+    normalized: bool
+    box: str
+
+    @property
+    def name(self) -> str:
+        box = f"NORMALIZED_{self.box}" if self.normalized else self.box
+        return f"LABEL_{box}" if self.class_first else f"{box}_LABEL"
+
+    def classes(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return rows[:, 1 if self.class_first else 5]
+
+    def coordinates(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return rows[:, 2:6] if self.class_first else rows[:, 1:5]
+
+    def corners(self, rows: NDArray[Any], size: tuple[float, float]) -> NDArray[Any]:
+        """`x1, y1, x2, y2` in pixels, for an image of `size` = (width, height)."""
+        values = self.coordinates(rows)
+        if self.normalized:
+            values = values * np.array(size * 2, dtype=values.dtype)
+        if self.box == "XYXY":
+            return values
+        # The far corner is the near one plus the extent, as in stock, so that it rounds alike.
+        extent = values[:, 2:]
+        near = values[:, :2] - extent / 2 if self.box == "CXCYWH" else values[:, :2]
+        return np.concatenate([near, near + extent], axis=1)
+
+
+LAYOUTS = {
+    layout.name: layout
+    for layout in (
+        Layout(*parts)
+        for parts in product((False, True), (False, True), ("XYXY", "CXCYWH", "XYWH"))
+    )
+}

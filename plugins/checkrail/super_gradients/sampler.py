@@ -1,0 +1,179 @@
+"""A sampler that repeats images of rare classes and still shows every image."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from super_gradients.training.datasets.detection_datasets.detection_dataset import DetectionDataset
+from super_gradients.training.datasets.samplers.class_balanced_sampler import ClassBalancer
+from torch import distributed
+from torch.utils.data.distributed import DistributedSampler
+
+from checkrail.core.callers import variables_of_callers
+from checkrail.core.findings import warning
+from checkrail.core.integers import partition
+from checkrail.core.options import Options
+from checkrail.super_gradients import balance
+
+logger = logging.getLogger(__name__)
+
+_INDICES_PER_BLOCK = 65536
+
+
+class RepeatFactorSampler(DistributedSampler):
+    """Replaces `ClassBalancedSampler`, whose arguments come first.
+
+    An epoch holds each image as often as its repeat factor says, rounded up or down.
+    Every epoch has the same length, and ranks take equal shares of one seeded order.
+    """
+
+    def __init__(
+        self,
+        dataset: Any = None,
+        precomputed_factors_file: str | None = None,
+        oversample_threshold: float | None = None,
+        oversample_aggressiveness: float = 0.5,
+        num_samples: int | None = None,
+        generator: torch.Generator | None = None,
+        *,
+        mode: str = "image",
+        max_repeat: float = 10.0,
+        shuffle: bool = True,
+        seed: int | None = None,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+    ) -> None:
+        grouped = distributed.is_available() and distributed.is_initialized()
+        if num_replicas is None:
+            num_replicas = distributed.get_world_size() if grouped else 1
+        if rank is None:
+            rank = distributed.get_rank() if grouped else 0
+        with Options("RepeatFactorSampler") as options:
+            options.choice("mode", mode, balance.MODES)
+            if oversample_threshold is not None:
+                options.number("oversample_threshold", oversample_threshold, minimum=0)
+            options.number("oversample_aggressiveness", oversample_aggressiveness, minimum=0)
+            options.number("max_repeat", max_repeat, minimum=1)
+            options.flag("shuffle", shuffle)
+            num_replicas = options.integer("num_replicas", num_replicas, minimum=1)
+            rank = options.integer("rank", rank, maximum=num_replicas - 1)
+            if num_samples is not None:
+                num_samples = options.integer("num_samples", num_samples, minimum=1)
+            if seed is not None and generator is not None:
+                options.refuse("seed", seed, "conflicts with generator", "Give one of the two.")
+            if seed is None:
+                seed = 0 if generator is None else generator.initial_seed()
+            seed = options.integer("seed", seed)
+            if precomputed_factors_file is not None:
+                factors = _read_factors(precomputed_factors_file, dataset, options)
+            else:
+                _check_dataset(dataset, options)
+
+        counts = None
+        if precomputed_factors_file is None:
+            names = list(getattr(dataset, "classes", None) or ())
+            counts = balance.ClassCounts.of(_labels_by_image(dataset), len(names))
+            by_class = balance.class_factors(
+                counts, mode, oversample_threshold, oversample_aggressiveness
+            )
+            factors = balance.image_factors(counts, by_class)
+        self.repeat_factors = np.minimum(factors, max_repeat)
+
+        super().__init__(range(len(factors)), num_replicas, rank, shuffle=shuffle, seed=seed)
+        self.dataset = dataset
+        wanted = num_samples or round(float(self.repeat_factors.sum()))
+        self.num_samples = -(-wanted // num_replicas)
+        self.total_size = self.num_samples * num_replicas
+        self._expected = balance.expected_draws(self.repeat_factors, self.total_size)
+        if rank == 0:
+            self._warn_of_limits(factors, max_repeat)
+            table = "" if counts is None else balance.balance_table(counts, names, self._expected)
+            message = "RepeatFactorSampler: %d draws an epoch from %d images\n%s"
+            logger.info(message, self.total_size, len(factors), table)
+
+    def __iter__(self) -> Iterator[int]:
+        # A generator, so that an iterator which the loader discards unused takes no epoch.
+        epoch = self._trainer_epoch()
+        epoch = self.epoch if epoch is None else epoch
+        self.set_epoch(epoch + 1)
+        rng = np.random.default_rng([self.seed, epoch])
+        draws = balance.draw(self._expected, self.total_size, rng)
+        order = np.repeat(np.arange(len(draws)), draws)
+        if self.shuffle:
+            rng.shuffle(order)
+        share = order[self.rank :: self.num_replicas]
+        for block in partition(len(share), len(share) // _INDICES_PER_BLOCK + 1):
+            yield from share[block.start : block.stop].tolist()
+
+    def _trainer_epoch(self) -> int | None:
+        """The epoch of the SuperGradients trainer that is drawing from this sampler, if any.
+
+        3.7.1 calls `set_epoch` only under DDP, so a resumed run would start again at epoch 0.
+        """
+        for variables in variables_of_callers("super_gradients.training", "context"):
+            context = variables.get("context")
+            loader = getattr(context, "train_loader", None)
+            for holder in (loader, getattr(loader, "batch_sampler", None)):
+                if getattr(holder, "sampler", None) is self:
+                    return getattr(context, "epoch", None)
+        return None
+
+    def _warn_of_limits(self, factors: balance.Floats, max_repeat: float) -> None:
+        place = "RepeatFactorSampler"
+        if capped := int((factors > max_repeat).sum()):
+            problem = f"capped {capped:,} images at {max_repeat:g} repeats; the largest factor was"
+            remedy = "Lower oversample_threshold or oversample_aggressiveness, or raise max_repeat."
+            logger.warning("%s", warning("repeat-capped", place, factors.max(), problem, remedy))
+        if self.total_size < len(factors):
+            problem = f"cannot show all {len(factors):,} images in an epoch of num_samples"
+            remedy = "Leave out num_samples to see each image in every epoch."
+            logger.warning("%s", warning("short-epoch", place, self.total_size, problem, remedy))
+
+
+def _check_dataset(dataset: Any, options: Options) -> None:
+    if not hasattr(dataset, "get_sample_classes_information"):
+        remedy = "Use a DetectionDataset, implement HasClassesInformation, or give a factors file."
+        options.refuse("dataset", type(dataset).__name__, "does not tell its classes", remedy)
+    elif hasattr(dataset, "__len__") and len(dataset) == 0:
+        options.refuse("dataset", type(dataset).__name__, "is empty", "Check the data path.")
+
+
+def _read_factors(path: str, dataset: Any, options: Options) -> balance.Floats:
+    name = "precomputed_factors_file"
+    remedy = "Write it with ClassBalancer.precompute_sample_repeat_factors for this dataset."
+    try:
+        factors = np.array(ClassBalancer.from_precomputed_sample_repeat_factors(path))
+    except (OSError, ValueError, TypeError) as cause:
+        options.refuse(name, path, f"cannot be read ({cause})", remedy)
+        return np.ones(1)
+    if len(factors) == 0 or (dataset is not None and len(factors) != len(dataset)):
+        options.refuse(name, path, f"has {len(factors)} factors, not one for each image", remedy)
+    for image in np.flatnonzero(~(factors >= 1))[:1]:
+        options.refuse(f"{name}[{image}]", factors[image], "is not 1 or more", remedy)
+    return factors
+
+
+def _labels_by_image(dataset: Any) -> Iterator[NDArray[Any]]:
+    method = type(dataset).get_sample_classes_information
+    if method is DetectionDataset.get_sample_classes_information and hasattr(
+        dataset.original_target_format, "locations"
+    ):
+        # The public method makes a dense row for each image, which is what makes stock slow.
+        column = dataset.original_target_format.locations["labels"][0]
+        annotations, skip_empty = dataset._get_sample_annotations, dataset.ignore_empty_annotations
+        for index in range(len(dataset)):
+            target = annotations(index, skip_empty)["target"]
+            yield target[:, column] if len(target) else np.empty(0)
+        return
+    if hasattr(dataset, "__len__"):
+        rows = map(dataset.get_sample_classes_information, range(len(dataset)))
+    else:
+        rows = dataset.get_dataset_classes_information()
+    for row in map(np.asarray, rows):
+        present = (row != 0).nonzero()[0]
+        yield present.repeat(row[present].astype(np.int64))

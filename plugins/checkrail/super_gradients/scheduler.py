@@ -1,0 +1,52 @@
+"""`PiecewiseLinear` as a SuperGradients `lr_mode`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from super_gradients.training.utils.callbacks.base_callbacks import Phase, PhaseContext
+from super_gradients.training.utils.callbacks.callbacks import LRCallbackBase
+
+from checkrail.core.options import Options
+from checkrail.core.schedule import PiecewiseLinear
+
+
+class PiecewiseLinearLRScheduler(LRCallbackBase):
+    """`lr_knots` are epochs from the start of training; `lr_values` multiply `initial_lr`.
+
+    SuperGradients' own warm-up, if there is one, keeps the rate until it ends.
+    """
+
+    def __init__(
+        self,
+        lr_knots: Iterable[float] | None = None,
+        lr_values: Iterable[float] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        with Options("PiecewiseLinearLRScheduler") as options:
+            knots = options.sequence("lr_knots", lr_knots)
+            values = options.sequence("lr_values", lr_values)
+            if knots and values:
+                with options.including():
+                    self.schedule = PiecewiseLinear(knots, values)
+            if kwargs.get("initial_lr") is None:
+                options.refuse("initial_lr", None, "is not set", "Give the rate to multiply.")
+        super().__init__(Phase.TRAIN_BATCH_STEP, **kwargs)
+
+    def on_train_batch_start(self, context: PhaseContext) -> None:
+        self(context)
+
+    def on_train_batch_gradient_step_end(self, context: PhaseContext) -> None:
+        """Stock schedulers act here, which leaves the first step of a run at `initial_lr`."""
+
+    def is_lr_scheduling_enabled(self, context: PhaseContext) -> bool:
+        step = context.epoch * self.train_loader_len + context.batch_idx
+        # SuperGradients cuts its per-batch warm-up to one epoch.
+        warmup_steps = min(self.training_params.lr_warmup_steps, self.train_loader_len)
+        return step >= warmup_steps and context.epoch >= self.training_params.lr_warmup_epochs
+
+    def perform_scheduling(self, context: PhaseContext) -> None:
+        multiplier = self.schedule(context.epoch + context.batch_idx / self.train_loader_len)
+        self.lr = {group: rate * multiplier for group, rate in self.initial_lr.items()}
+        self.update_lr(context.optimizer, context.epoch, context.batch_idx)
