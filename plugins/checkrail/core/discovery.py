@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -65,13 +65,18 @@ class Framework:
             )
         import_module(self.module)
 
-    def exporter(self, package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+    def exporter(
+        self, package: str, modules: Mapping[str, str], torch_only: Collection[str] = ()
+    ) -> Callable[[str], Any]:
         """A package `__getattr__` that imports a public name, and the framework, on first use."""
 
         def export(name: str) -> Any:
             if name not in modules:
                 raise AttributeError(f"module {package!r} has no attribute {name!r}")
-            self.require()
+            if name in torch_only:
+                optional_module("torch", extra=self.module)
+            else:
+                self.require()
             return getattr(import_module(f"{package}.{modules[name]}"), name)
 
         return export

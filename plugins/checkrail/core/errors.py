@@ -38,3 +38,7 @@ class BadIndexError(CheckrailError, IndexError):
 
 class TooLargeError(CheckrailError, OverflowError):
     """A number does not fit where it has to go."""
+
+
+class WriteError(CheckrailError):
+    """A file could not be written; whatever was there before is unchanged."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -11,8 +12,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
+from filelock import FileLock
 
-from checkrail.core.errors import CheckrailError
+from checkrail.core.errors import CheckrailError, WriteError
 from checkrail.core.findings import NO_VALUE, error
 
 
@@ -22,14 +24,14 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path` and rename at the end, so that a failure leaves the old file whole."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with draft.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -40,13 +42,29 @@ def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Be the only writer of `path`, and remove the drafts of writers that were killed."""
+    path = path.resolve()
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    try:
+        for draft in path.parent.glob(f".{glob.escape(path.name)}.????????.part"):
+            draft.unlink(missing_ok=True)
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn a failure to write `path` into a refusal."""
     try:
         yield
     except OSError as cause:
         remedy = "Check the folder's permissions and free space, or choose another path."
-        raise CheckrailError(
+        raise WriteError(
             error("write-failed", path, str(cause), "was not written", remedy)
         ) from cause
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Protocol
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, Severity
@@ -36,6 +38,24 @@ class Report:
     def reject(self, finding: Finding) -> None:
         """Record the error of one entry, which the caller then leaves out."""
         self.add(finding.as_warning("Skipped.") if self.skip_bad else finding)
+
+    def merge(self, other: Report) -> None:
+        for finding in other.findings:
+            self.add(finding)
+        self.counts += other.counts - Counter((f.severity, f.code) for f in other.findings)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "counts": [[*kind, count] for kind, count in self.counts.items()],
+            "findings": [asdict(finding) for finding in self.findings],
+        }
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Report:
+        report = cls()
+        report.counts.update({(level, code): count for level, code, count in plain["counts"]})
+        report.findings = [Finding(**fields) for fields in plain["findings"]]
+        return report
 
     def total(self, severity: Severity) -> int:
         return sum(count for (level, _), count in self.counts.items() if level == severity)

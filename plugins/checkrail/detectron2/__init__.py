@@ -1,0 +1,55 @@
+"""One checked, memory-mapped copy of a detectron2 dataset for every worker and rank."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from checkrail.core.discovery import Framework, Kind, register
+
+if TYPE_CHECKING:
+    from checkrail.detectron2.catalog import wrap_dataset
+    from checkrail.detectron2.coco import load_coco
+    from checkrail.detectron2.sampler import PlainIndexSampler
+    from checkrail.detectron2.scheduler import PiecewiseLinearParamScheduler
+    from checkrail.detectron2.serialized_list import SerializedList
+
+__all__ = [
+    "PiecewiseLinearParamScheduler",
+    "PlainIndexSampler",
+    "SerializedList",
+    "load_coco",
+    "setup_environment",
+    "wrap_dataset",
+]
+
+FRAMEWORK = Framework(
+    module="detectron2",
+    install_hint=(
+        "Install detectron2 from conda-forge or from source, "
+        "and checkrail with the extra [detectron2]."
+    ),
+    kinds={
+        "datasets": Kind(
+            'DATASETS.TRAIN: ("{name}/<dataset>",)  # DETECTRON2_ENV_MODULE=checkrail.detectron2',
+            f"{__name__}.catalog:add_datasets",
+        ),
+        "targets": Kind("_target_: {target}"),
+    },
+)
+
+__getattr__ = FRAMEWORK.exporter(
+    __name__,
+    {
+        "PiecewiseLinearParamScheduler": "scheduler",
+        "PlainIndexSampler": "sampler",
+        "SerializedList": "serialized_list",
+        "load_coco": "coco",
+        "wrap_dataset": "catalog",
+    },
+    torch_only=("PlainIndexSampler", "SerializedList"),
+)
+
+
+def setup_environment() -> None:
+    """detectron2 calls this on import when `DETECTRON2_ENV_MODULE=checkrail.detectron2`."""
+    register(FRAMEWORK.module)

@@ -1,0 +1,89 @@
+"""Turn a COCO file into a store, cached by its content. Imports no framework."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_128
+
+from checkrail.core.discovery import optional_module
+from checkrail.core.errors import CheckrailError
+from checkrail.core.files import reading, writing
+from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.progress import progress
+from checkrail.core.report import Report
+from checkrail.detectron2.cache import cached_store, logger
+from checkrail.detectron2.coco_file import CocoFile
+from checkrail.detectron2.codec import pack_plain
+from checkrail.detectron2.store import Store, write_store
+from checkrail.detectron2.usability import Usability
+
+# Raise this when the same file and options would give other records or findings.
+_READER_REVISION = 1
+
+
+@dataclass(frozen=True)
+class CocoSource:
+    json_file: Path
+    image_root: str
+    contiguous_ids: bool = True
+    extra_keys: tuple[str, ...] = ()
+    skip_bad: bool = False
+
+    def cached(self) -> Store:
+        key = self._key()
+
+        def build(path: Path) -> None:
+            logger.info("Packing %s into %s", self.json_file, path)
+            self.write(path, key)
+
+        return cached_store(key, build)
+
+    def write(self, path: Path, key: str | None = None) -> None:
+        """With `key`, refuse to finish if the file has changed since that key was taken."""
+        report, usability = Report(skip_bad=self.skip_bad), Usability()
+        with writing(path), tempfile.TemporaryFile(dir=path.parent, buffering=2**12) as spill:
+            coco = CocoFile(self.json_file, report, spill, self.extra_keys)
+            report.raise_errors()
+            if key is not None and key != self._key():
+                problem, remedy = "changed while it was being read", "Run again."
+                raise CheckrailError(error("file-changed", self.json_file, NO_VALUE, problem, remedy))
+
+            def payloads() -> Iterator[bytes]:
+                with progress("Packing", len(coco.images), "image") as bar:
+                    for record in coco.records(self.image_root, self.contiguous_ids):
+                        _compress_masks(record)
+                        usability.note(record)
+                        bar.update()
+                        yield pack_plain(record)
+
+            def metadata() -> dict[str, Any]:
+                return {
+                    "source": str(self.json_file.resolve()),
+                    "categories": [[name, coco.categories[name]] for name in coco.category_order],
+                    "report": report.to_plain(),
+                    **usability.metadata(),
+                }
+
+            write_store(path, payloads(), metadata)
+
+    def _key(self) -> str:
+        options = self.image_root, self.contiguous_ids, self.extra_keys, self.skip_bad
+        # The path is part of the key because stored findings name it.
+        digest = xxh3_128(ascii((_READER_REVISION, str(self.json_file.resolve()), options)).encode())
+        with reading(self.json_file), self.json_file.open("rb", buffering=0) as file:
+            while block := file.read(2**18):
+                digest.update(block)
+        return digest.hexdigest()
+
+
+def _compress_masks(record: dict[str, Any]) -> None:
+    for annotation in record["annotations"]:
+        mask = annotation.get("segmentation")
+        if type(mask) is dict and type(mask["counts"]) is list:
+            tools = optional_module("pycocotools.mask", extra="detectron2")
+            annotation["segmentation"] = tools.frPyObjects(mask, *mask["size"])

@@ -1,0 +1,119 @@
+"""`checkrail detectron2`. Imports no framework."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from checkrail.core.checking import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.errors import CheckrailError
+from checkrail.core.files import locked, writing
+from checkrail.core.findings import NO_VALUE, error, info, printable
+from checkrail.core.progress import progress
+from checkrail.core.report import Report
+from checkrail.detectron2.cache import SUFFIX, replace_store, stores_folder
+from checkrail.detectron2.coco_file import CocoFile
+from checkrail.detectron2.coco_store import CocoSource
+from checkrail.detectron2.codec import Decoder
+from checkrail.detectron2.store import DamagedStoreError, Store
+
+
+@click.group()
+def group() -> None:
+    """Check COCO files, and manage dataset stores."""
+
+
+@group.command("check")
+@click.argument("coco_json", type=EXISTING_FILE)
+@click.option(
+    "--image-root",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Also check that each image is in this folder.",
+)
+@json_option
+def check_coco(coco_json: Path, image_root: Path | None, as_json: bool) -> None:
+    """Check every image, category and annotation of COCO_JSON."""
+    with checking(as_json) as check:
+        coco = CocoFile(coco_json, check.report)
+        for image_id, (name, _, _) in coco.images.items():
+            if image_root is not None and not (image_root / name).is_file():
+                place, problem = f"{coco_json}, image id {image_id}", f"is not in {image_root}"
+                remedy = "Restore the file, or correct file_name."
+                check.report.add(error("missing-image", place, name, problem, remedy))
+        counts = coco.annotations_by_category()
+        check.summary = {
+            "images": len(coco.images),
+            "annotations": sum(counts),
+            "names": [coco.categories[key] for key in coco.category_order],
+            "annotations_by_category": counts,
+        }
+        check.text.append(
+            f"{len(coco.images):,} images, {sum(counts):,} annotations, {len(counts):,} categories"
+        )
+
+
+@group.command()
+@click.argument("coco_json", type=EXISTING_FILE)
+@click.argument("image_root", type=click.Path(file_okay=False))
+@click.option("--output", "-o", type=NEW_FILE, help="Write the store here, not in the cache.")
+@click.option("--skip-bad", is_flag=True, help="Leave out and list bad entries.")
+@json_option
+def pack(
+    coco_json: Path, image_root: str, output: Path | None, skip_bad: bool, as_json: bool
+) -> None:
+    """Build the store of COCO_JSON ahead of training.
+
+    Spell IMAGE_ROOT as training will, because the records hold it.
+    """
+    with checking(as_json) as check:
+        source = CocoSource(coco_json, image_root, skip_bad=skip_bad)
+        store = source.cached() if output is None else replace_store(output, source.write, Decoder())
+        check.report.merge(Report.from_plain(store.metadata["report"]))
+        check.summary = {"path": str(store.path), "records": len(store), "bytes": store.size}
+        check.text.append(_describe(store))
+
+
+@group.command()
+@click.argument("store_file", metavar="STORE", type=EXISTING_FILE)
+@json_option
+def verify(store_file: Path, as_json: bool) -> None:
+    """Check the index and every record of STORE. Nothing in it is unpickled."""
+    with checking(as_json) as check:
+        store = Store(store_file, Decoder(inert=True))
+        with progress("Verifying", len(store), "record") as bar:
+            for number in range(len(store)):
+                try:
+                    store.read(number)
+                except DamagedStoreError as damage:
+                    check.report.add(damage.findings[0])
+                bar.update()
+        if store.metadata.get("pickled"):
+            remedy = "Opening it takes allow_pickle=True."
+            check.report.add(info("needs-pickle", store_file, NO_VALUE, "holds pickles", remedy))
+        check.summary = {"records": len(store), "bytes": store.size, "format": store.format}
+        check.text.append(_describe(store))
+
+
+@group.command()
+@click.option("--clear", is_flag=True, help="Remove them. Do this while no training is starting.")
+def cache(clear: bool) -> None:
+    """List the cached stores."""
+    folder = stores_folder()
+    # A build that was killed leaves a draft and no store.
+    drafts = (folder / path.name[1:].rsplit(".", 2)[0] for path in folder.glob(f".*{SUFFIX}.*.part"))
+    paths = sorted({*folder.glob(f"*{SUFFIX}"), *drafts})
+    for path in paths:
+        try:
+            click.echo(_describe(Store(path)))
+        except CheckrailError:
+            click.echo(f"{path}: unfinished or damaged")
+        if clear:
+            with locked(path), writing(path):
+                path.unlink(missing_ok=True)
+    click.echo(f"{'Removed' if clear else 'Found'} {len(paths)} in {folder}")
+
+
+def _describe(store: Store) -> str:
+    source = f", from {store.metadata['source']}" if "source" in store.metadata else ""
+    return printable(f"{store.path}: {len(store):,} records, {store.size / 2**20:,.1f} MiB{source}")

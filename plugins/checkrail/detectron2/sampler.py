@@ -1,0 +1,54 @@
+"""A sampler wrapper that keeps tensors out of the data loader's index queues."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch.utils.data import Sampler
+
+from checkrail.core.errors import BadTypeError
+from checkrail.core.findings import error
+from checkrail.core.integers import is_integer
+from checkrail.core.options import Options
+
+
+class PlainIndexSampler(Sampler):
+    """Yields a sampler's indices as Python ints, and a batch sampler's as lists of them.
+
+    `yield from tensor` gives views of one storage. Several queue threads then move that storage
+    to shared memory at once, and torch 1.13 reads the copy that was freed.
+    """
+
+    def __init__(self, sampler: Iterable[Any]) -> None:
+        with Options("PlainIndexSampler") as options:
+            if not isinstance(sampler, Iterable):
+                options.refuse("sampler", sampler, "is not iterable", "Give a sampler.")
+        self.sampler: Any = sampler
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_plain, self.sampler)
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def set_epoch(self, epoch: int) -> None:
+        # torch's BatchSampler has no set_epoch, but the sampler inside it may.
+        for candidate in (self.sampler, getattr(self.sampler, "sampler", None)):
+            if set_epoch := getattr(candidate, "set_epoch", None):
+                set_epoch(epoch)
+                return
+
+
+def _plain(index: Any) -> Any:
+    if type(index) is int:
+        return index
+    if hasattr(index, "tolist"):
+        return _plain(index.tolist())
+    if isinstance(index, Iterable) and not isinstance(index, (str, bytes)):
+        return [_plain(entry) for entry in index]
+    if not is_integer(index):
+        place, remedy = "PlainIndexSampler", "Make the wrapped sampler yield integers."
+        raise BadTypeError(error("index-type", place, index, "got no integer", remedy))
+    return operator.index(index)

@@ -1,0 +1,33 @@
+"""`PiecewiseLinear` as a LazyConfig `lr_multiplier`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from fvcore.common.param_scheduler import ParamScheduler
+
+from checkrail.core.options import Options
+from checkrail.core.schedule import PiecewiseLinear
+
+
+class PiecewiseLinearParamScheduler(ParamScheduler):
+    """Values multiply the optimiser's rate.
+
+    Knots are fractions of the run, from 0 to 1, or iterations if `num_updates` is given.
+    """
+
+    def __init__(
+        self, knots: Iterable[float], values: Iterable[float], num_updates: int | None = None
+    ) -> None:
+        with Options("PiecewiseLinearParamScheduler") as options:
+            self._length = 1
+            if num_updates is not None:
+                self._length = options.integer("num_updates", num_updates, minimum=1)
+            with options.including():
+                self.schedule = PiecewiseLinear(knots, values)
+                if num_updates is None and self.schedule.knots[-1] > 1:
+                    remedy = "Give fractions of the run, or set num_updates to train.max_iter."
+                    options.refuse("knots", self.schedule.knots, "go past 1", remedy)
+
+    def __call__(self, where: float) -> float:
+        return self.schedule(where * self._length)

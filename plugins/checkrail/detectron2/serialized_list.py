@@ -1,0 +1,126 @@
+"""A read-only list of records on one memory-mapped file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import Dataset
+
+from checkrail.core.errors import BadValueError, CheckrailError
+from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.integers import checked_index
+from checkrail.core.options import Options
+from checkrail.detectron2.cache import replace_store, temporary_store
+from checkrail.detectron2.codec import Decoder, Encoder
+from checkrail.detectron2.store import Store, write_store
+
+_WILD_INDEX = (
+    "If the sampler yields tensors (`yield from tensor`), data loader workers can read indices "
+    "from freed shared memory: wrap it in checkrail.detectron2.PlainIndexSampler."
+)
+
+Reference = tuple[str, int, bool]
+Selection = NDArray[np.integer[Any]] | None
+
+# Copies made in the owner's process share its store, and so keep a temporary file alive.
+_open_stores: WeakValueDictionary[Reference, Store] = WeakValueDictionary()
+
+
+class SerializedList(Dataset, Sequence[Any]):
+    """Writes `records` to `path`, or to a private temporary file, and reads them from there.
+
+    Each read returns a fresh, checksummed copy. The list pickles as a reference to its file.
+    Objects that only pickle can store need `allow_pickle`, unless the file is temporary.
+    """
+
+    def __init__(
+        self,
+        records: Iterable[Any],
+        path: str | os.PathLike[str] | None = None,
+        *,
+        allow_pickle: bool = False,
+    ) -> None:
+        with Options("SerializedList") as options:
+            if isinstance(records, (str, bytes, dict, os.PathLike)) or not (
+                isinstance(records, Iterable) or hasattr(records, "__getitem__")
+            ):
+                remedy = "Give an iterable of records. To read a store, use SerializedList.open."
+                options.refuse("records", records, "is not a collection of records", remedy)
+            target = None if path is None else options.path("path", path)
+            options.flag("allow_pickle", allow_pickle)
+        encode = Encoder(allow_pickle or target is None)
+
+        def build(file: Path) -> None:
+            payloads = (encode(record, f"record {n}") for n, record in enumerate(records))
+            write_store(file, payloads, lambda: {"pickled": encode.pickled})
+
+        if target is None:
+            self._attach(temporary_store(build), None)
+        else:
+            self._attach(replace_store(target, build, Decoder(allow_pickle)), None)
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> SerializedList:
+        """Open a stored list. Without `allow_pickle`, no code in the file can run."""
+        with Options("SerializedList.open") as options:
+            file = options.path("path", path)
+            options.flag("allow_pickle", allow_pickle)
+        store = Store(file, Decoder(allow_pickle))
+        if store.metadata.get("pickled") and not allow_pickle:
+            problem = "holds pickled objects, which can run code when they are read"
+            remedy = "Pass allow_pickle=True if you trust the file."
+            raise BadValueError(error("needs-pickle", file, NO_VALUE, problem, remedy))
+        return view_of(store)
+
+    @property
+    def path(self) -> Path:
+        return self._store.path
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(self._length)[index]]
+        number = checked_index(index, self._length, what="SerializedList index", remedy=_WILD_INDEX)
+        return self._store.read(number if self._selection is None else int(self._selection[number]))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(self._length))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._reference, self._selection)
+
+    def __repr__(self) -> str:
+        return f"<SerializedList of {self._length:,} records in {self.path}>"
+
+    def _attach(self, store: Store, selection: Selection) -> None:
+        self._store, self._selection = store, selection
+        self._length = len(store if selection is None else selection)
+        self._reference = str(store.path), store.identity, store.decoder.allow_pickle
+        _open_stores.setdefault(self._reference, store)
+
+
+def view_of(store: Store, selection: Selection = None) -> SerializedList:
+    """The records of an open store, or those whose numbers are in `selection`."""
+    records = SerializedList.__new__(SerializedList)
+    records._attach(store, selection)
+    return records
+
+
+def _reopen(reference: Reference, selection: Selection) -> SerializedList:
+    path, identity, allow_pickle = reference
+    store = _open_stores.get(reference)
+    if store is None:
+        store = Store(Path(path), Decoder(allow_pickle))
+    if store.identity != identity:
+        problem = "was rebuilt with other records after this list was opened"
+        remedy = "Give each dataset its own path, and rebuild none during a run."
+        raise CheckrailError(error("store-replaced", path, NO_VALUE, problem, remedy))
+    return view_of(store, selection)
