@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import difflib
+import inspect
 import math
 import numbers
 import operator
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from checkrail.core.errors import BadValueError, CheckrailError
 from checkrail.core.findings import Finding, error
 from checkrail.core.integers import is_integer
+
+T = TypeVar("T")
+
+_MOST_LISTED = 100
 
 
 class Options:
@@ -123,9 +128,31 @@ class Options:
             if key not in known:
                 self.refuse(f"{within}{key}", key, "is not a known option", suggest(key, known))
 
+    def construct(
+        self, factory: Callable[..., T], given: Mapping[str, Any], also_known: Iterable[str] = ()
+    ) -> T | None:
+        """Call `factory(**given)`, adding unknown keys, missing keys and its refusal."""
+        parameters = inspect.signature(factory).parameters
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            self.only(given, [*parameters, *also_known])
+            given = {key: value for key, value in given.items() if key in parameters}
+        missing = [
+            name
+            for name, p in parameters.items()
+            if p.default is p.empty and name not in given and p.kind < p.VAR_POSITIONAL
+        ]
+        for name in missing:
+            self.refuse(name, None, "is not set", "Give it.")
+        if not missing:
+            with self.including():
+                return factory(**given)
+        return None
+
 
 def suggest(name: object, known: Collection[str]) -> str:
     """The remedy for an unknown name: the closest known one, and the whole list."""
     close = difflib.get_close_matches(str(name), known, n=1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
+    if len(known) > _MOST_LISTED:
+        return f"{guess}There are {len(known)} known ones."
     return f"{guess}Known: {', '.join(sorted(known)) or 'none'}."

@@ -1,0 +1,27 @@
+"""Custom LightGBM objectives that are as fast and as complete as the built-in ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from checkrail.core.discovery import Framework, Kind
+
+if TYPE_CHECKING:
+    from checkrail.lightgbm.chunked import ChunkedObjective, objective
+    from checkrail.lightgbm.training import cv, train
+
+__all__ = ["ChunkedObjective", "cv", "objective", "train"]
+
+FRAMEWORK = Framework(
+    module="lightgbm",
+    install_hint="Install checkrail with the extra [lightgbm].",
+    kinds={
+        "objectives": Kind("objective: {name}"),
+        "schedulers": Kind("learning_rate: {{name: {name}, ...}}"),
+    },
+)
+
+__getattr__ = FRAMEWORK.exporter(
+    __name__,
+    {"ChunkedObjective": "chunked", "cv": "training", "objective": "chunked", "train": "training"},
+)

@@ -1,0 +1,162 @@
+"""Run a row-wise objective in chunks, into buffers that LightGBM takes without a copy."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.core import discovery
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.integers import checked_product, partition
+from checkrail.core.options import Options
+from checkrail.lightgbm import FRAMEWORK
+from checkrail.lightgbm.labels import blocks, class_totals
+from checkrail.lightgbm.work import Floats, RowFunction, Work
+
+_VALUES_PER_CHUNK = 2**17
+# More threads than this wait for the interpreter lock, and each holds its own scratch.
+MOST_THREADS = 4
+
+
+class ChunkedObjective:
+    """Makes an objective for `lightgbm.train` of `function(scores, labels) -> (gradient, hessian)`.
+
+    `function` gets float32 chunks: scores shaped [rows, classes], or [rows] for one output. Sample
+    weights are applied to what it returns. The two result arrays are reused by the next call.
+
+    `probabilities` says that labels are classes and scores are logits; unset, that is assumed
+    of several outputs only. With `by_group`, chunks hold whole ranking groups, and `function`
+    gets their sizes as a third argument. `function` may carry either as an attribute.
+    """
+
+    def __init__(
+        self,
+        function: RowFunction,
+        *,
+        chunk_rows: int | None = None,
+        threads: int | None = None,
+        probabilities: bool | None = None,
+        by_group: bool | None = None,
+    ) -> None:
+        with Options("ChunkedObjective") as options:
+            if not callable(function):
+                remedy = "Give function(scores, labels), or call objective(name)."
+                options.refuse("function", function, "is not callable", remedy)
+            for name, count in {"chunk_rows": chunk_rows, "threads": threads}.items():
+                if count is not None:
+                    options.integer(name, count, minimum=1)
+            for name, flag in {"probabilities": probabilities, "by_group": by_group}.items():
+                if flag is not None:
+                    options.flag(name, flag)
+        self.function, self.chunk_rows, self.threads = function, chunk_rows, threads
+        self.probabilities = _or_attribute(probabilities, function, "probabilities")
+        self.by_group = _or_attribute(by_group, function, "by_group")
+        self._buffers = np.empty((2, 0), np.float32)
+
+    def __call__(self, scores: NDArray[Any], dataset: Any) -> tuple[Floats, Floats]:
+        if not hasattr(dataset, "get_label"):
+            place, remedy = "ChunkedObjective", "For scikit-learn, use checkrail's Classifier."
+            raise BadValueError(
+                error("bad-call", place, type(dataset).__name__, "needs a Dataset, not", remedy)
+            )
+        return self.derivatives(scores, dataset.get_label(), dataset.get_weight(), dataset.get_group())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_buffers": np.empty((2, 0), np.float32)}
+
+    def classes(self, outputs: int) -> int | None:
+        """How many classes `outputs` scores stand for, or None if they are not logits."""
+        if self.probabilities or (self.probabilities is None and outputs > 1):
+            return max(outputs, 2)
+        return None
+
+    def derivatives(
+        self, scores: Any, labels: Any, weights: Any = None, groups: Any = None
+    ) -> tuple[Floats, Floats]:
+        scores, labels = np.asarray(scores), np.asarray(labels)
+        weights = None if weights is None else np.asarray(weights)
+        if scores.ndim not in (1, 2) or len(scores) != len(labels) or scores.size == 0:
+            problem = f"are not shaped [{len(labels)}] or [{len(labels)}, classes]"
+            remedy = "Give one row of scores for each label; transpose them if classes come first."
+            raise BadValueError(error("objective-shape", "scores", scores.shape, problem, remedy))
+        outputs = scores.size // len(scores)
+        size = checked_product(len(scores), outputs, bits=32, what="rows x classes")
+        if self._buffers.shape[1] < size:
+            self._buffers = np.empty((2, size), np.float32)
+        gradient, hessian = (flat[:size].reshape(scores.shape, order="F") for flat in self._buffers)
+
+        function, classes = self.function, self.classes(outputs)
+        if classes is not None:
+            function = fitted(function, classes, lambda: class_totals(labels, weights, classes))
+        work = Work(function, scores, labels, weights, classes, gradient, hessian)
+        chunk_rows = self.chunk_rows or max(1, _VALUES_PER_CHUNK // max(outputs, 4))
+        self._run(work, self._chunks(len(scores), chunk_rows, groups))
+        if not work.curved:
+            place, problem = f"rows 0 to {len(scores) - 1}", "all have a Hessian of zero"
+            remedy = "LightGBM cannot split on that: return a positive Hessian, such as 1."
+            raise BadValueError(error("hessian-zero", place, NO_VALUE, problem, remedy))
+        return gradient, hessian
+
+    def _chunks(self, rows: int, size: int, groups: Any) -> list[tuple[slice, Any]]:
+        if self.by_group is None and groups is not None:
+            problem = "would cut through the ranking groups of this Dataset"
+            remedy = "Pass by_group=True for whole groups, or by_group=False if rows stand alone."
+            raise BadValueError(error("groups", "ChunkedObjective", NO_VALUE, problem, remedy))
+        if not self.by_group:
+            return [(block, None) for block in blocks(rows, size)]
+        if groups is None:
+            problem, remedy = "has by_group set, but the Dataset has no groups", "Give it `group`."
+            raise BadValueError(error("groups", "ChunkedObjective", NO_VALUE, problem, remedy))
+        sizes = np.asarray(groups, np.int64)
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        cuts = np.unique([*np.searchsorted(starts, range(0, rows, size)), len(sizes)]).tolist()
+        return [(slice(starts[a], starts[b]), sizes[a:b]) for a, b in pairwise(cuts)]
+
+    def _run(self, work: Work, chunks: Sequence[tuple[slice, Any]]) -> None:
+        def run(share: range) -> None:
+            for number in share:
+                work.on_cpu(*chunks[number])
+
+        threads = min(len(chunks), self.threads or min(_processors(), MOST_THREADS))
+        if threads == 1:
+            return run(range(len(chunks)))
+        with ThreadPoolExecutor(threads) as pool:
+            # Results come in order, so an error names the same row at any number of threads.
+            list(pool.map(run, partition(len(chunks), threads)))
+
+
+def objective(name: str, **options: Any) -> ChunkedObjective:
+    """The objective of this name. `options` go to it, or to `ChunkedObjective`."""
+    factory = discovery.load(FRAMEWORK.group("objectives"), name, what="objective")
+    adapter_keys = list(inspect.signature(ChunkedObjective).parameters)[1:]
+    adapter_options = {key: options.pop(key) for key in adapter_keys if key in options}
+    with Options(f"objective {name}") as checks:
+        function = checks.construct(factory, options, also_known=adapter_keys)
+        with checks.including():
+            adapter = ChunkedObjective(function or factory, **adapter_options)
+    return adapter
+
+
+def fitted(function: Any, classes: int, totals: Callable[[], NDArray[np.float64]]) -> Any:
+    """`function`, with class weights for the data at hand. Nothing is kept for the next call."""
+    if getattr(function, "balanced", False):
+        function = function.for_classes(totals())
+    if hasattr(function, "check_classes"):
+        function.check_classes(classes)
+    return function
+
+
+def _or_attribute(given: bool | None, function: Any, name: str) -> bool | None:
+    return getattr(function, name, None) if given is None else given
+
+
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,53 @@
+"""`checkrail lightgbm`. LightGBM is imported only when a command runs."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from checkrail.core.checking import EXISTING_FILE
+from checkrail.lightgbm import FRAMEWORK
+
+_arguments = click.argument("arguments", nargs=-1, required=True, metavar="CONFIG [KEY=VALUE]...")
+
+
+@click.group()
+def group() -> None:
+    """Train, check and predict from a config: YAML, or LightGBM's own `key = value` file."""
+
+
+@group.command()
+@_arguments
+def train(arguments: tuple[str, ...]) -> None:
+    """Train on `data` and write `output_model`."""
+    config = _config(arguments)
+    _runs().Training.load(config).run()
+
+
+@group.command()
+@_arguments
+def predict(arguments: tuple[str, ...]) -> None:
+    """Predict `data` with `input_model` and write `output_result`. CONFIG may be left out."""
+    config = _config(arguments)
+    _runs().predict(config)
+
+
+def _config(arguments: tuple[str, ...]) -> Any:
+    first, *overrides = arguments
+    path = None
+    if "=" in first and not first.startswith("config=") and not Path(first).is_file():
+        overrides.insert(0, first)
+    else:
+        path = EXISTING_FILE.convert(first.removeprefix("config="), None, click.get_current_context())
+    for override in overrides:
+        if "=" not in override:
+            raise click.UsageError(f"Write {override!r} as KEY=VALUE.")
+    FRAMEWORK.require()
+    return import_module("checkrail.lightgbm.config").Config.read(path, overrides)
+
+
+def _runs() -> Any:
+    return import_module("checkrail.lightgbm.runs")

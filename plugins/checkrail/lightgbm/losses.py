@@ -1,0 +1,156 @@
+"""Focal loss and cross-entropy, row by row, on NumPy arrays or torch tensors alike."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
+from checkrail.core.options import Options
+
+Array = Any
+"""A NumPy array or a torch tensor of float32."""
+
+# exp(-40) is far below float32's precision beside 1. Going lower only yields denormal numbers,
+# which are slow, and zeros, which cannot be divided by.
+_LOWEST_MARGIN = -40.0
+_LEAST_HESSIAN = 1e-16
+
+
+class Focal:
+    """`-alpha[y] * (1 - p) ** gamma * log(p)`, where `p` is the probability of the true class `y`.
+
+    The exact second derivative is negative for badly misclassified rows, which sends a Newton
+    step the wrong way. `hessian="safe"` leaves out the one term that can be negative, and scales
+    by K / (K - 1) as LightGBM's own `multiclass` does.
+    """
+
+    probabilities = True
+    by_group = False
+
+    def __init__(
+        self,
+        gamma: float = 2.0,
+        alpha: float | Sequence[float] | str | None = None,
+        hessian: str = "safe",
+    ) -> None:
+        with Options(type(self).__name__) as options:
+            self.gamma = options.number("gamma", gamma, minimum=0)
+            self.exact = options.choice("hessian", hessian, ("safe", "exact")) == "exact"
+            self.alpha: tuple[float, ...] | None = None
+            self.balanced = isinstance(alpha, str)
+            if self.balanced:
+                options.choice("alpha", alpha, ("balanced",))
+            elif np.isscalar(alpha):
+                positive = options.number("alpha", alpha, minimum=0, maximum=1)
+                self.alpha = 1 - positive, positive
+            elif alpha is not None:
+                self.alpha = options.numbers("alpha", alpha, minimum=0)
+
+    def for_classes(self, totals: NDArray[np.float64]) -> Focal:
+        """This loss with `alpha` set from the total weight of each class."""
+        fitted = copy.copy(self)
+        if self.balanced:
+            present = totals > 0
+            share = totals.sum() / present.sum() / np.where(present, totals, np.inf)
+            fitted.alpha, fitted.balanced = tuple(share.tolist()), False
+        return fitted
+
+    def check_classes(self, classes: int) -> None:
+        if self.alpha is not None and len(self.alpha) != classes:
+            place, problem = f"{type(self).__name__}, alpha", f"does not fit {classes} classes"
+            remedy = "Give one weight for each class, or `balanced`; one number suits two classes."
+            raise BadValueError(error("bad-option", place, self.alpha, problem, remedy))
+
+    def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
+        xp: Any = np if isinstance(scores, np.ndarray) else sys.modules["torch"]
+        residual, p, q, log_p = (_binary if scores.ndim == 1 else _softmax)(xp, scores.T, labels)
+        slope, bend = self._modulation(xp, p, q, log_p)
+        if self.alpha is not None:
+            rows = labels.astype(np.intp) if xp is np else labels.long()
+            weight = _like(xp, self.alpha, scores)[rows]
+            slope, bend = slope * weight, bend * weight
+        # With d = p_k - [k == y], the gradient is slope * d,
+        # and the Hessian's diagonal is slope * |d| * (1 - |d|) + bend * d^2.
+        factor = 1.0
+        if not self.exact:
+            bend = bend.clip(0, None)
+            factor = 1.0 if scores.ndim == 1 else scores.shape[1] / (scores.shape[1] - 1)
+        size = abs(residual)
+        hessian = size * ((bend - slope) * factor)
+        hessian += slope * factor
+        hessian *= size
+        if not self.exact:
+            hessian += _LEAST_HESSIAN
+        residual *= slope
+        return residual.T, hessian.T
+
+    def _modulation(self, xp: Any, p: Array, q: Array, log_p: Array) -> tuple[Array, Array]:
+        gamma = self.gamma
+        if gamma == 0:
+            return xp.ones_like(p), xp.zeros_like(p)
+        # -p * log(p) / (1 - p), which tends to 1 as p does.
+        ratio = -p * log_p / q
+        power = q if gamma == 2 else q ** (gamma - 1)
+        slope = power * q * (1 + gamma * ratio)
+        return slope, gamma * p * power * (2 + log_p + (gamma - 1) * ratio)
+
+
+class CrossEntropy(Focal):
+    """Focal loss at gamma 0: cross-entropy with a weight for each class."""
+
+    def __init__(
+        self, alpha: float | Sequence[float] | str | None = None, hessian: str = "safe"
+    ) -> None:
+        super().__init__(0.0, alpha, hessian)
+
+
+def _binary(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
+    sign = 2 * labels - 1
+    margin = scores * sign
+    below = margin.clip(None, 0)
+    own = xp.exp(below.clip(_LOWEST_MARGIN, None))
+    other = xp.exp((below - margin).clip(_LOWEST_MARGIN, None))
+    p, q, log_p = _true_class(xp, own, other, below)[1:]
+    return -sign * q, p, q, log_p
+
+
+def _softmax(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
+    """`scores` is [class, row]."""
+    is_true = _like(xp, range(len(scores)), scores)[:, None] == labels
+    is_true = is_true.astype(scores.dtype) if xp is np else is_true.to(scores.dtype)
+    margins = scores - xp.amax(scores, 0)
+    own_margin = _add_up(margins * is_true)
+    terms = xp.exp(xp.clip(margins, _LOWEST_MARGIN, 0.0, out=margins), out=margins)
+    own_terms = terms * is_true
+    terms -= own_terms
+    other = _add_up(terms)
+    share, p, q, log_p = _true_class(xp, _add_up(own_terms), other, own_margin)
+    is_true *= other
+    terms -= is_true
+    terms *= share
+    return terms, p, q, log_p
+
+
+def _true_class(xp: Any, own: Array, other: Array, margin: Array) -> tuple[Array, ...]:
+    """1 - p is summed from the other classes, so it keeps its digits when p is nearly 1."""
+    share = 1 / (own + other)
+    return share, own * share, other * share, margin - xp.log1p(other + (own - 1))
+
+
+def _add_up(by_class: Array) -> Array:
+    # A library sum picks its order by the array's shape, which would tie results to chunk size.
+    total = by_class[0] + by_class[1]
+    for row in by_class[2:]:
+        total += row
+    return total
+
+
+def _like(xp: Any, values: Sequence[float], model: Array) -> Array:
+    return np.asarray(values, model.dtype) if xp is np else model.new_tensor(values)

@@ -1,0 +1,118 @@
+"""Read CSV, TSV and Parquet tables of numbers, in blocks of rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.core.discovery import optional_module
+from checkrail.core.errors import BadValueError
+from checkrail.core.files import reading
+from checkrail.core.findings import error
+from checkrail.core.progress import progress
+from checkrail.lightgbm.delimited import MAX_LINE_BYTES, MISSING, Dialect, sniff
+
+_LIGHTGBM_BINARY = b"______LightGBM_Binary_File_Token______"
+_TEXT_REMEDY = "Code text as whole numbers, or list the column in ignore_column."
+
+
+def open_table(path: Path, header: bool | None) -> Table | None:
+    """None for LibSVM and LightGBM's binary format, which LightGBM reads itself."""
+    with reading(path), path.open("rb") as file:
+        head = file.read(len(_LIGHTGBM_BINARY))
+    if head.startswith(b"PAR1"):
+        return Table(path, None)
+    dialect = None if head == _LIGHTGBM_BINARY else sniff(path, header)
+    return None if dialect is None else Table(path, dialect)
+
+
+class Table:
+    """`names` is None without a header. A `dialect` of None means Parquet."""
+
+    def __init__(self, path: Path, dialect: Dialect | None) -> None:
+        self.path, self._dialect = path, dialect
+        self._arrow = optional_module("pyarrow", extra="lightgbm")
+        if dialect is not None:
+            self.names, self.columns = dialect.names, dialect.columns
+            return
+        try:
+            self._parquet = optional_module("pyarrow.parquet", extra="lightgbm").ParquetFile(path)
+        except (self._arrow.ArrowException, OSError) as cause:
+            raise self._refusal(cause) from None
+        # pandas saves a frame's index as a column.
+        stored = self._parquet.schema_arrow.names
+        self.names = [name for name in stored if not name.startswith("__index_level_")]
+        self.columns = len(self.names)
+
+    def blocks(self, skipped: Collection[int] = ()) -> Iterator[NDArray[Any]]:
+        """Floats shaped [rows, columns], with NaN for what is missing or `skipped`."""
+        wanted = [column for column in range(self.columns) if column not in skipped]
+        try:
+            with progress(f"Reading {self.path.name}", None, "row") as bar:
+                for batch in self._batches(wanted):
+                    narrow = all(kind == "float" or _is_small(kind) for kind in batch.schema.types)
+                    shape = batch.num_rows, self.columns
+                    block = np.full(shape, np.nan, np.float32 if narrow else np.float64)
+                    for column, values in zip(wanted, batch.columns, strict=True):
+                        block[:, column] = self._numbers(column, values)
+                    bar.update(len(block))
+                    yield block
+        except (self._arrow.ArrowException, OSError, UnicodeError) as cause:
+            raise self._refusal(cause) from None
+
+    def describe(self, column: int) -> str:
+        return f"column {column}" + (f" ({self.names[column]})" if self.names else "")
+
+    def _batches(self, wanted: list[int]) -> Any:
+        dialect = self._dialect
+        if dialect is None:
+            return self._parquet.iter_batches(columns=[(self.names or [])[c] for c in wanted])
+        csv = optional_module("pyarrow.csv", extra="lightgbm")
+        return csv.open_csv(
+            self.path,
+            csv.ReadOptions(
+                column_names=[str(column) for column in range(self.columns)],
+                skip_rows=dialect.skipped_lines,
+                encoding=dialect.encoding.removesuffix("-sig"),
+                block_size=MAX_LINE_BYTES,
+                # Only then do errors say which row.
+                use_threads=False,
+            ),
+            csv.ParseOptions(delimiter=dialect.delimiter, invalid_row_handler=_skip_if_blank),
+            csv.ConvertOptions(
+                column_types={str(column): self._arrow.float64() for column in wanted},
+                include_columns=[str(column) for column in wanted],
+                null_values=MISSING,
+                decimal_point=dialect.decimal_point,
+            ),
+        )
+
+    def _numbers(self, column: int, values: Any) -> NDArray[np.float64]:
+        try:
+            return values.cast(self._arrow.float64()).to_numpy(zero_copy_only=False)
+        except self._arrow.ArrowException as cause:
+            place, problem = f"{self.path}, {self.describe(column)}", "does not hold numbers"
+            raise BadValueError(error("bad-table", place, str(cause), problem, _TEXT_REMEDY)) from None
+
+    def _refusal(self, cause: Exception) -> BadValueError:
+        text, place = str(cause), str(self.path)
+        if row := re.search(r"Row #(\d+)", text):
+            place += f", row {row[1]}"
+        if cell := re.search(r"column #(\d+).*invalid value '(.*)'", text, re.DOTALL):
+            place += f", {self.describe(int(cell[1]))}"
+            return BadValueError(error("bad-table", place, cell[2], "is no number", _TEXT_REMEDY))
+        remedy = "Give every row the same columns, with no title or total, and save it as UTF-8."
+        return BadValueError(error("bad-table", place, text, "is not a regular table", remedy))
+
+
+def _skip_if_blank(row: Any) -> str:
+    return "error" if row.text.strip(" \t,;") else "skip"
+
+
+def _is_small(kind: Any) -> bool:
+    return str(kind) in ("bool", "int8", "uint8", "int16", "uint16")

@@ -1,0 +1,172 @@
+"""`lightgbm.train` and `lightgbm.cv`, with objectives and schedules by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import lightgbm
+from lightgbm import Booster, Dataset
+
+from checkrail.lightgbm.completion import Doubles, complete, initial_score, set_start
+from checkrail.lightgbm.labels import class_totals
+from checkrail.lightgbm.metrics import probabilities
+from checkrail.lightgbm.parameters import main_names
+from checkrail.lightgbm.plan import Plan, make_plan
+
+Function = Callable[..., Any]
+
+
+def train(
+    params: Mapping[str, Any],
+    train_set: Dataset,
+    num_boost_round: int = 100,
+    valid_sets: Sequence[Dataset] | Dataset | None = None,
+    valid_names: Sequence[str] | None = None,
+    feval: Function | Sequence[Function] | None = None,
+    init_model: Any = None,
+    keep_training_booster: bool = False,
+    callbacks: Sequence[Function] | None = None,
+) -> Booster:
+    """As `lightgbm.train`. A classification objective from checkrail acts like a built-in one.
+
+    It starts from the classes' shares, its metrics and `feval` get probabilities, and its model
+    predicts probabilities with or without checkrail.
+    """
+    plan = make_plan(params)
+    valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
+    with _Start() as start:
+        if plan.starts_from_average and init_model is None:
+            start.apply(plan, train_set, valid)
+        booster = lightgbm.train(
+            plan.params,
+            train_set,
+            num_boost_round=num_boost_round,
+            valid_sets=valid or None,
+            valid_names=valid_names,  # type: ignore[arg-type]
+            feval=_on_probabilities(plan, feval),
+            init_model=init_model,
+            keep_training_booster=keep_training_booster,
+            callbacks=[start, *plan.callbacks, *(callbacks or ())],
+        )
+    if plan.metrics is not None:
+        complete(booster, start.score, in_place=keep_training_booster)
+    return booster
+
+
+def cv(
+    params: Mapping[str, Any],
+    train_set: Dataset,
+    num_boost_round: int = 100,
+    folds: Any = None,
+    nfold: int = 5,
+    stratified: bool = True,
+    shuffle: bool = True,
+    metrics: str | Sequence[str] | None = None,
+    feval: Function | Sequence[Function] | None = None,
+    init_model: Any = None,
+    fpreproc: Function | None = None,
+    seed: int = 0,
+    callbacks: Sequence[Function] | None = None,
+    eval_train_metric: bool = False,
+    return_cvbooster: bool = False,
+) -> dict[str, Any]:
+    """As `lightgbm.cv`, with what `train` adds. Each fold starts from its own classes' shares."""
+    if metrics is not None:
+        params = {k: v for k, v in params.items() if main_names().get(k) != "metric"}
+        params["metric"] = metrics
+    plan = make_plan(params)
+    starts: list[_Start] = []
+
+    def prepare(fold: Dataset, held_out: Dataset, fold_params: Any) -> tuple[Dataset, Dataset, Any]:
+        if fpreproc is not None:
+            fold, held_out, fold_params = fpreproc(fold, held_out, fold_params)
+        starts.append(_Start())
+        if plan.starts_from_average and init_model is None:
+            starts[-1].apply(plan, fold, [held_out], same_bins=True)
+        return fold, held_out, fold_params
+
+    results: dict[str, Any] = lightgbm.cv(
+        plan.params,
+        train_set,
+        num_boost_round=num_boost_round,
+        folds=folds,
+        nfold=nfold,
+        stratified=stratified,
+        shuffle=shuffle,
+        feval=_on_probabilities(plan, feval),
+        init_model=init_model,
+        fpreproc=prepare,
+        seed=seed,
+        callbacks=[*plan.callbacks, *(callbacks or ())],
+        eval_train_metric=eval_train_metric,
+        return_cvbooster=return_cvbooster,
+    )
+    if return_cvbooster and plan.metrics is not None:
+        for booster, start in zip(results["cvbooster"].boosters, starts, strict=True):
+            complete(booster, start.score, in_place=True)
+    return results
+
+
+def construct(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
+    """Bin a Dataset as `lightgbm.train` is about to, so that it is not binned again there."""
+    plain = {key: value for key, value in params.items() if not callable(value)}
+    if callable(params.get("objective")):
+        plain["objective"] = "none"
+    return dataset._update_params(plain).construct()
+
+
+class _Start:
+    """Lends datasets an initial score until the booster has copied it.
+
+    It is a callback, so that the memory is given back before the first round.
+    """
+
+    before_iteration = True
+
+    def __init__(self) -> None:
+        self.order = 0
+        self.score: Doubles | None = None
+        self._lent: list[tuple[Dataset, Any]] = []
+
+    def apply(
+        self, plan: Plan, train_set: Dataset, valid: Sequence[Dataset], same_bins: bool = False
+    ) -> None:
+        if plan.objective is None or construct(train_set, plan.params).get_init_score() is not None:
+            return
+        labels, weights = train_set.get_field("label"), train_set.get_field("weight")
+        totals = class_totals(labels, weights, max(plan.outputs, 2))  # type: ignore[arg-type]
+        self.score = initial_score(plan.objective, totals, plan.outputs)
+        for dataset in dict.fromkeys([train_set, *valid]):
+            if dataset is not train_set:
+                construct(dataset if same_bins else dataset.set_reference(train_set), plan.params)
+            own = dataset.get_init_score()
+            self._lent.append((dataset, own))
+            set_start(dataset, self.score, own)
+
+    def __call__(self, env: object = None) -> None:
+        while self._lent:
+            dataset, own = self._lent.pop()
+            dataset.set_field("init_score", own)
+
+    def __enter__(self) -> _Start:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self()
+
+
+def _on_probabilities(plan: Plan, feval: Function | Sequence[Function] | None) -> Any:
+    metrics = plan.metrics
+    if metrics is None:
+        return feval
+    functions = [feval] if callable(feval) else [f for f in feval or () if f is not None]
+
+    def evaluate(scores: Doubles, dataset: Dataset) -> list[Any]:
+        results = metrics.evaluate(scores, dataset.get_label(), dataset.get_weight())
+        for function in functions:
+            result = function(probabilities(scores), dataset)
+            results += result if isinstance(result, list) else [result]
+        return results
+
+    return evaluate
