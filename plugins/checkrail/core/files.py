@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 import platformdirs
 from filelock import FileLock
+from xxhash import xxh3_128
 
 from checkrail.core.errors import CheckrailError, WriteError
 from checkrail.core.findings import NO_VALUE, error
@@ -99,3 +100,11 @@ def read_text(path: Path, max_bytes: int) -> str:
             remedy = "Check that this is the right file."
             raise CheckrailError(error("file-too-large", path, NO_VALUE, problem, remedy))
         return data.decode(encoding_of(data))
+
+
+def content_digest(path: Path) -> str:
+    digest = xxh3_128()
+    with reading(path), path.open("rb", buffering=0) as file:
+        while block := file.read(2**18):
+            digest.update(block)
+    return digest.hexdigest()

@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from checkrail.core.errors import BadValueError, CheckrailError
 from checkrail.core.findings import Finding, error
@@ -130,8 +130,8 @@ class Options:
 
     def construct(
         self, factory: Callable[..., T], given: Mapping[str, Any], also_known: Iterable[str] = ()
-    ) -> T | None:
-        """Call `factory(**given)`, adding unknown keys, missing keys and its refusal."""
+    ) -> T:
+        """Call `factory(**given)`, reporting unknown and missing keys. The stand-in is None."""
         parameters = inspect.signature(factory).parameters
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             self.only(given, [*parameters, *also_known])
@@ -146,7 +146,7 @@ class Options:
         if not missing:
             with self.including():
                 return factory(**given)
-        return None
+        return cast(T, None)
 
 
 def suggest(name: object, known: Collection[str]) -> str:

@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 
 from checkrail.core.discovery import optional_module
 from checkrail.core.errors import CheckrailError
-from checkrail.core.files import reading, writing
+from checkrail.core.files import content_digest, writing
 from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.progress import progress
 from checkrail.core.report import Report
@@ -74,11 +74,8 @@ class CocoSource:
     def _key(self) -> str:
         options = self.image_root, self.contiguous_ids, self.extra_keys, self.skip_bad
         # The path is part of the key because stored findings name it.
-        digest = xxh3_128(ascii((_READER_REVISION, str(self.json_file.resolve()), options)).encode())
-        with reading(self.json_file), self.json_file.open("rb", buffering=0) as file:
-            while block := file.read(2**18):
-                digest.update(block)
-        return digest.hexdigest()
+        file = str(self.json_file.resolve()), content_digest(self.json_file)
+        return xxh3_128(ascii((_READER_REVISION, file, options)).encode()).hexdigest()
 
 
 def _compress_masks(record: dict[str, Any]) -> None:

@@ -1,0 +1,118 @@
+"""One source behind the filter: each row is passed on, or counted under its reason."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nemo.collections.common.data.lhotse.cutset import attach_tags
+from nemo.utils import logging
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.report import SHOWN_PER_CODE
+from checkrail.nemo.ledger import DROPS_FILE, ledger_for
+from checkrail.nemo.measure import Judge, not_tokenized
+from checkrail.nemo.readers import Item, unreadable_source
+from checkrail.nemo.rules import REMEDIES
+from checkrail.nemo.tally import KEPT, Tally
+
+# An endless or vast source cannot wait for its end to be found wanting.
+_ROWS_BETWEEN_CHECKS = 10_000
+
+
+@dataclass
+class Settings:
+    judge: Judge
+    skip_bad: bool
+    verify_audio: bool
+    report_dir: Path
+    reports: bool = True
+    """False where another rank reads, and reports, the very same rows."""
+
+
+class FilteredSource:
+    def __init__(
+        self, name: str, items: Iterable[Item], tags: Mapping[str, Any], settings: Settings
+    ) -> None:
+        self._name, self._items, self._tags, self._settings = name, items, tags, settings
+        self._passes = 0
+        self._warnings: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[Any]:
+        settings, speeds = self._settings, self._settings.judge.rules.speeds
+        ledger = ledger_for(settings.report_dir, logging) if settings.reports else None
+        # perturb_speed makes three passes at once. Each one answers for one of the three copies.
+        turn, first_round = self._passes % len(speeds), self._passes < len(speeds)
+        self._passes += 1
+        tally, passed_on = Tally(), 0
+        try:
+            for item in self._items:
+                reasons, tokens = self._examine(item)
+                reason = reasons[turn]
+                tally.add(reason or KEPT, item.seconds / speeds[turn])
+                if ledger is not None:
+                    drop = None if reason is None else _describe(item, tokens, speeds[turn])
+                    ledger.count(self._name, reason or KEPT, item.seconds / speeds[turn], drop)
+                if tally.read % _ROWS_BETWEEN_CHECKS == 0:
+                    self._check_share(tally, passed_on)
+                if None in reasons:
+                    passed_on += 1
+                    yield item.example
+            self._check_share(tally, passed_on)
+        except Exception as cause:
+            if ledger is not None:
+                ledger.write()
+            refusal = unreadable_source(self._name, cause)
+            raise refusal from (cause.__cause__ if refusal is cause else cause)
+        if ledger is not None and first_round:
+            ledger.write(always_log=True)
+
+    def _examine(self, item: Item) -> tuple[list[str | None], int | None]:
+        judge = self._settings.judge
+        reasons: list[str | None] = []
+        tokens = None
+        if item.example is not None and (item.finding is None or item.finding.severity != "error"):
+            try:
+                # Prompts read tags, which NeMo would only attach later.
+                tokens = judge.count(attach_tags(item.example, self._tags))
+                reasons = judge.objections(item.example, tokens)
+            except Exception as cause:
+                item.finding = not_tokenized(item.place, cause)
+        if (finding := item.finding) is not None:
+            if finding.severity == "error":
+                if not self._settings.skip_bad:
+                    raise BadValueError(finding, "To leave out and list bad rows, set skip_bad: true.")
+                item.lost, finding = finding.code, finding.as_warning("Skipped.")
+            self._warnings[finding.code] += 1
+            if self._warnings[finding.code] <= SHOWN_PER_CODE:
+                logging.warning(str(finding))
+        # Only a sampler with these same bins can drop one copy of a row and keep the others.
+        whole = item.lost or (None if judge.rules.sampler_drops_too else next(filter(None, reasons), None))
+        return ([whole] * len(judge.rules.speeds) if whole else reasons), tokens
+
+    def _check_share(self, tally: Tally, passed_on: int) -> None:
+        marked, limit = tally.rows.get("skipme", 0), self._settings.judge.rules.max_drop_share
+        if passed_on and tally.dropped - marked <= limit * (tally.read - marked):
+            return
+        if tally.read == 0:
+            raise BadValueError(error("no-rows", self._name, NO_VALUE, "is empty", "Check the path."))
+        commonest = max((reason for reason in tally.rows if reason != KEPT), key=tally.rows.__getitem__)
+        excess = f"more than max_drop_share = {limit:g}" if passed_on else "every row"
+        remedy = REMEDIES.get(commonest, "Correct the rows, or the limit that they break.")
+        remedy += f" The rows are listed in {self._settings.report_dir / DROPS_FILE}."
+        raise BadValueError(
+            error("too-many-drops", self._name, NO_VALUE, f"loses {excess}: {tally}", remedy)
+        )
+
+
+def _describe(item: Item, tokens: int | None, speed: float) -> dict[str, Any]:
+    drop = {"place": item.place, "name": item.name, "duration": item.seconds, "tokens": tokens}
+    if speed != 1:
+        drop["speed"] = speed
+    if item.finding is not None:
+        drop["finding"] = str(item.finding)
+    return drop

@@ -1,0 +1,112 @@
+"""What `checkrail nemo check` does. Imports NeMo only for a prompt format."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checkrail.core.discovery import declared, optional_module
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error, warning
+from checkrail.core.options import Options
+from checkrail.core.report import Report
+from checkrail.core.yaml_files import read_yaml_mapping
+from checkrail.nemo import FRAMEWORK
+from checkrail.nemo.audio import inspect_audio
+from checkrail.nemo.corpus import Corpus
+from checkrail.nemo.manifest import Row
+from checkrail.nemo.rules import FILTER, REMEDIES, Rules, read_rules
+from checkrail.nemo.tally import KEPT, Tally
+
+
+@dataclass(frozen=True)
+class TrainingConfig:
+    """The parts of a NeMo config, or of a bucket plan, that decide what is dropped."""
+
+    rules: Rules
+    tokenizer: Any
+    reading: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> TrainingConfig:
+        content = read_yaml_mapping(path)
+        with Options(str(path)) as options:
+            model = options.mapping("model", content.get("model", content))
+            where = ["model"] if "model" in content else []
+            where += ["train_ds"] if "train_ds" in model else []
+            loader = options.mapping("train_ds", _resolved(content, where, path))
+            entries = loader.get("input_cfg") if isinstance(loader.get("input_cfg"), list) else []
+            own = next((e for e in entries if isinstance(e, dict) and e.get("type") == FILTER), {})
+            if loader.get("use_multimodal_sampling"):
+                problem, remedy = "is not covered by this check", "Run the filter with metadata_only."
+                options.refuse("use_multimodal_sampling", True, problem, remedy)
+            rules = read_rules(own, loader, options)
+            tokenizer = own.get("tokenizer")
+            if tokenizer is None and isinstance(model.get("tokenizer"), dict):
+                stated = _resolved(content, [*where[:-1], "tokenizer"], path)
+                languages = stated.get("langs") or {}
+                tokenizer = {k: v.get("dir") for k, v in languages.items()} or stated.get("dir")
+        keys = ("prompt_format", "text_field", "lang_field")
+        return cls(rules, tokenizer, {key: loader[key] for key in keys if loader.get(key)})
+
+
+def _resolved(content: dict[str, Any], keys: list[str], path: Path) -> Any:
+    node: Any = content
+    for key in keys:
+        node = node[key]
+    if "${" not in str(node):
+        return node
+    omegaconf = optional_module("omegaconf", extra="nemo")
+    for name, entry in declared(FRAMEWORK.group("resolvers")).items():
+        omegaconf.OmegaConf.register_new_resolver(name, entry.load(), replace=True)
+    try:
+        node = omegaconf.OmegaConf.select(omegaconf.OmegaConf.create(content), ".".join(keys))
+        return omegaconf.OmegaConf.to_container(node, resolve=True)
+    except omegaconf.errors.OmegaConfBaseException as cause:
+        reason, remedy = str(cause).splitlines()[0], "Give it its value in the file."
+        raise BadValueError(error("bad-config", path, reason, "has an open ${...}", remedy)) from None
+
+
+def lint(corpus: Corpus, config: TrainingConfig | None, audio: bool, report: Report) -> Tally:
+    rows = corpus.good_rows(report)
+    if audio:
+        rows = _with_audio(rows, report)
+    tally = Tally()
+    if config is None:
+        for block, _ in corpus.counted(rows, report) if corpus.tokenizer else ():
+            for row in block:
+                tally.add(KEPT, row.fields["duration"])
+        for row in rows:
+            tally.add(KEPT, row.fields["duration"])
+        return tally
+
+    rules = config.rules
+    for block, counts in corpus.counted(rows, report):
+        for row, tokens in zip(block, counts, strict=True):
+            for speed in rules.speeds:
+                seconds = rules.seconds(row.fields["duration"], speed)
+                reason = rules.objection(seconds, tokens)
+                tally.add(reason or KEPT, seconds)
+                if reason is not None:
+                    problem = "would be dropped" + (f" at speed {speed}" if speed != 1 else "")
+                    problem += f", with {seconds:g} s and {tokens} tokens"
+                    name = row.fields.get("audio_filepath")
+                    report.add(warning(reason, row.place, name, problem, REMEDIES[reason]))
+    if tally.dropped > rules.max_drop_share * tally.read:
+        problem = f"would stop training, as they lose more than max_drop_share = {rules.max_drop_share:g}"
+        share, remedy = round(tally.dropped / tally.read, 4), "Estimate the bins on this data."
+        report.add(error("too-many-drops", "the manifests", share, problem, remedy))
+    return tally
+
+
+def _with_audio(rows: Iterator[Row], report: Report) -> Iterator[Row]:
+    for row in rows:
+        # The audio of a tarred manifest is inside its tar files.
+        seconds, finding = (0.0, None) if "shard_id" in row.fields else inspect_audio(row)
+        if finding is not None:
+            report.add(finding)
+            row.fields["duration"] = seconds
+        if finding is None or finding.severity != "error":
+            yield row

@@ -1,0 +1,143 @@
+"""Read NeMo manifests as people save them. Imports no framework."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any, BinaryIO, NamedTuple
+
+from braceexpand import UnbalancedBracesError, braceexpand
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.files import reading
+from checkrail.core.findings import NO_VALUE, Finding, error
+from checkrail.core.json_stream import JsonStream
+
+Opener = Callable[[str], BinaryIO]
+
+MAX_SECONDS = 10**6
+
+_AUDIO_KEYS = ("audio_filepath", "audio_filename", "audio_file")
+
+
+class Row(NamedTuple):
+    """`fields` is in the form that NeMo expects, unless there is a `problem`."""
+
+    manifest: str
+    line: int
+    fields: dict[str, Any]
+    problem: Finding | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.manifest}, line {self.line}"
+
+
+def expand_shards(pattern: str) -> list[str]:
+    """The paths of `name_{0..7}.json`, which NeMo also writes as `name__OP_0..7_CL_.json`."""
+    try:
+        return list(braceexpand(pattern.replace("_OP_", "{").replace("_CL_", "}"), escape=False))
+    except UnbalancedBracesError:
+        return [pattern]
+
+
+def read_manifest(
+    path: str, text_field: str = "text", opener: Opener | None = None, *, cuts_too: bool = False
+) -> Iterator[Row]:
+    """Every entry, good or bad. With `cuts_too`, Lhotse cuts are read as rows with no audio."""
+    with ExitStack() as stack:
+        with reading(path):
+            file: Any = stack.enter_context(open(path, "rb") if opener is None else opener(path))
+            if opener is None and file.peek(2).startswith(b"\x1f\x8b"):
+                file = stack.enter_context(gzip.open(file))
+        stream = JsonStream(file, path)
+        try:
+            for line, entry in _entries(stream):
+                if isinstance(entry, Finding):
+                    yield Row(path, line, {}, entry)
+                else:
+                    yield _checked(Row(path, line, entry), text_field, cuts_too)
+        except (EOFError, zlib.error) as cause:
+            problem, remedy = "is a damaged archive", "Copy or compress it again."
+            raise BadValueError(error("read-failed", path, str(cause), problem, remedy)) from None
+
+
+def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
+    while start := stream.peek():
+        if start == ",":
+            stream.take(",")
+            continue
+        if start == "[":
+            # Inside an array there is no telling where the next entry begins, so errors are final.
+            for _ in stream.entries():
+                stream.peek()
+                yield stream.line, stream.value()
+            continue
+        line = stream.line
+        try:
+            entry = stream.value()
+        except BadValueError as refusal:
+            entry = refusal.findings[0]
+        if type(entry) is not dict:
+            stream.skip_line()
+        yield line, entry
+
+
+def _checked(row: Row, text_field: str, cuts_too: bool) -> Row:
+    fields = row.fields
+
+    def bad(code: str, value: object, problem: str, remedy: str) -> Row:
+        known = fields if type(fields) is dict else {}
+        return Row(row.manifest, row.line, known, error(code, row.place, value, problem, remedy))
+
+    if type(fields) is not dict:
+        return bad("manifest-row", fields, "is not a JSON object", "Write one object a line.")
+    if fields.get("_skipme"):
+        return row
+    if type(parts := fields.get("supervisions")) is list and "audio_filepath" not in fields:
+        if not cuts_too:
+            return bad("manifest-row", NO_VALUE, "is a Lhotse cut", "Use type: lhotse, cuts_path.")
+        parts = [part for part in parts if type(part) is dict]
+        fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
+        fields["lang"] = parts[0].get("language") if parts else None
+    else:
+        key = next((key for key in _AUDIO_KEYS if key in fields), _AUDIO_KEYS[0])
+        audio = fields["audio_filepath"] = fields.pop(key, None)
+        if type(audio) is not str or not audio:
+            return bad("manifest-audio", audio, "has no audio_filepath", "Give the file's path.")
+    if not (duration := _seconds(fields.get("duration"))) > 0:
+        remedy = "Give the audio's length in seconds, above 0, as in 3.25."
+        return bad("manifest-duration", fields.get("duration"), "has no valid duration", remedy)
+    fields["duration"] = duration
+    if fields.get("offset") is None:
+        fields.pop("offset", None)
+    elif (offset := _seconds(fields["offset"])) >= 0:
+        fields["offset"] = offset
+    else:
+        return bad("manifest-offset", fields["offset"], "has no valid offset", "Give it in seconds.")
+    if type(text := fields.get(text_field)) is not str:
+        remedy = 'Give the transcript, or "" for no speech; text_field names another key.'
+        return bad("manifest-text", text, f"has no text under {text_field!r}", remedy)
+    if not text.isascii() and not _is_unicode(text):
+        return bad("manifest-text", text, "has half of a surrogate pair", "Correct the text.")
+    return row
+
+
+def _seconds(value: Any) -> float:
+    """NaN for anything but a number below `MAX_SECONDS`."""
+    try:
+        seconds = float(value) if type(value) is not bool else math.nan
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return seconds if seconds < MAX_SECONDS else math.nan
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True

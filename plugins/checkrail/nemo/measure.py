@@ -1,0 +1,106 @@
+"""Measure examples as NeMo's sampler will, with NeMo's own tokenisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lhotse.cut import Cut
+from nemo.collections.common.data.lhotse import sampling
+from nemo.collections.common.data.lhotse.dataloader import tokenize, tokenize_with_prompt
+from nemo.collections.common.prompts import PromptFormatter
+from nemo.collections.common.tokenizers import (
+    AggregateTokenizer,
+    CanaryTokenizer,
+    SentencePieceTokenizer,
+)
+from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrapper
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import Finding, error
+from checkrail.nemo.rules import Rules
+from checkrail.nemo.tokens import ANY_LANGUAGE, Pieces
+
+
+def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Any:
+    Pieces(files)  # For its clear refusal of a file that is no model.
+    loaded = {language: SentencePieceTokenizer(str(path)) for language, path in files.items()}
+    if ANY_LANGUAGE in loaded:
+        return loaded[ANY_LANGUAGE]
+    return (CanaryTokenizer if "canary" in (prompt_format or "") else AggregateTokenizer)(loaded)
+
+
+def not_tokenized(place: str, cause: Exception) -> Finding:
+    remedy = "Give the row the text, language and fields that the model needs."
+    reason = f"{type(cause).__name__}: {cause}"
+    return error("not-tokenized", place, reason, "cannot be tokenised", remedy)
+
+
+class TokenCounter:
+    def __init__(self, tokenizer: Any, prompt_format: str | None) -> None:
+        wrapped = isinstance(tokenizer, TokenizerWrapper)
+        self._tokenizer, self._wrapper = tokenizer, tokenizer if wrapped else TokenizerWrapper(tokenizer)
+        self._prompt = None
+        if prompt_format is not None:
+            try:
+                self._prompt = PromptFormatter.resolve(prompt_format)(tokenizer)
+            except RuntimeError as cause:
+                problem, remedy = f"is unknown ({cause})", "Name the model's format."
+                raise BadValueError(
+                    error("bad-option", "prompt_format", prompt_format, problem, remedy)
+                ) from None
+
+    def __call__(self, example: Any) -> int:
+        if self._prompt is not None:
+            return len(tokenize_with_prompt(example, self._tokenizer, self._prompt).input_ids)
+        if not isinstance(example, Cut):
+            return tokenize(example, self._wrapper).total_length
+        texts = [part for part in example.supervisions if part.text is not None]
+        if not texts:
+            raise ValueError("it has no transcript")
+        return sum(len(self._wrapper(part.text, part.language)) for part in texts)
+
+
+class Judge:
+    """Foresees each of the filters that NeMo applies between a source and its sampler."""
+
+    def __init__(self, rules: Rules, count: TokenCounter, loader: Mapping[str, Any]) -> None:
+        self.rules, self.count = rules, count
+        self._by_tokens = bool(loader.get("use_multimodal_sampling"))
+        self._token_seconds = loader.get("token_equivalent_duration")
+        self._flat = rules.buckets.bins[0][1] == math.inf
+        self._total = loader.get("measure_total_length", True)
+        self._filters = {"validation-status": sampling.ValidationStatusFilter(loader.get("keep", "pass"))}
+        if (cer := loader.get("max_cer")) not in (None, math.inf):
+            self._filters["max-cer"] = sampling.CERFilter(cer)
+        if (similarity := loader.get("min_context_speaker_similarity")) not in (None, -1):
+            self._filters["speaker-similarity"] = sampling.ContextSpeakerSimilarityFilter(similarity)
+        self._text_filters = {
+            "token-count": sampling.TokenCountFilter(
+                loader.get("min_tokens"), loader.get("max_tokens"), self._total
+            ),
+            "token-rate": sampling.TokenPerTokenFilter(loader.get("min_tpt", -1), rules.max_tpt),
+            "max-duration": sampling.DurationFilter(*rules.durations),
+        }
+
+    def objections(self, example: Any, tokens: int) -> list[str | None]:
+        """For each speed at which NeMo will copy `example`, why that copy is dropped, or None."""
+        speeds, is_speech = self.rules.speeds, isinstance(example, Cut)
+        for reason, passes in (self._filters if is_speech else self._text_filters).items():
+            if not passes(example):
+                return [reason] * len(speeds)
+        if not is_speech:
+            verdict = self.rules.buckets.place(*self._lengths(example.input_length, example.output_length))
+            return [verdict if isinstance(verdict, str) else None] * len(speeds)
+        return [self._for_speech(self.rules.seconds(example.duration, s), tokens) for s in speeds]
+
+    def _for_speech(self, seconds: float, tokens: int) -> str | None:
+        if not self._by_tokens:
+            return self.rules.objection(seconds, tokens)
+        frames = math.ceil(seconds / self._token_seconds)
+        return self.rules.objection(seconds, tokens, self._lengths(frames, tokens))
+
+    def _lengths(self, source: int, target: int) -> tuple[int, int]:
+        return (source + target if self._flat and self._total else source), target

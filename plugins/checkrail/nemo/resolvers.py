@@ -1,0 +1,89 @@
+"""`${checkrail.bins:...}` and `${checkrail.batch_sizes:...}`. Imports no framework."""
+
+from __future__ import annotations
+
+import json
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from omegaconf import ListConfig, OmegaConf
+from xxhash import xxh3_128
+
+from checkrail.core.errors import WriteError
+from checkrail.core.files import atomic_write, cache_folder, content_digest, locked
+from checkrail.core.options import Options
+from checkrail.core.report import Report
+from checkrail.nemo.corpus import Corpus
+from checkrail.nemo.costs import DEFAULT_BUDGET, CostModel
+from checkrail.nemo.plans import FORMAT, Planner
+from checkrail.nemo.rules import read_bins
+from checkrail.nemo.tokens import model_files
+
+logger = logging.getLogger(__name__)
+
+# Raise this when the same input would give other bins.
+_ESTIMATOR_REVISION = 1
+_CORPUS_KEYS = ("prompt_format", "text_field", "lang_field")
+
+
+def bins(manifests: Any, tokenizer: Any, buckets: Any, more: Any = None) -> ListConfig:
+    """The bins of `checkrail nemo estimate`. `more` maps its other options to their values."""
+    manifests = _plain(manifests)
+    with Options("checkrail.bins") as options:
+        given = options.mapping("options", _plain(more) or {})
+        skip_bad = options.flag("skip_bad", given.pop("skip_bad", False))
+        reading = {key: given.pop(key) for key in _CORPUS_KEYS if key in given}
+        planner = options.construct(Planner, {**given, "buckets": buckets}, [*_CORPUS_KEYS, "skip_bad"])
+        listed = manifests if isinstance(manifests, list) else [manifests]
+        for path in listed:
+            options.path("manifest", path)
+        with options.including():
+            corpus = Corpus(tuple(map(str, listed)), model_files(_plain(tokenizer)), **reading)
+    return OmegaConf.create(_cached(corpus, planner, skip_bad))
+
+
+def batch_sizes(given_bins: Any, budget: Any = DEFAULT_BUDGET, more: Any = None) -> ListConfig:
+    """A size for each bin, within `budget` seconds. `more` sets the cost model."""
+    with Options("checkrail.batch_sizes") as options:
+        caps = read_bins("bins", _plain(given_bins), options)
+        seconds = options.number("budget", budget, above=0)
+        model = options.construct(CostModel, options.mapping("options", _plain(more) or {}))
+    return OmegaConf.create(model.batch_sizes(caps, seconds))
+
+
+def _cached(corpus: Corpus, planner: Planner, skip_bad: bool) -> list[list[float]]:
+    """Estimation is deterministic, so ranks agree even where they share no cache."""
+
+    def estimate() -> list[list[float]]:
+        report = Report(skip_bad=skip_bad)
+        plan = planner.plan(planner.select(corpus.lengths(report)))
+        report.log(logger)
+        return [list(caps) for caps in plan.bins]
+
+    files = [content_digest(Path(path)) for path in [*corpus.paths, *corpus.tokenizer.values()]]
+    settings = [getattr(corpus, key) for key in _CORPUS_KEYS], list(corpus.tokenizer), skip_bad
+    key = xxh3_128(ascii((_ESTIMATOR_REVISION, files, planner, settings)).encode()).hexdigest()
+    path = cache_folder() / "nemo" / f"{key}-{FORMAT}.json"
+    if (stored := _read(path)) is not None:
+        return stored
+    try:
+        with locked(path):
+            if (stored := _read(path)) is None:
+                stored = estimate()
+                with atomic_write(path) as file:
+                    file.write(json.dumps({"format": FORMAT, "bins": stored}).encode())
+    except WriteError as failure:
+        logger.warning("%s", failure.findings[0].as_warning("The bins are not cached."))
+    return stored or estimate()
+
+
+def _read(path: Path) -> list[list[float]] | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return json.loads(path.read_bytes())["bins"]
+    return None
+
+
+def _plain(value: Any) -> Any:
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
