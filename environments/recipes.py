@@ -1,0 +1,62 @@
+"""What each environment holds. The four frameworks cannot share one."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    conda: tuple[str, ...]
+    """Packages from conda-forge. Python is one of them, so any Python can run nox."""
+
+    extras: str
+    """The extras with which checkrail is installed."""
+
+    pip: tuple[str, ...] = ()
+    constraints: str = "tools.txt"
+
+
+TESTING = ("hypothesis", "psutil", "pytest", "pytest-timeout")
+
+# OpenCV's wheel needs these, and a server may lack them.
+_OPENCV_LIBRARIES = ("libgl", "libglib") if sys.platform == "linux" else ()
+
+RECIPES = {
+    # No framework, and the newest Python.
+    "core": Recipe(
+        ("python=3.13",),
+        extras="plot",
+        pip=("build", "hydra-core", "mypy", "ruff", "types-PyYAML", "types-tqdm"),
+    ),
+    "super_gradients": Recipe(
+        ("python=3.10", "pytorch-cpu=2.10", "torchvision * cpu*", "numpy=1.23", *_OPENCV_LIBRARIES),
+        extras="super-gradients,plot",
+        constraints="super_gradients.txt",
+    ),
+    "detectron2": Recipe(
+        ("python=3.12", "detectron2 0.6.* cpu*", "pytorch=2.10"), extras="detectron2"
+    ),
+    "lightgbm": Recipe(
+        ("python=3.12", "pytorch-cpu=2.10"),
+        extras="lightgbm",
+        pip=("lightgbm==4.7.0", "build", "hydra-core", "dask[dataframe,distributed]", "pandas", "scikit-learn"),
+    ),
+    "nemo": Recipe(("python=3.11",), extras="nemo,plot", constraints="nemo.txt"),
+    "detectron2_torch1": Recipe(
+        (
+            "python=3.10",
+            "detectron2 0.6.* cpu_py310h10b8b27_3",
+            "numpy<1.24",
+            "pillow<10",
+            "setuptools<70",
+        ),
+        extras="detectron2",
+    ),
+    "lightgbm_oldest": Recipe(
+        ("python=3.10", "pytorch-cpu=2.10", "numpy=1.26"),
+        extras="lightgbm",
+        pip=("lightgbm==4.3.0", "build", "hydra-core", "dask[dataframe,distributed]", "pandas", "scikit-learn<1.6"),
+    ),
+}

@@ -1,0 +1,71 @@
+# /// script
+# dependencies = ["nox>=2025.2.9", "py-rattler>=0.30,<0.31"]
+# ///
+"""Every session builds the environment that it needs under .nox/envs, and reuses it afterwards."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import nox
+
+sys.path.insert(0, str(Path(__file__).parent / "environments"))
+
+from builder import Environment
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "none"
+
+FRAMEWORKS = ("lightgbm", "detectron2", "super_gradients", "nemo")
+
+
+def _add_tests(environment: str, folder: str, *, opt_in: bool = False) -> None:
+    def tests(session: nox.Session) -> None:
+        Environment(session, environment).python("-m", "pytest", folder, *session.posargs)
+
+    tests.__doc__ = f"Run {folder}."
+    nox.session(name=environment, tags=[] if opt_in else ["tests"], default=not opt_in)(tests)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and mypy on the source."""
+    core = Environment(session, "core")
+    core.python("-m", "ruff", "check", ".")
+    core.python("-m", "ruff", "format", "--check", ".")
+    core.python("-m", "mypy")
+
+
+for _name in ("core", *FRAMEWORKS):
+    _add_tests(_name, f"tests/{_name}")
+_add_tests("detectron2_torch1", "tests/detectron2", opt_in=True)
+_add_tests("lightgbm_oldest", "tests/lightgbm", opt_in=True)
+
+
+@nox.session(default=False)
+def demo(session: nox.Session) -> None:
+    """Train in each framework, or in those named after --, on small generated data."""
+    for name in _chosen(session):
+        Environment(session, name).python("demos/run_demo.py", name, f"output/demo/{name}")
+
+
+@nox.session(default=False)
+def benchmarks(session: nox.Session) -> None:
+    """Measure checkrail beside each framework, or beside one: -- NAME [its options]."""
+    for name in _chosen(session, session.posargs[:1]):
+        Environment(session, name).python(f"benchmarks/bench_{name}.py", *session.posargs[1:])
+
+
+@nox.session(default=False)
+def race(session: nox.Session) -> None:
+    """Show torch 1.13's index race without PlainIndexSampler, and none with it."""
+    Environment(session, "detectron2_torch1").python("benchmarks/index_race.py", *session.posargs)
+
+
+def _chosen(session: nox.Session, given: list[str] | None = None) -> list[str]:
+    names = [name.replace("-", "_") for name in (session.posargs if given is None else given)]
+    for name in names:
+        if name not in FRAMEWORKS:
+            session.error(f"No framework {name!r}. Known: {', '.join(FRAMEWORKS)}.")
+    return names or list(FRAMEWORKS)

@@ -1,0 +1,220 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from super_gradients.training.datasets import YoloDarknetFormatDetectionDataset
+from super_gradients.training.utils.collate_fn import DetectionCollateFN
+
+import sample_data
+from checkrail.core.report import Report
+from checkrail.super_gradients import CheckedDetectionCollateFN, CheckedYoloDataset
+from checkrail.super_gradients.yolo_labels import read_labels
+from helpers import check, cli, refused
+
+CLEAN = "2 0.5 0.25 0.4 0.1\n0 0.75 0.5 0.1 0.6\n"
+BOXES = [[60, 20, 140, 30, 2], [140, 20, 160, 80, 0]]
+NAMES = ["a", "b", "c"]
+
+
+def one_image(labels):
+    for folder in ("images", "labels"):
+        Path(folder).mkdir()
+    Image.new("RGB", (200, 100)).save("images/x.jpg")
+    Path("labels/x.txt").write_bytes(labels if isinstance(labels, bytes) else labels.encode())
+    Path("data.yaml").write_text(f"train: images\nnames: {NAMES}")
+
+
+def dataset(kind=CheckedYoloDataset, **options):
+    return kind(".", "images", "labels", NAMES, **options)
+
+
+def problems():
+    found = check("super-gradients", "check", "data.yaml")["findings"]
+    return [(f["severity"], f["code"], f["place"]) for f in found if f["code"] != "absent-class"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n\r\n").replace(" ", "\t"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", ","),
+        CLEAN.replace(" ", ", "),
+        CLEAN.replace(" ", ";").replace(".", ","),
+        CLEAN.replace(".", ","),
+        "# boxes\n2.0 .5 .25 .4 1e-1\n0.0 0.75 0.5 0.1 0.6",
+        "2 0.3 0.2 0.7 0.2 0.7 0.3\n0 0.7 0.2 0.8 0.2 0.8 0.8 0.7 0.8\n",
+    ],
+)
+def test_labels_as_people_save_them(labels):
+    one_image(labels)
+    np.testing.assert_allclose(dataset()[0][1], BOXES)
+    assert problems() == []
+
+
+def test_stock_loses_the_first_box_after_a_bom():
+    one_image("\ufeff" + CLEAN)
+    assert len(dataset(YoloDarknetFormatDetectionDataset)[0][1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("0 320 240 128 96", "label-pixels"),
+        ("0 0.5 nan 0.2 0.2", "label-not-finite"),
+        ("3 0.5 0.5 0.2 0.2", "label-class"),
+        ("0.5 0.5 0.5 0.2 0.2", "label-class"),
+        ("0 0.5 0.5 -0.2 0.2", "label-negative-size"),
+        ("0 0.5 0.5 0.2 0.2 0.9", "label-syntax"),
+        ("cat 0.5 0.5 0.2 0.2", "label-syntax"),
+    ],
+)
+def test_a_bad_line_stops_training_or_is_skipped_and_listed(line, code, caplog):
+    one_image(CLEAN + line)
+    with refused(code, "x.txt, line 3", line):
+        dataset()
+    assert problems() == [("error", code, "labels/x.txt, line 3")]
+    np.testing.assert_allclose(dataset(ignore_invalid_labels=True)[0][1], BOXES)
+    assert f"{line}'. Skipped." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [("2 0.5 0.25 0.4 0.1", "duplicate-box"), ("1 0.5 0.5 0 0", "empty-box"), ("1 1.3 0.5 0.1 0.1", "empty-box")],
+)
+def test_a_useless_line_is_reported_and_left_out(line, code):
+    one_image(CLEAN + line)
+    np.testing.assert_allclose(dataset()[0][1], BOXES)
+    assert problems() == [("warning", code, "labels/x.txt, line 3")]
+
+
+def test_background_images_are_kept_and_counted():
+    one_image("")
+    shutil.copy("images/x.jpg", "images/y.jpg")
+    assert [len(boxes) for _, boxes in dataset()] == [0, 0]
+    assert check("super-gradients", "check", "data.yaml")["summary"]["train"]["background_images"] == 2
+    assert [code for _, code, _ in problems()] == ["background-image", "missing-label"]
+
+
+def test_orphans_and_unreadable_images_are_reported_and_left_in_place():
+    one_image(CLEAN)
+    Path("labels/gone.txt").write_text(CLEAN)
+    Path("labels/cut.txt").write_text(CLEAN)
+    Image.effect_noise((200, 200), 50).save("images/cut.jpg")
+    Path("images/cut.jpg").write_bytes(Path("images/cut.jpg").read_bytes()[:3000])
+    before = sorted(Path().rglob("*"))
+    assert problems() == [
+        ("warning", "orphan-label", "labels/gone.txt"),
+        ("error", "unreadable-image", "images/cut.jpg"),
+    ]
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_boxes_follow_a_photo_that_exif_turns():
+    one_image(CLEAN)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (100, 200)).save("images/x.jpg", exif=exif)
+    image, boxes = dataset()[0]
+    assert image.shape == (100, 200, 3)
+    np.testing.assert_allclose(boxes, BOXES)
+
+
+def test_ignored_classes_are_left_out_and_counted():
+    one_image(CLEAN)
+    data = dataset(class_ids_to_ignore=[2])
+    np.testing.assert_allclose(data[0][1], BOXES[1:])
+    assert [(f.code, f.value) for f in data.report.findings] == [("boxes-ignored", "1")]
+
+
+def test_clean_data_equals_stock(tmp_path):
+    arguments = str(sample_data.shapes(tmp_path)), "valid/images", "valid/labels", NAMES
+    ours = CheckedYoloDataset(*arguments, input_dim=(96, 96))
+    stock = YoloDarknetFormatDetectionDataset(*arguments, input_dim=(96, 96))
+    for index, name in enumerate(stock.images_file_names):
+        for mine, theirs in zip(ours[ours.images_file_names.index(name)], stock[index], strict=True):
+            np.testing.assert_array_equal(mine, theirs)
+
+
+@given(st.binary(max_size=60) | st.text("0123456789.,;- \n\te", max_size=60).map(str.encode))
+def test_any_bytes_give_sound_boxes_or_findings(content):
+    Path("x.txt").write_bytes(content)
+    report = Report()
+    boxes = read_labels(Path("x.txt"), 3, report)
+    assert report.findings if boxes is None else np.isin(boxes[:, 0], range(3)).all()
+    assert boxes is None or (np.isfinite(boxes).all() and (boxes[:, 3:] > 0).all())
+
+
+@pytest.mark.parametrize(
+    "yaml",
+    [
+        "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnc: 3\nnames: [r, g, b]",
+        "path: ../my data\ntrain: train/images\nnames: {2: b, 0: r, 1: g}",
+        "\ufeffpath: elsewhere\r\ntrain: [train\\images]\r\nnc: '3'\r\nnames: [r, g, b]",
+        "train: listed.txt\nnames: [r, g, b]",
+    ],
+    ids=["roboflow", "ultralytics", "windows", "list-file"],
+)
+def test_data_yaml_as_its_tools_write_it(tmp_path, yaml):
+    data = sample_data.shapes(tmp_path / "my data", train=8, valid=2)
+    (data / "listed.txt").write_text("".join(f"./train/images/{n:03}.png\n" for n in range(1, 9)))
+    (data / "data.yaml").write_text(yaml)
+    result = check("super-gradients", "check", data / "data.yaml")
+    assert result["errors"] == 0
+    assert result["summary"]["train"]["names"] == ["r", "g", "b"]
+    assert result["summary"]["train"]["boxes_by_class"] == [8, 7, 1]
+
+
+@pytest.mark.parametrize(
+    ("yaml", "words"),
+    [
+        ("train: images\nnc: 2\nnames: [a]", "differs from the 1 names"),
+        ("train: images\nnames: {0: a, 2: b}", "has gaps"),
+        ("names: [a]", "train: is not set"),
+        ("train: nowhere\nnames: [a]", "does not exist"),
+    ],
+)
+def test_a_bad_data_yaml(yaml, words):
+    Path("data.yaml").write_text(yaml)
+    result = cli("super-gradients", "check", "data.yaml")
+    assert (result.exit_code, words in result.stdout) == (1, True)
+
+
+def test_the_balance_is_printed_and_plotted_with_names_as_text():
+    one_image(CLEAN)
+    Path("data.yaml").write_text("train: images\nnames: ['$\\oops{$', b, c]")
+    assert "50.00%" in cli("super-gradients", "check", "data.yaml", "--plot", "b.png").stdout
+    assert Image.open("b.png").format == "PNG"
+
+
+def test_collated_images_are_contiguous_and_equal_stock():
+    batch = [(np.random.default_rng(n).integers(0, 255, (8, 6, 3), np.uint8), np.ones((n, 5), np.float32)) for n in range(3)]
+    ours, stock = CheckedDetectionCollateFN()(batch), DetectionCollateFN()(batch)
+    assert (ours[0].is_contiguous(), stock[0].is_contiguous()) == (True, False)
+    assert all(map(torch.equal, ours, stock))
+
+
+def test_the_image_index_does_not_wrap():
+    batch = [(np.zeros((2, 2, 3)), np.ones((1, 5), np.uint8))] * 300
+    assert DetectionCollateFN()(batch)[1][-1, 0] == 43
+    assert CheckedDetectionCollateFN()(batch)[1][-1, 0] == 299
+
+
+@pytest.mark.parametrize("empty", [[], np.array([]), np.zeros((0, 5)), torch.zeros(0)])
+def test_empty_labels_of_any_shape(empty):
+    image = np.zeros((4, 4, 3))
+    assert CheckedDetectionCollateFN()([(image, empty)])[1].shape == (0, 6)
+    assert CheckedDetectionCollateFN()([(image, empty), (image, [[2] * 5])])[1].tolist() == [[1] + [2] * 5]
+
+
+def test_images_of_two_sizes():
+    with refused("image-shape", "image 1", "DetectionPaddedRescale"):
+        CheckedDetectionCollateFN()([(np.zeros((4, 4, 3)), []), (np.zeros((4, 5, 3)), [])])

@@ -1,0 +1,78 @@
+"""What must hold in every environment that has a framework. Each test folder subclasses it."""
+
+import json
+from typing import ClassVar
+
+from helpers import FRAMEWORK_MODULES, cli, python
+
+_LOADED = f"print(sorted(set(sys.modules) & {FRAMEWORK_MODULES}))"
+
+
+class PluginContract:
+    framework: ClassVar[str]
+    preload: ClassVar[str]
+    """A statement that imports what a training program would."""
+
+    def test_list_knows_that_it_is_installed(self):
+        plugins = json.loads(cli("list", self.framework, "--json").stdout)
+        assert {plugin["installed"] for plugin in plugins} == {True}
+
+    def test_list_and_help_import_no_framework(self):
+        printed = python(f"""
+            import sys
+            from checkrail.cli import main
+            for arguments in (["list"], ["--help"]):
+                main(arguments, standalone_mode=False)
+            {_LOADED}
+        """)
+        assert printed.splitlines()[-1] == "[]"
+
+    def test_an_unrelated_hydra_program_imports_and_prints_nothing(self):
+        printed = python(f"""
+            import sys, hydra
+
+            @hydra.main(version_base=None)
+            def main(config):
+                {_LOADED}
+
+            main()
+        """)
+        assert printed == "[]\n"
+
+    def test_every_plugin_loads_and_nothing_is_assigned_into_the_framework(self):
+        printed = python(f"""
+            import sys, types
+            {self.preload}
+
+            def attributes():
+                found = {{}}
+                for name, module in list(sys.modules.items()):
+                    if name.split(".")[0] in {FRAMEWORK_MODULES}:
+                        for key, value in list(vars(module).items()):
+                            found[name, key] = value
+                            if issubclass(type(value), type):
+                                found.update({{(name, key, k): v for k, v in vars(value).items()}})
+                return found
+
+            before = attributes()
+            import checkrail
+            from checkrail.core import discovery
+            checkrail.register("{self.framework}")
+            checkrail.register("{self.framework}")
+            framework = discovery.load(discovery.FRAMEWORKS, "{self.framework}", what="")
+            for kind in framework.kinds:
+                for entry in discovery.declared(framework.group(kind)).values():
+                    entry.load()
+
+            def is_ours(value):
+                owner = value if isinstance(value, (type, types.FunctionType)) else type(value)
+                return str(owner.__module__).startswith("checkrail")
+
+            print("ours:", [key for key, value in attributes().items() if is_ours(value)])
+            code = [key for key, value in before.items() if isinstance(value, types.FunctionType)]
+            after = attributes()
+            print("replaced:", [key for key in code if after.get(key) is not before[key]], len(code) > 99)
+        """)
+        assert "broken-plugin" not in printed
+        assert "ours: []" in printed
+        assert "replaced: [] True" in printed

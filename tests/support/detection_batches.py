@@ -1,0 +1,40 @@
+"""Predictions and targets of the shapes that YOLO-NAS gives its loss."""
+
+import torch
+from super_gradients.training.models.detection_models.pp_yolo_e.pp_yolo_head import (
+    generate_anchors_for_grid_cell,
+)
+
+STRIDES = (8, 16, 32)
+
+
+def predictions(images=2, classes=5, size=(160, 160), seed=0, spread=1.0):
+    """`spread=0` makes every anchor predict alike, as a new head does, so that candidates tie."""
+    generator = torch.Generator().manual_seed(seed)
+    maps = [torch.empty(1, 1, size[1] // stride, size[0] // stride) for stride in STRIDES]
+    priors, points, counts, strides = generate_anchors_for_grid_cell(maps, STRIDES)
+    logits = torch.randn(images, classes, len(points), generator=generator).mul_(spread).sub_(3)
+    bins = torch.randn(images, len(points), 68, generator=generator).mul_(spread)
+    return logits.permute(0, 2, 1).requires_grad_(), bins.requires_grad_(), priors, points, counts, strides
+
+
+def targets(images=2, boxes=6, classes=5, size=(160, 160), sides=(8, 100), seed=0):
+    """Rows of [image, class, cx, cy, w, h], inside the image."""
+    generator = torch.Generator().manual_seed(seed + 1000)
+    rows, room = images * boxes, torch.tensor(size, dtype=torch.float32)
+    extents = torch.empty(rows, 2).uniform_(*sides, generator=generator).minimum(room)
+    centres = extents / 2 + torch.rand(rows, 2, generator=generator) * (room - extents)
+    labels = torch.randint(classes, (rows, 1), generator=generator)
+    return torch.cat([torch.arange(images).repeat_interleave(boxes)[:, None], labels, centres, extents], 1)
+
+
+def items_and_gradients(loss, outputs, rows):
+    total, items = loss(outputs, rows)
+    return items, *torch.autograd.grad(total, outputs[:2])
+
+
+def assert_alike(ours, stock):
+    """Loss items agree to 1e-5 each, and gradients to 1e-5 of their largest entry."""
+    torch.testing.assert_close(ours[0].double(), stock[0].double(), rtol=1e-5, atol=0)
+    for mine, theirs in zip(ours[1:], stock[1:], strict=True):
+        torch.testing.assert_close(mine, theirs, rtol=0, atol=1e-5 * float(theirs.abs().max()))
