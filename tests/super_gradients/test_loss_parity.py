@@ -36,7 +36,11 @@ def compare(outputs, rows, **mode):
 def test_items_and_gradients_equal_stock(mode, seed, boxes, sides, size, spread, whole_pixels):
     rows = targets(3, boxes, size=size, sides=sides, seed=seed)
     rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[seed % 3 :]]
-    compare(predictions(3, size=size, seed=seed, spread=spread), rows.round() if whole_pixels else rows, **mode)
+    if whole_pixels:
+        # Where a predicted edge lies exactly on a true one, GIoU has no derivative. Equal
+        # predictions have whole-pixel edges, so their boxes get a little wider.
+        rows = rows.round() + torch.tensor([0, 0, 0, 0, 0.5, 0.5]) * (spread == 0)
+    compare(predictions(3, size=size, seed=seed, spread=spread), rows, **mode)
 
 
 @every_mode

@@ -132,7 +132,7 @@ def test_it_is_named_on_the_stock_yolo_loader_and_logs_the_balance(tmp_path, cap
     def loader(sampler):
         folders = {"data_dir": str(tmp_path), "images_dir": "train/images", "labels_dir": "train/labels"}
         parameters = {**folders, "classes": list(sample_data.COLOURS), "transforms": []}
-        return dataloaders.coco_detection_yolo_format_train(parameters, {"sampler": sampler})
+        return dataloaders.dataloaders.coco_detection_yolo_format_train(parameters, {"sampler": sampler})
 
     sample_data.shapes(tmp_path)
     with pytest.raises(TypeError, match="shuffle"):
@@ -153,16 +153,16 @@ def test_the_fast_path_agrees_with_the_public_interface(tmp_path):
 
 def test_two_real_ranks_share_an_epoch_unwrapped(tmp_path):
     sample_data.shapes(tmp_path)
-    ranks(f"""
+    ranks("""
         import json
         from super_gradients.training import dataloaders
         from checkrail.super_gradients import CheckedYoloDataset, RepeatFactorSampler
 
         dataset = CheckedYoloDataset(".", "train/images", "train/labels", 3)
-        named = {{"RepeatFactorSampler": {{"oversample_threshold": 0.5}}}}
-        sampler = dataloaders.get(dataset=dataset, dataloader_params={{"sampler": named}}).sampler
+        named = {"RepeatFactorSampler": {"oversample_threshold": 0.5}}
+        sampler = dataloaders.get(dataset=dataset, dataloader_params={"sampler": named}).sampler
         assert type(sampler) is RepeatFactorSampler
-        json.dump(list(sampler), open(f"order{{rank}}", "w"))
+        json.dump(list(sampler), open(f"order{rank}", "w"))
     """)
     first, second = (json.loads(Path(f"order{rank}").read_text()) for rank in range(2))
     assert len(first) == len(second) == 18

@@ -27,9 +27,9 @@ class TestContract(PluginContract):
 
 def test_the_stock_command_trains_the_shipped_recipe(tmp_path):
     data = sample_data.shapes(tmp_path / "my data", train=16, valid=4, size=96)
-    small = ["image_size=96", "batch_size=6", "epochs=1", "num_workers=1", f"ckpt_root_dir={tmp_path}"]
+    small = ["image_size=96", "batch_size=7", "epochs=1", "num_workers=1", f"ckpt_root_dir={tmp_path}"]
     printed = run(*launch.super_gradients(data, *small))
-    assert "RepeatFactorSampler: 18 draws an epoch from 16 images" in printed
+    assert "RepeatFactorSampler: 19 draws an epoch from 16 images" in printed
     assert 0 < float(re.search(r"Checkedppyoloeloss/loss = (\S+)", printed)[1]) < 100
     assert len(list(tmp_path.glob("checkrail_yolo_nas_s/*/ckpt_latest.pth"))) == 1
 

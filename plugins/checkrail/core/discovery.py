@@ -87,7 +87,8 @@ def register(framework: str) -> None:
     found = load(FRAMEWORKS, str(framework).lower().replace("-", "_"), what="framework")
     found.require()
     for kind, entry in _unregistered(found):
-        with reporting_failure(entry):
+        # A refusal from one of checkrail's own plugins is about the user's files: it must be seen.
+        with reporting_failure(entry, unless=CheckrailError if is_own(entry) else ()):
             _register(kind, entry)
 
 
@@ -148,10 +149,12 @@ def broken(entry: EntryPoint, reason: str, severity: Callable[..., Finding] = wa
 
 
 @contextmanager
-def reporting_failure(entry: EntryPoint) -> Iterator[None]:
+def reporting_failure(entry: EntryPoint, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
     """Log a plugin's failure once, and let the other plugins go on."""
     try:
         yield
+    except unless:
+        raise
     except (Exception, SystemExit) as cause:
         _report(entry, _describe(cause))
 

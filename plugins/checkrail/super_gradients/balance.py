@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import compress, islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,25 +33,38 @@ class ClassCounts:
     boxes: NDArray[np.int32]
 
     @classmethod
-    def of(cls, labels_by_image: Iterable[NDArray[np.generic]], classes: int = 0) -> ClassCounts:
-        remaining, images = iter(labels_by_image), 0
+    def of(cls, boxes_by_image: Iterable[NDArray[Any]], column: int, classes: int) -> ClassCounts:
+        """From a table of boxes for each image, whose class is in `column`."""
+        remaining, images = iter(boxes_by_image), 0
         parts = [np.empty((3, 0), np.int32)]
         while block := list(islice(remaining, _IMAGES_PER_BLOCK)):
-            what = f"classes of images {images} to {images + len(block) - 1}"
-            labels = checked_cast(np.concatenate(block), np.uint32, what=what)
-            owners = np.repeat(np.arange(images, images + len(block)), list(map(len, block)))
-            pairs, boxes = np.unique(owners << 32 | labels, return_counts=True)
-            columns = np.stack([pairs >> 32, pairs & 0xFFFFFFFF, boxes])
-            parts.append(checked_cast(columns, np.int32, what=what))
+            sizes = np.fromiter(map(len, block), np.int64, len(block))
+            if sizes.any():
+                what = f"classes of images {images} to {images + len(block) - 1}"
+                table = np.concatenate(block if sizes.all() else list(compress(block, sizes)))
+                labels = checked_cast(table[:, column].copy(), np.uint32, what=what)
+                owners = np.repeat(np.arange(images, images + len(block)), sizes)
+                # The pairs are nearly in order already, which a stable sort makes use of.
+                pairs = np.sort(owners << 32 | labels, kind="stable")
+                firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
+                distinct, boxes = pairs[firsts], np.diff(firsts, append=len(pairs))
+                columns = np.stack([distinct >> 32, distinct & 0xFFFFFFFF, boxes])
+                parts.append(checked_cast(columns, np.int32, what=what))
             images += len(block)
-        image, label, boxes = np.concatenate(parts, axis=1)
-        return cls(images, max(classes, int(label.max(initial=-1)) + 1), image, label, boxes)
+        image, label, count = np.concatenate(parts, axis=1)
+        return cls(images, max(classes, int(label.max(initial=-1)) + 1), image, label, count)
 
+    @cached_property
     def images_per_class(self) -> Floats:
         return np.bincount(self.label, minlength=self.classes).astype(np.float64)
 
-    def boxes_per_class(self, repeats: Floats | None = None) -> Floats:
-        weights = self.boxes if repeats is None else self.boxes * repeats[self.image]
+    @cached_property
+    def boxes_per_class(self) -> Floats:
+        return np.bincount(self.label, self.boxes, self.classes).astype(np.float64)
+
+    def boxes_drawn(self, repeats: Floats) -> Floats:
+        weights = repeats[self.image]
+        weights *= self.boxes
         return np.bincount(self.label, weights, self.classes).astype(np.float64)
 
 
@@ -57,8 +72,8 @@ def class_factors(
     counts: ClassCounts, mode: str, threshold: float | None, aggressiveness: float
 ) -> Floats:
     """`max(1, (threshold / frequency) ** aggressiveness)`, which may be infinite; 1 if absent."""
-    boxes = counts.boxes_per_class()
-    frequency = counts.images_per_class() / counts.images
+    boxes = counts.boxes_per_class
+    frequency = counts.images_per_class / counts.images
     if mode == "instance":
         frequency = boxes / counts.images
     elif mode == "irfs":
@@ -106,10 +121,10 @@ def draw(expected: Floats, total: int, rng: np.random.Generator) -> NDArray[np.i
 
 def balance_table(counts: ClassCounts, names: Sequence[str], repeats: Floats | None = None) -> str:
     """Images and boxes by class, commonest first, and each class's share after repeating."""
-    images, boxes = counts.images_per_class(), counts.boxes_per_class()
+    images, boxes = counts.images_per_class, counts.boxes_per_class
     shares = {"share": boxes}
     if repeats is not None:
-        shares = {"before": boxes, "after": counts.boxes_per_class(repeats)}
+        shares = {"before": boxes, "after": counts.boxes_drawn(repeats)}
     lines = [f"{'class':<24}{'images':>10}{'boxes':>11}" + "".join(f"{s:>9}" for s in shares)]
     order, half = np.argsort(-boxes, kind="stable").tolist(), _TABLE_ROWS // 2
     for c in order if len(order) <= _TABLE_ROWS else order[:half] + order[-half:]:

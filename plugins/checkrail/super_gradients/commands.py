@@ -41,8 +41,8 @@ def check_data(data_yaml: Path, plot_file: Path | None, as_json: bool) -> None:
                 # Roboflow names a test split even where it exports none.
                 check.report.add(finding if split != "test" else finding.as_warning("Skipped."))
                 continue
-            counts = ClassCounts.of((sample.boxes[:, 0] for sample in samples), len(data.names))
-            boxes = counts.boxes_per_class().astype(int).tolist()
+            counts = ClassCounts.of((sample.boxes for sample in samples), 0, len(data.names))
+            boxes = counts.boxes_per_class.astype(int).tolist()
             empty = sum(len(sample.boxes) == 0 for sample in samples)
             splits[split] = counts
             check.summary[split] = {
@@ -65,7 +65,7 @@ def check_data(data_yaml: Path, plot_file: Path | None, as_json: bool) -> None:
 
 
 def _plot_balance(path: Path, splits: dict[str, ClassCounts], names: list[str]) -> None:
-    boxes = {split: counts.boxes_per_class() for split, counts in splits.items()}
+    boxes = {split: counts.boxes_per_class for split, counts in splits.items()}
     order = np.argsort(-np.sum(list(boxes.values()), axis=0), kind="stable")
     rows, thickness = np.arange(len(names)), 0.8 / len(splits)
     with plot(path, (8, 2 + 0.22 * min(len(names), _MOST_NAMED_BARS))) as axes:

@@ -167,12 +167,9 @@ class CheckedPPYoloELoss(PPYoloELoss):
     ) -> Positives:
         def decode(some_bins: Tensor, anchor: Tensor | slice) -> Tensor:
             cells = points[anchor] / strides[anchor]
-            boxes = self._bbox_decode(cells, some_bins.float())[0] * strides[anchor]
-            return boxes.flatten(0, 1).T
+            return (self._decode(cells, some_bins.float()) * strides[anchor]).flatten(0, 1).T
 
         def decode_slots(slot: Tensor) -> Tensor:
-            if len(slot) == 0:
-                return points.new_empty(4, 0)
             anchor = slot % len(points)
             return decode(bins[slot // len(points), anchor][None], anchor)
 
@@ -186,6 +183,10 @@ class CheckedPPYoloELoss(PPYoloELoss):
             positives = assigner.with_nearest(positives)
         self._count(assigner.boxes, len(assigner.unassigned(positives)))
         return positives
+
+    def _decode(self, cells: Tensor, bins: Tensor) -> Tensor:
+        """Stock's own decoding, so that close candidates round alike. It cannot take no bins."""
+        return self._bbox_decode(cells, bins)[0] if bins.numel() else bins[..., :4]
 
     def _count(self, seen: int, unassigned: int) -> None:
         self.boxes_seen += seen
@@ -226,16 +227,15 @@ class CheckedPPYoloELoss(PPYoloELoss):
 
         reg_max = bins.shape[-1] // 4 - 1
         own_bins = bins.flatten(0, 1).index_select(0, positives.slot).float()
-        log_p = own_bins.view(-1, 4, reg_max + 1).log_softmax(-1)
-        reach = log_p.exp() @ torch.arange(reg_max + 1).to(score)
         cell = points[anchor] / strides[anchor]
         wanted = (assigner.corners[:, positives.box].T / strides[anchor]).float()
-        guess = torch.cat([cell - reach[:, :2], cell + reach[:, 2:]], dim=1)
+        guess = self._decode(cell, own_bins[None])[0]
         overlap = (self.iou_loss(guess, wanted)[:, 0] * score).sum()
 
         # Each side's wanted distance is shared between the two bins around it.
         distance = self._bbox2distance(cell, wanted, reg_max)
         lower = distance.floor()
+        log_p = own_bins.view(-1, 4, reg_max + 1).log_softmax(-1)
         around = log_p.gather(-1, torch.stack([lower, lower + 1], -1).long())
         sides = -torch.lerp(around[..., 0], around[..., 1], distance - lower)
         return classification, overlap, (sides.mean(1) * score).sum(), score.sum()

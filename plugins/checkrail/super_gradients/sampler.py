@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ class RepeatFactorSampler(DistributedSampler):
         counts = None
         if precomputed_factors_file is None:
             names = list(getattr(dataset, "classes", None) or ())
-            counts = balance.ClassCounts.of(_labels_by_image(dataset), len(names))
+            counts = balance.ClassCounts.of(*_boxes_by_image(dataset), len(names))
             by_class = balance.class_factors(
                 counts, mode, oversample_threshold, oversample_aggressiveness
             )
@@ -158,22 +159,25 @@ def _read_factors(path: str, dataset: Any, options: Options) -> balance.Floats:
     return factors
 
 
-def _labels_by_image(dataset: Any) -> Iterator[NDArray[Any]]:
-    method = type(dataset).get_sample_classes_information
-    if method is DetectionDataset.get_sample_classes_information and hasattr(
-        dataset.original_target_format, "locations"
-    ):
+def _boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
+    """A table of boxes for each image, and the column of the class."""
+    stock = all(
+        getattr(type(dataset), method, None) is getattr(DetectionDataset, method)
+        for method in ("get_sample_classes_information", "_get_sample_annotations", "__len__")
+    )
+    if stock and dataset._cache_annotations and hasattr(dataset.original_target_format, "locations"):
         # The public method makes a dense row for each image, which is what makes stock slow.
-        column = dataset.original_target_format.locations["labels"][0]
-        annotations, skip_empty = dataset._get_sample_annotations, dataset.ignore_empty_annotations
-        for index in range(len(dataset)):
-            target = annotations(index, skip_empty)["target"]
-            yield target[:, column] if len(target) else np.empty(0)
-        return
+        skips = dataset.ignore_empty_annotations
+        ids = dataset._non_empty_sample_ids if skips else range(len(dataset))
+        tables = map(itemgetter("target"), map(dataset._cached_annotations.__getitem__, ids))
+        return tables, dataset.original_target_format.locations["labels"][0]
     if hasattr(dataset, "__len__"):
         rows = map(dataset.get_sample_classes_information, range(len(dataset)))
     else:
         rows = dataset.get_dataset_classes_information()
-    for row in map(np.asarray, rows):
-        present = (row != 0).nonzero()[0]
-        yield present.repeat(row[present].astype(np.int64))
+    return map(_as_table, map(np.asarray, rows)), 0
+
+
+def _as_table(boxes_by_class: NDArray[Any]) -> NDArray[Any]:
+    present = (boxes_by_class != 0).nonzero()[0]
+    return present.repeat(boxes_by_class[present].astype(np.int64))[:, None]

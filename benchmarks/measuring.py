@@ -1,0 +1,73 @@
+"""Time and memory of one piece of work. Memory figures need Linux."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import json
+import os
+import re
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path += [str(ROOT / "demos"), str(ROOT / "tests" / "support")]
+
+import launch  # noqa: E402
+
+SCRATCH = ROOT / "output" / "benchmarks"
+os.environ.update(launch.offline(SCRATCH))
+
+
+def megabytes(field: str) -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6
+
+
+def measure(work: Callable[[], object]) -> dict[str, float]:
+    """Wall time, user CPU time, and the peak of resident memory above where it stood."""
+    gc.collect()
+    # Freed memory that the allocator still holds would hide the peak.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before, user = megabytes("VmRSS"), resource.getrusage(resource.RUSAGE_SELF).ru_utime
+    start = time.perf_counter()
+    work()
+    return {
+        "wall": time.perf_counter() - start,
+        "user": resource.getrusage(resource.RUSAGE_SELF).ru_utime - user,
+        "peak": megabytes("VmHWM") - before,
+    }
+
+
+def alternate(works: dict[str, Callable[[], object]], rounds: int) -> dict[str, dict[str, float]]:
+    """The median of each figure, with the contestants taking turns."""
+    runs = [{name: measure(work) for name, work in works.items()} for _ in range(rounds)]
+    return {
+        name: {key: sorted(run[name][key] for run in runs)[rounds // 2] for key in figures}
+        for name, figures in runs[0].items()
+    }
+
+
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function of the running script in a fresh interpreter; JSON carries the values."""
+    module = Path(sys.argv[0]).stem
+    code = (
+        f"import json, sys; sys.path.insert(0, {str(ROOT / 'benchmarks')!r}); import {module}; "
+        f"print('RESULT', json.dumps({module}.{function.__name__}(*json.loads(sys.argv[1]))))"
+    )
+    command = [sys.executable, "-c", code, json.dumps(arguments, default=str)]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return json.loads(printed.rsplit("RESULT ", 1)[1].splitlines()[0])
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print Markdown, a row at a time."""
+    print("\n| " + " | ".join(header) + " |\n|" + "---|" * len(header), flush=True)
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,159 @@
+import json
+import pickle
+import uuid
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts
+from detectron2.data.datasets import register_coco_instances
+from detectron2.data.samplers import RepeatFactorTrainingSampler
+from detectron2.evaluation import COCOEvaluator
+from torch.utils.data import Dataset
+
+import checkrail
+from checkrail.detectron2 import SerializedList, wrap_dataset
+from checkrail.detectron2.declarations import read_declarations
+from helpers import python, ranks, refused
+
+
+def coco_file(path, classes=("a", "b"), **changes):
+    """Image 1 is ordinary, 2 has few keypoints, 3 only a crowd, and 4 nothing."""
+    annotations = [
+        {"id": n, "image_id": n, "category_id": 1 + (n == 2), "iscrowd": int(n == 3), "area": 4}
+        | {"bbox": [1, 1, 2, 2], "keypoints": [1, 1, 2, 1, 1, 2 * (n == 1)], **changes}
+        for n in (1, 2, 3)
+    ]
+    images = [{"id": n, "file_name": f"{n}.jpg", "width": 9, "height": 9} for n in range(1, 5)]
+    categories = [{"id": n, "name": name} for n, name in enumerate(classes, 1)]
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+
+
+def stock(**options):
+    name = uuid.uuid4().hex
+    coco_file(name, **options)
+    register_coco_instances(name, {}, name, "images")
+    return name
+
+
+def by_function():
+    name, records = uuid.uuid4().hex, DatasetCatalog.get(stock())
+    DatasetCatalog.register(name, lambda: pickle.loads(pickle.dumps(records)))
+    return name
+
+
+@pytest.mark.parametrize("make", [stock, by_function])
+@pytest.mark.parametrize("sets", [1, 2])
+@pytest.mark.parametrize(
+    ("options", "kept"), [({}, 2), ({"filter_empty": False}, 4), ({"min_keypoints": 2}, 1)], ids=str
+)
+def test_the_twin_gives_the_records_of_the_stock_name(make, sets, options, kept):
+    names = [make() for _ in range(sets)]
+    ours = get_detection_dataset_dicts([wrap_dataset(name) for name in names], **options)
+    assert isinstance(ours, Dataset)
+    assert list(pickle.loads(pickle.dumps(ours))) == get_detection_dataset_dicts(names, **options)
+    assert len(ours) == kept * sets
+
+
+def test_stock_skips_its_filter_for_a_dataset():
+    name, source = uuid.uuid4().hex, stock()
+    DatasetCatalog.register(name, lambda: SerializedList(DatasetCatalog.get(source)))
+    assert len(get_detection_dataset_dicts(name, filter_empty=True)) == 4
+
+
+def test_the_catalog_itself_gives_every_image():
+    records = DatasetCatalog.get(wrap_dataset(stock()))
+    assert (type(records), len(records)) == (SerializedList, 4)
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_mixing_with_a_list_gives_stocks_records(ours_first, logged):
+    names = [stock(), stock()]
+    mixed = [wrap_dataset(names[0]), names[1]] if ours_first else [names[0], wrap_dataset(names[1])]
+    assert get_detection_dataset_dicts(mixed) == get_detection_dataset_dicts(names)
+    assert "dataset-not-shared" in logged.text
+
+
+def test_proposal_files_are_applied():
+    proposals = {"ids": [1, 2, 3, 4], "boxes": [np.ones((1, 4))] * 4, "objectness_logits": [np.ones(1)] * 4}
+    Path("p.pkl").write_bytes(pickle.dumps(proposals))
+    records = get_detection_dataset_dicts([wrap_dataset(stock())], proposal_files=["p.pkl"])
+    assert [record["proposal_boxes"].tolist() for record in records] == [[[1] * 4]] * 2
+
+
+def test_repeat_factors_equal_stocks():
+    names = [stock(), stock()]
+    factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
+    ours = factors(get_detection_dataset_dicts(list(map(wrap_dataset, names))), 2)
+    assert ours.tolist() == factors(get_detection_dataset_dicts(names), 2).tolist() == [2] * 4
+
+
+def test_clear_errors():
+    with refused("metadata-conflict", "other classes"):
+        get_detection_dataset_dicts([wrap_dataset(stock()), wrap_dataset(stock(classes="ac"))])
+    with refused("dataset-empty"):
+        get_detection_dataset_dicts(wrap_dataset(stock(iscrowd=1)))
+    with refused("unknown-name", "coco_2017_val"):
+        wrap_dataset("coco_2017_va")
+
+
+def test_records_that_need_pickle_stay_out_of_the_cache():
+    name = uuid.uuid4().hex
+    DatasetCatalog.register(name, lambda: [{"scale": Fraction(1, 2)}])
+    assert list(get_detection_dataset_dicts(wrap_dataset(name))) == [{"scale": Fraction(1, 2)}]
+    assert not Path("cache").exists()
+
+
+def test_built_in_datasets_have_twins_with_their_metadata():
+    checkrail.register("detectron2")
+    for name in ("coco_2017_val", "lvis_v1_train", "voc_2007_test", "cityscapes_fine_sem_seg_val"):
+        assert f"checkrail/{name}" in DatasetCatalog
+        twin = MetadataCatalog.get(f"checkrail/{name}").as_dict()
+        assert twin | {"name": name} == MetadataCatalog.get(name).as_dict()
+
+
+def test_evaluation_sees_annotations_that_pycocotools_would_lose():
+    twin = wrap_dataset(stock(image_id="1", id=1, keypoints=[], iscrowd="0"))
+    get_detection_dataset_dicts(twin, filter_empty=False)
+    truth = COCOEvaluator(twin, output_dir="out")._coco_api
+    assert (len(truth.imgs), len(truth.getAnnIds([1], iscrowd=False))) == (4, 3)
+
+
+def test_datasets_are_declared_in_yaml_with_no_python(tmp_path):
+    coco_file("my data/train.json")
+    Path("my data/sets.yaml").write_text("mine: {json_file: train.json, image_root: img, metadata: {a: 1}}")
+    variables = {"DETECTRON2_ENV_MODULE": "checkrail.detectron2", "CHECKRAIL_DATASETS": "my data/sets.yaml"}
+    code = """
+        from detectron2.data import DatasetCatalog, MetadataCatalog
+        print(DatasetCatalog.get("checkrail/mine")[0]["file_name"], MetadataCatalog.get("checkrail/mine").a)
+    """
+    assert python(code, variables=variables).splitlines()[-1] == f"{tmp_path}/my data/img/1.jpg 1"
+
+
+def test_bad_declarations_come_together():
+    Path("checkrail_datasets.yaml").write_text("a: {json: x, image_root: '${NO_SUCH_VARIABLE}/i'}")
+    with refused("bad-option", "Did you mean 'json_file'", "a.json_file", "Set NO_SUCH_VARIABLE"):
+        read_declarations()
+
+
+def test_a_bad_declaration_stops_detectron2_with_its_message():
+    Path("checkrail_datasets.yaml").write_text("a: {image_root: i}")
+    printed = python("import detectron2", variables={"DETECTRON2_ENV_MODULE": "checkrail.detectron2"}, status=1)
+    assert "a.json_file: is not set" in printed
+
+
+def test_two_real_ranks_build_the_store_once():
+    coco_file("coco.json")
+    logs = ranks("""
+        import logging
+        from checkrail.detectron2 import load_coco
+        logging.basicConfig(level="INFO")
+        dist.barrier()
+        records = load_coco("coco.json", "images", "mine")
+        files = [None, None]
+        dist.all_gather_object(files, (records.path.stat().st_ino, len(records)))
+        assert files[0] == files[1]
+    """)
+    assert "".join(logs).count("Packing") == 1

@@ -1,0 +1,197 @@
+import copy
+import json
+import math
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from detectron2.data import MetadataCatalog
+from detectron2.data.datasets import load_coco_json
+from hypothesis import given
+from hypothesis import strategies as st
+
+from checkrail.core import CheckrailError
+from checkrail.detectron2 import SerializedList, load_coco
+from helpers import check, cli, refused
+
+TRIANGLE = [1, 2.25, 9, 2, 5, 8.5]
+CLEAN = {
+    "info": {"year": 2000},
+    "annotations": [
+        {"id": 5, "image_id": 9, "category_id": 7, "iscrowd": 0, "bbox": [1, 2, 8, 6.5], "segmentation": [TRIANGLE], "area": 26},
+        {"id": 6, "image_id": 2, "category_id": 3, "iscrowd": 1, "bbox": [0, 0, 2, 2], "segmentation": {"size": [4, 5], "counts": [2, 3, 15]}},
+        {"id": 7, "image_id": 9, "category_id": 3, "bbox": [3, 3, 1, 1], "segmentation": {"size": [4, 5], "counts": "23?"}, "keypoints": [1, 2, 2, 0, 0, 0]},
+    ],
+    "images": [{"id": n, "file_name": f"ɛ {n}.jpg", "width": 5, "height": 4} for n in (9, 2, 4)],
+    "categories": [{"id": 7, "name": "tram"}, {"id": 3, "name": "träin"}],
+}
+
+
+def write(content=CLEAN, path="coco.json", encoding="utf-8", **changes):
+    """`changes` go to annotation 5; a value of ... removes the key."""
+    content = copy.deepcopy(content)
+    if changes:
+        content["annotations"][0] = {k: v for k, v in (content["annotations"][0] | changes).items() if v is not ...}
+    Path(path).write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding)
+    return path
+
+
+def name():
+    return uuid.uuid4().hex
+
+
+def findings(severity):
+    found = check("detectron2", "check", "coco.json")["findings"]
+    return [(f["code"], f["place"].removeprefix("coco.json, ")) for f in found if f["severity"] == severity]
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("extra", [None, ["area"]])
+def test_records_equal_stocks(named, extra):
+    ours = load_coco(write(), "root", name() if named else None, extra)
+    assert isinstance(ours, SerializedList)
+    assert repr(list(ours)) == repr(load_coco_json("coco.json", "root", name() if named else None, extra))
+
+
+@given(st.data())
+def test_generated_files_equal_stocks(data):
+    ids = data.draw(st.lists(st.integers(0, 2**66), min_size=1, max_size=4, unique=True))
+    ids = data.draw(st.sampled_from([ids, list(map(str, ids))]))
+    number = st.integers(0, 600) | st.floats(0, 600)
+    annotation = st.fixed_dictionaries(
+        {"image_id": st.sampled_from([*ids, -1]), "category_id": st.sampled_from([3, 7]), "bbox": st.lists(number, min_size=4, max_size=4)},
+        optional={"iscrowd": st.booleans(), "segmentation": st.lists(st.lists(number, max_size=8), max_size=2)},
+    )
+    content = {
+        "images": [{"id": n, "file_name": f"{n}.jpg", "width": 5, "height": 4} for n in ids],
+        "annotations": [a | {"id": n} for n, a in enumerate(data.draw(st.lists(annotation, max_size=6)))],
+        "categories": CLEAN["categories"],
+    }
+    write({key: content[key] for key in data.draw(st.permutations(list(content)))})
+    assert list(load_coco("coco.json", "r", name())) == load_coco_json("coco.json", "r", name())
+
+
+@given(st.data())
+def test_any_wrong_value_gives_records_or_a_refusal(data):
+    content = copy.deepcopy(CLEAN)
+    entry = data.draw(st.sampled_from([*content["annotations"], *content["images"], *content["categories"], content]))
+    wrong = [None, "", "x", -1, 1.5, 10**400, math.nan, [], [[]], [None], {}, {"counts": []}, [["x"] * 6], True]
+    entry[data.draw(st.sampled_from(sorted(entry)))] = data.draw(st.sampled_from(wrong))
+    errors = check("detectron2", "check", write(content))["errors"]
+    if errors:
+        with pytest.raises(CheckrailError):
+            load_coco("coco.json", "r", name())
+    else:
+        assert len(list(load_coco("coco.json", "r", name()))) == 3
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"iscrowd": "0"},
+        {"iscrowd": None},
+        {"image_id": "9"},
+        {"category_id": "7"},
+        {"bbox": ["1", "2", "8", "6.5"]},
+        {"encoding": "utf-8-sig"},
+        {"encoding": "utf-16"},
+    ],
+    ids=str,
+)
+def test_other_spellings_give_the_clean_records(variant):
+    expected = load_coco_json(write(path="clean.json"), "r", name())
+    assert list(load_coco(write(**variant), "r", name())) == expected
+    assert findings("warning") == findings("error") == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "place", "kept"),
+    [
+        ({"id": 6}, "coco-annotation-id", "annotation id 6", 3),
+        ({"id": ...}, "coco-annotation-id", "annotation at position 0", 3),
+        ({"segmentation": []}, "coco-no-mask", "annotation id 5", 3),
+        ({"segmentation": [[1, 1, 4, 4]]}, "coco-polygon", "annotation id 5", 2),
+        ({"segmentation": [[1, 1], TRIANGLE]}, "coco-polygon", "annotation id 5", 3),
+        ({"bbox": [1, 1, 0, 0]}, "empty-box", "annotation id 5", 3),
+        ({"image_id": 1}, "coco-unknown-image", "annotation id 5", 2),
+    ],
+)
+def test_warnings_name_the_annotation_on_every_load(changes, code, place, kept, logged):
+    write(**changes)
+    for _ in range(2):
+        assert sum(len(record["annotations"]) for record in load_coco("coco.json", "r")) == kept
+    assert findings("warning") == [(code, place)]
+    assert logged.text.count(f"[{code}]") == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "code"),
+    [
+        ({"category_id": 8}, "coco-unknown-category"),
+        ({"bbox": [math.nan, 1, 2, 3]}, "coco-not-finite"),
+        ({"segmentation": [[math.inf] * 6]}, "coco-not-finite"),
+        ({"bbox": [1, 1, -2, 3]}, "coco-bbox"),
+        ({"bbox": ...}, "coco-field"),
+        ({"segmentation": TRIANGLE}, "coco-field"),
+        ({"ignore": 1}, "coco-ignore"),
+    ],
+)
+def test_errors_stop_the_load_or_are_skipped_and_listed(changes, code, logged):
+    with refused(code, "coco.json, annotation id 5"):
+        load_coco(write(**changes), "r")
+    assert findings("error") == [(code, "annotation id 5")]
+    assert sum(len(r["annotations"]) for r in load_coco("coco.json", "r", skip_bad=True)) == 2
+    assert "Skipped." in logged.text
+
+
+@pytest.mark.parametrize(("text", "code"), [("[]", "not-coco"), ("{}", "not-coco"), ("", "bad-json"), ('{"images": [{"id', "bad-json")])
+def test_other_files_are_refused(text, code):
+    Path("coco.json").write_text(text)
+    with refused(code, "coco.json"):
+        load_coco("coco.json", "r")
+
+
+def test_a_cache_hit_restores_the_metadata_and_builds_nothing():
+    first, again = load_coco(write(), "r", name()), name()
+    built = first.path.stat().st_ino
+    assert load_coco("coco.json", "r", again).path.stat().st_ino == built
+    assert MetadataCatalog.get(again).thing_classes == ["träin", "tram"]
+    assert MetadataCatalog.get(again).thing_dataset_id_to_contiguous_id == {3: 0, 7: 1}
+
+
+def test_the_cache_follows_content_and_options():
+    paths = {load_coco(write(), "r").path, load_coco("coco.json", "s").path, load_coco("coco.json", "r", name()).path}
+    before = os.stat("coco.json")
+    os.utime(write(bbox=[1, 2, 9, 6.5]), ns=(before.st_atime_ns, before.st_mtime_ns))
+    changed = load_coco("coco.json", "r")
+    assert changed[2]["annotations"][0]["bbox"][2] == 9
+    assert len(paths | {changed.path}) == 4
+
+
+def test_a_damaged_cache_is_rebuilt(logged):
+    path = load_coco(write(), "r").path
+    path.unlink()
+    path.write_bytes(b"junk")
+    assert len(load_coco("coco.json", "r")) == 3
+    assert "Rebuilding" in logged.text
+
+
+def test_a_cache_that_cannot_be_written_falls_back(monkeypatch, logged):
+    # Permissions do not stop root, but a file in the folder's place does.
+    monkeypatch.setenv("CHECKRAIL_CACHE", write())
+    assert len(load_coco("coco.json", "r")) == 3
+    assert "temporary copy" in logged.text
+
+
+def test_pack_fills_the_cache_which_can_be_listed_and_cleared():
+    packed = Path(check("detectron2", "pack", write(), "r")["summary"]["path"])
+    assert load_coco("coco.json", "r", name()).path == packed
+    assert "3 records" in cli("detectron2", "cache").stdout
+    assert "Removed 1" in cli("detectron2", "cache", "--clear").stdout
+    assert not packed.exists()
+
+
+def test_check_can_look_for_the_images():
+    Path("ɛ 9.jpg").touch()
+    assert check("detectron2", "check", write(), "--image-root", ".")["counts"] == {"missing-image": 2}
