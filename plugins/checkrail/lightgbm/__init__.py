@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 from checkrail.core.discovery import Framework, Kind
 
 if TYPE_CHECKING:
+    from checkrail.lightgbm.checks import preflight
     from checkrail.lightgbm.chunked import ChunkedObjective, objective
+    from checkrail.lightgbm.classifier import Classifier
+    from checkrail.lightgbm.dask_classifier import DaskClassifier
     from checkrail.lightgbm.training import cv, train
 
-__all__ = ["ChunkedObjective", "cv", "objective", "train"]
+__all__ = ["ChunkedObjective", "Classifier", "DaskClassifier", "cv", "objective", "preflight", "train"]
 
 FRAMEWORK = Framework(
     module="lightgbm",
@@ -23,5 +26,5 @@ FRAMEWORK = Framework(
 
 __getattr__ = FRAMEWORK.exporter(
     __name__,
-    {"ChunkedObjective": "chunked", "cv": "training", "objective": "chunked", "train": "training"},
+    {"ChunkedObjective": "chunked", "cv": "training", "objective": "chunked", "train": "training", "preflight": "checks", "Classifier": "classifier", "DaskClassifier": "dask_classifier"},
 )

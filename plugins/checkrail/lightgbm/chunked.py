@@ -6,6 +6,8 @@ import inspect
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -19,9 +21,10 @@ from checkrail.core.integers import checked_product, partition
 from checkrail.core.options import Options
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.labels import blocks, class_totals
-from checkrail.lightgbm.work import Floats, RowFunction, Work
+from checkrail.lightgbm.work import Chunk, Floats, RowFunction, Work
 
 _VALUES_PER_CHUNK = 2**17
+_VALUES_PER_DEVICE_CHUNK = 2**22
 # More threads than this wait for the interpreter lock, and each holds its own scratch.
 MOST_THREADS = 4
 
@@ -30,7 +33,8 @@ class ChunkedObjective:
     """Makes an objective for `lightgbm.train` of `function(scores, labels) -> (gradient, hessian)`.
 
     `function` gets float32 chunks: scores shaped [rows, classes], or [rows] for one output. Sample
-    weights are applied to what it returns. The two result arrays are reused by the next call.
+    weights are applied to what it returns. With a torch `device` it gets tensors there, and
+    otherwise NumPy arrays, on `threads` threads. The two result arrays are reused by the next call.
 
     `probabilities` says that labels are classes and scores are logits; unset, that is assumed
     of several outputs only. With `by_group`, chunks hold whole ranking groups, and `function`
@@ -43,6 +47,7 @@ class ChunkedObjective:
         *,
         chunk_rows: int | None = None,
         threads: int | None = None,
+        device: str | None = None,
         probabilities: bool | None = None,
         by_group: bool | None = None,
     ) -> None:
@@ -56,10 +61,28 @@ class ChunkedObjective:
             for name, flag in {"probabilities": probabilities, "by_group": by_group}.items():
                 if flag is not None:
                     options.flag(name, flag)
+            if device is not None:
+                with options.including():
+                    _with_torch("device").check_device(device, options)
+        self.device = device
         self.function, self.chunk_rows, self.threads = function, chunk_rows, threads
         self.probabilities = _or_attribute(probabilities, function, "probabilities")
         self.by_group = _or_attribute(by_group, function, "by_group")
         self._buffers = np.empty((2, 0), np.float32)
+
+    @classmethod
+    def from_loss(
+        cls, loss: Callable[[Any, Any], Any], *, hessian: str = "safe", **options: Any
+    ) -> ChunkedObjective:
+        """From a torch `loss(scores, labels)` with one value for each row, by autograd.
+
+        A `"safe"` Hessian is the absolute value of the `"exact"` one.
+        """
+        with Options("ChunkedObjective.from_loss") as checks:
+            exact = checks.choice("hessian", hessian, ("safe", "exact")) == "exact"
+        classes = options.get("probabilities") is not False
+        function = _with_torch("autograd").Differentiated(loss, exact, classes)
+        return cls(function, **{"device": "cpu", **options})
 
     def __call__(self, scores: NDArray[Any], dataset: Any) -> tuple[Floats, Floats]:
         if not hasattr(dataset, "get_label"):
@@ -97,15 +120,20 @@ class ChunkedObjective:
         if classes is not None:
             function = fitted(function, classes, lambda: class_totals(labels, weights, classes))
         work = Work(function, scores, labels, weights, classes, gradient, hessian)
-        chunk_rows = self.chunk_rows or max(1, _VALUES_PER_CHUNK // max(outputs, 4))
-        self._run(work, self._chunks(len(scores), chunk_rows, groups))
+        values = _VALUES_PER_CHUNK if self.device in (None, "cpu") else _VALUES_PER_DEVICE_CHUNK
+        chunk_rows = self.chunk_rows or max(1, values // max(outputs, 4))
+        chunks_of = partial(self._chunks, len(scores), groups)
+        if self.device is None:
+            self._run(work, chunks_of(chunk_rows))
+        else:
+            self.chunk_rows = _with_torch("device").run_on_device(work, self.device, chunk_rows, chunks_of)
         if not work.curved:
             place, problem = f"rows 0 to {len(scores) - 1}", "all have a Hessian of zero"
             remedy = "LightGBM cannot split on that: return a positive Hessian, such as 1."
             raise BadValueError(error("hessian-zero", place, NO_VALUE, problem, remedy))
         return gradient, hessian
 
-    def _chunks(self, rows: int, size: int, groups: Any) -> list[tuple[slice, Any]]:
+    def _chunks(self, rows: int, groups: Any, size: int) -> list[Chunk]:
         if self.by_group is None and groups is not None:
             problem = "would cut through the ranking groups of this Dataset"
             remedy = "Pass by_group=True for whole groups, or by_group=False if rows stand alone."
@@ -120,7 +148,7 @@ class ChunkedObjective:
         cuts = np.unique([*np.searchsorted(starts, range(0, rows, size)), len(sizes)]).tolist()
         return [(slice(starts[a], starts[b]), sizes[a:b]) for a, b in pairwise(cuts)]
 
-    def _run(self, work: Work, chunks: Sequence[tuple[slice, Any]]) -> None:
+    def _run(self, work: Work, chunks: Sequence[Chunk]) -> None:
         def run(share: range) -> None:
             for number in share:
                 work.on_cpu(*chunks[number])
@@ -152,6 +180,11 @@ def fitted(function: Any, classes: int, totals: Callable[[], NDArray[np.float64]
     if hasattr(function, "check_classes"):
         function.check_classes(classes)
     return function
+
+
+def _with_torch(module: str) -> Any:
+    discovery.optional_module("torch", extra="torch")
+    return import_module(f"checkrail.lightgbm.{module}")
 
 
 def _or_attribute(given: bool | None, function: Any, name: str) -> bool | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from checkrail.core.checking import EXISTING_FILE
+from checkrail.core.checking import EXISTING_FILE, checking, json_option
 from checkrail.lightgbm import FRAMEWORK
 
 _arguments = click.argument("arguments", nargs=-1, required=True, metavar="CONFIG [KEY=VALUE]...")
@@ -33,6 +33,16 @@ def predict(arguments: tuple[str, ...]) -> None:
     """Predict `data` with `input_model` and write `output_result`. CONFIG may be left out."""
     config = _config(arguments)
     _runs().predict(config)
+
+
+@group.command("check")
+@_arguments
+@json_option
+def check_config(arguments: tuple[str, ...], as_json: bool) -> None:
+    """Test the parameters and the data as `train` would. This needs no GPU."""
+    with checking(as_json) as check:
+        config = _config(arguments)
+        check.report.merge(_runs().Training.load(config).rehearse())
 
 
 def _config(arguments: tuple[str, ...]) -> Any:

@@ -38,7 +38,7 @@ def complete(booster: lightgbm.Booster, start: Doubles | None, *, in_place: bool
                 booster.set_leaf_output(tree, leaf, booster.get_leaf_output(tree, leaf) + start[tree])
     name = "multiclass" if outputs > 1 else "binary"
     if in_place:
-        booster.reset_parameter({"objective": name, "sigmoid": 1})
+        booster.reset_parameter({"objective": name, "num_class": outputs, "sigmoid": 1})
         return
     line = f"objective={name} " + (f"num_class:{outputs}" if outputs > 1 else "sigmoid:1")
     text = re.sub(r"(?m)^objective=.*\n", "", booster.model_to_string(num_iteration=-1), count=1)

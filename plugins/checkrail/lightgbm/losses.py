@@ -113,11 +113,9 @@ class CrossEntropy(Focal):
 
 def _binary(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
     sign = 2 * labels - 1
-    margin = scores * sign
+    margin = (scores * sign).clip(_LOWEST_MARGIN, -_LOWEST_MARGIN)
     below = margin.clip(None, 0)
-    own = xp.exp(below.clip(_LOWEST_MARGIN, None))
-    other = xp.exp((below - margin).clip(_LOWEST_MARGIN, None))
-    p, q, log_p = _true_class(xp, own, other, below)[1:]
+    p, q, log_p = _true_class(xp, xp.exp(below), xp.exp(below - margin), below)[1:]
     return -sign * q, p, q, log_p
 
 
@@ -126,8 +124,9 @@ def _softmax(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array
     is_true = _like(xp, range(len(scores)), scores)[:, None] == labels
     is_true = is_true.astype(scores.dtype) if xp is np else is_true.to(scores.dtype)
     margins = scores - xp.amax(scores, 0)
+    xp.clip(margins, _LOWEST_MARGIN, 0.0, out=margins)
     own_margin = _add_up(margins * is_true)
-    terms = xp.exp(xp.clip(margins, _LOWEST_MARGIN, 0.0, out=margins), out=margins)
+    terms = xp.exp(margins, out=margins)
     own_terms = terms * is_true
     terms -= own_terms
     other = _add_up(terms)

@@ -56,3 +56,7 @@ def listed(value: Any) -> list[str]:
         return []
     parts = value if isinstance(value, (list, tuple, set)) else str(value).split(",")
     return [text for part in parts if (text := str(part).strip())]
+
+
+def device_of(params: Mapping[str, Any]) -> str:
+    return str(params.get("device_type") or params.get("device") or "cpu").lower()

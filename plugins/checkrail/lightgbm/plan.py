@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,16 +61,19 @@ def make_plan(given: Mapping[str, Any]) -> Plan:
         if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
             params["learning_rate"] = rates(0)
             plan.callbacks.append(ApplySchedule(rates))
+        if plan.own.get("max_categories") is not None:
+            options.integer("max_categories", plan.own["max_categories"], minimum=1)
         plan.outputs = int(number(params, "num_class", 1))
         with options.including():
             plan.objective = _objective(plan, options)
         if plan.objective is not None:
             params["objective"] = plan.objective
+            plan.findings += _ignored(params, options)
             if plan.objective.classes(plan.outputs) is not None:
                 plan.metrics = Metrics(params.get("metric"), plan.outputs, options)
                 plan.callbacks.append(plan.metrics)
                 params["metric"] = plan.metrics.for_lightgbm
-        if callable(params.get("objective")):
+        elif callable(params.get("objective")):
             plan.findings += _ignored(params, options)
     return plan
 
@@ -91,7 +93,7 @@ def _objective(plan: Plan, options: Options) -> ChunkedObjective | None:
     elif arguments:
         problem = f"would be ignored by the objective {chosen!r}"
         options.refuse("objective_params", arguments, problem, f"Name one of {', '.join(plugins)}.")
-    return copy.copy(chosen) if isinstance(chosen, ChunkedObjective) else None
+    return chosen if isinstance(chosen, ChunkedObjective) else None
 
 
 def _ignored(params: dict[str, Any], options: Options) -> Iterator[Finding]:

@@ -18,6 +18,9 @@ from checkrail.core.files import atomic_write, reading, writing
 from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.options import Options
 from checkrail.core.progress import progress
+from checkrail.core.report import Report
+from checkrail.lightgbm.categories import limit_categories
+from checkrail.lightgbm.checks import examine
 from checkrail.lightgbm.config import Config
 from checkrail.lightgbm.datasets import FILE_KEYS, Columns, feature_name, read_dataset, table_of
 from checkrail.lightgbm.parameters import is_on, listed, number
@@ -61,6 +64,11 @@ class Training:
         if is_on(params, "is_provide_training_metric"):
             valid_sets = {"training": train_set, **valid_sets}
         return cls(params, train_set, valid_sets, init_model, output)
+
+    def rehearse(self) -> Report:
+        plan = make_plan(self.params)
+        with refusing_as_checkrail():
+            return examine(plan, limit_categories(self.train_set, plan), rehearsal=True)
 
     def run(self) -> lightgbm.Booster:
         # Find out now, not after hours, that the model cannot be saved.

@@ -87,7 +87,7 @@ class Table:
             csv.ConvertOptions(
                 column_types={str(column): self._arrow.float64() for column in wanted},
                 include_columns=[str(column) for column in wanted],
-                null_values=MISSING,
+                null_values=[*MISSING, *(f" {word}" for word in MISSING)],
                 decimal_point=dialect.decimal_point,
             ),
         )

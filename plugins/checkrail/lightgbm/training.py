@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import lightgbm
 from lightgbm import Booster, Dataset
 
+from checkrail.lightgbm.binning import construct, is_constructed
+from checkrail.lightgbm.categories import limit_categories
+from checkrail.lightgbm.checks import examine
 from checkrail.lightgbm.completion import Doubles, complete, initial_score, set_start
 from checkrail.lightgbm.labels import class_totals
 from checkrail.lightgbm.metrics import probabilities
 from checkrail.lightgbm.parameters import main_names
 from checkrail.lightgbm.plan import Plan, make_plan
+
+logger = logging.getLogger(__name__)
 
 Function = Callable[..., Any]
 
@@ -35,6 +42,8 @@ def train(
     """
     plan = make_plan(params)
     valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
+    given, train_set = train_set, _cleared(plan, train_set, num_boost_round, init_model)
+    valid = [train_set if dataset is given else dataset for dataset in valid]
     with _Start() as start:
         if plan.starts_from_average and init_model is None:
             start.apply(plan, train_set, valid)
@@ -43,7 +52,7 @@ def train(
             train_set,
             num_boost_round=num_boost_round,
             valid_sets=valid or None,
-            valid_names=valid_names,  # type: ignore[arg-type]
+            valid_names=valid_names,
             feval=_on_probabilities(plan, feval),
             init_model=init_model,
             keep_training_booster=keep_training_booster,
@@ -76,6 +85,7 @@ def cv(
         params = {k: v for k, v in params.items() if main_names().get(k) != "metric"}
         params["metric"] = metrics
     plan = make_plan(params)
+    train_set = _cleared(plan, train_set, num_boost_round, init_model)
     starts: list[_Start] = []
 
     def prepare(fold: Dataset, held_out: Dataset, fold_params: Any) -> tuple[Dataset, Dataset, Any]:
@@ -108,12 +118,16 @@ def cv(
     return results
 
 
-def construct(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
-    """Bin a Dataset as `lightgbm.train` is about to, so that it is not binned again there."""
-    plain = {key: value for key, value in params.items() if not callable(value)}
-    if callable(params.get("objective")):
-        plain["objective"] = "none"
-    return dataset._update_params(plain).construct()
+def _cleared(plan: Plan, train_set: Dataset, rounds: int, init_model: Any) -> Dataset:
+    """The Dataset to train on, once the preflight has found no error."""
+    train_set = limit_categories(train_set, plan)
+    if init_model is not None and not is_constructed(train_set):
+        # LightGBM still has to predict on the raw data, which constructing would free.
+        train_set.free_raw_data = False
+    report = examine(replace(plan, params={"num_iterations": rounds, **plan.params}), train_set)
+    report.raise_errors()
+    report.log(logger)
+    return train_set
 
 
 class _Start:
@@ -135,7 +149,7 @@ class _Start:
         if plan.objective is None or construct(train_set, plan.params).get_init_score() is not None:
             return
         labels, weights = train_set.get_field("label"), train_set.get_field("weight")
-        totals = class_totals(labels, weights, max(plan.outputs, 2))  # type: ignore[arg-type]
+        totals = class_totals(labels, weights, max(plan.outputs, 2))
         self.score = initial_score(plan.objective, totals, plan.outputs)
         for dataset in dict.fromkeys([train_set, *valid]):
             if dataset is not train_set:

@@ -15,6 +15,8 @@ from checkrail.lightgbm.labels import check_labels
 
 Floats = NDArray[np.float32]
 RowFunction = Callable[..., tuple[Any, Any]]
+Chunk = tuple[slice, Any]
+"""Rows, and the sizes of their ranking groups or None."""
 
 
 @dataclass

@@ -72,7 +72,7 @@ class ManifestReader:
                     seconds, item.finding = inspect_audio(row, header=trusted)
                     row.fields["duration"] = seconds if item.finding else item.seconds
             if item.lost is None and (item.finding is None or item.finding.severity != "error"):
-                waiting.append(row.fields)
+                waiting.append(dict(row.fields))
                 try:
                     _attach(item, row, next(cuts))
                 except Exception as cause:

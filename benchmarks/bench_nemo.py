@@ -1,0 +1,144 @@
+"""Padding and drops on batches from NeMo's own sampler; the estimator's and the filter's cost."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import measuring  # isort: skip (turns telemetry off, so it comes first)
+import numpy as np
+from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
+from nemo.collections.common.tokenizers import SentencePieceTokenizer
+from nemo.utils import logging
+
+import checkrail
+import sample_data
+from checkrail.core.report import Report
+from checkrail.nemo.corpus import Corpus
+from checkrail.nemo.costs import DEFAULT_BUDGET, CostModel, forecast
+from checkrail.nemo.plans import Plan, Planner
+from checkrail.nemo.tokens import model_files
+
+FOLDER = measuring.SCRATCH / "nemo"
+
+
+def lengths_of(manifest: Path, tokenizer: Path) -> Any:
+    return Corpus((str(manifest),), model_files(tokenizer)).lengths(Report())
+
+
+def batches(manifest: Path, tokenizer: Path, plan: Plan, size: int | None, **options: Any) -> Any:
+    sizes = [size] * len(plan.bins) if size else CostModel().batch_sizes(plan.bins, DEFAULT_BUDGET)
+    sources = [{"type": "nemo", "manifest_filepath": str(manifest)}]
+    if options.pop("filtered", False):
+        sources = [{"type": "checkrail_2d_filter", "input_cfg": sources, "report_dir": str(FOLDER)}]
+    config = {"input_cfg": sources, "metadata_only": True, "shuffle": True, "shard_seed": 0}
+    config |= {"bucket_duration_bins": plan.bins, "bucket_batch_size": sizes, **options}
+    model = SentencePieceTokenizer(str(tokenizer / "tokenizer.model"))
+    sampler = get_lhotse_dataloader_from_config(config, 0, 1, {}, model).sampler
+    return [np.array([(c.duration, len(c.supervisions[0].tokens)) for c in cuts]) for cuts in sampler]
+
+
+def padding_rows(fit: Path, unseen: Path, tokenizer: Path) -> Iterator[list[str]]:
+    lengths, total = lengths_of(fit, tokenizer), lengths_of(unseen, tokenizer).count
+    planners = {f"equal occupancy, {60 // m} x {m}": Planner(60, "equal-occupancy", m) for m in (2, 4, 6)}
+    for size in (32, None):
+        means = []
+        for name, planner in {**planners, "checkrail, 60": Planner(60)}.items():
+            drawn = batches(unseen, tokenizer, planner.plan(lengths), size, concurrent_bucketing=False)
+            shares = 1 - sum(b.sum(0) for b in drawn) / sum(b.max(0) * len(b) for b in drawn)
+            means.append(shares.mean())
+            gains = "" if name in planners else f"{1 - means[-1] / means[0]:.1%}, {1 - means[-1] / min(means[:-1]):.1%}"
+            dropped = 1 - sum(map(len, drawn)) / total
+            yield [name, size or "by cost", *(f"{x:.2%}" for x in (means[-1], *shares, dropped)), gains]
+
+
+def small_sample_rows(fit: Path, unseen: Path, tokenizer: Path) -> Iterator[list[str]]:
+    lines, lengths = fit.read_text(encoding="utf-8").splitlines(), lengths_of(unseen, tokenizer)
+    for rows in (100, 500):
+        drops = []
+        for seed in range(10):
+            chosen = np.random.default_rng(seed).choice(len(lines), rows, replace=False)
+            (FOLDER / "sample.json").write_text("\n".join(lines[n] for n in chosen), encoding="utf-8")
+            plan = Planner(60).plan(lengths_of(FOLDER / "sample.json", tokenizer))
+            drops.append(forecast(lengths, plan.buckets, [1] * len(plan.bins)).dropped)
+        yield [rows, f"{np.mean(drops):.2%}", f"{max(drops):.2%}"]
+
+
+def enlarged(fit: Path, rows: int) -> Path:
+    """The manifest repeated, with durations moved by up to 5% so that rows stay distinct."""
+    source = [json.loads(line) for line in fit.read_text(encoding="utf-8").splitlines()]
+    path, factors = FOLDER / f"rows_{rows}.json", np.random.default_rng(0).uniform(0.95, 1.05, rows)
+    with path.open("w") as file:
+        for number, factor in enumerate(factors.tolist()):
+            row = source[number % len(source)]
+            file.write(json.dumps(row | {"duration": round(row["duration"] * factor, 3)}) + "\n")
+    return path
+
+
+def whole_process(arguments: list[Any]) -> list[str]:
+    # A small go-between, because a child's recorded peak starts at its parent's size.
+    code = (
+        "import resource, subprocess, sys; "
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    began = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", code, sys.executable, *map(str, arguments)])
+    return [f"{time.perf_counter() - began:.1f} s", f"{int(peak) * 1024 / 1e6:.0f} MB"]
+
+
+def estimator_rows(fit: Path, tokenizer: Path, script: Path | None) -> Iterator[list[str]]:
+    for rows in (200_000, 2_000_000):
+        inputs = [enlarged(fit, rows), "--tokenizer", tokenizer / "tokenizer.model", "--buckets"]
+        if script and rows == 200_000:
+            yield ["NeMo's script", f"{rows:,}", *whole_process([script, *inputs, 30])]
+        yield ["checkrail", f"{rows:,}", *whole_process(["-m", "checkrail", "nemo", "estimate", *inputs, 60])]
+
+
+def filter_rows(fit: Path, tokenizer: Path) -> Iterator[list[str]]:
+    plan, manifest = Planner(60).plan(lengths_of(fit, tokenizer)), enlarged(fit, 20_000)
+    work = partial(batches, manifest, tokenizer, plan, None)
+    works = {
+        "NeMo alone": work,
+        "NeMo alone, no reading thread": partial(work, concurrent_bucketing=False),
+        "behind the filter": partial(work, filtered=True),
+    }
+    got = measuring.alternate(works, 3)
+    for name, figures in got.items():
+        yield [name, f"{20_000 / figures['wall']:,.0f}", f"{got['behind the filter']['wall'] / figures['wall']:.3f}x"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="a folder of NAME_fit.json and NAME_eval.json")
+    parser.add_argument("--nemo-script", type=Path, help="NeMo's estimate_duration_bins_2d.py")
+    parser.add_argument("--only", choices=["padding", "estimator", "filter"])
+    arguments = parser.parse_args()
+    fits = sorted(arguments.data.glob("*_fit.json")) if arguments.data else []
+    if not fits:
+        return print("Give a folder of manifests: nox -s benchmarks -- nemo FOLDER")
+    logging.setLevel(logging.ERROR)
+    checkrail.register("nemo")
+    for fit in fits:
+        texts = [json.loads(line)["text"] for line in fit.read_text(encoding="utf-8").splitlines()]
+        tokenizer = sample_data.tokenizer(FOLDER / fit.stem, texts, 1024)
+        inputs = fit, fit.with_name(fit.name.replace("_fit", "_eval")), tokenizer
+        if arguments.only in (None, "padding"):
+            header = [fit.stem, "Batch", "Padding", "Audio", "Tokens", "Dropped", "Less than 30 x 2, best"]
+            measuring.table(header, padding_rows(*inputs))
+            measuring.table(["Rows fitted", "Dropped, mean of 10", "Worst"], small_sample_rows(*inputs))
+    if arguments.only in (None, "estimator"):
+        measuring.table(["Estimator", "Rows", "Time", "Peak"], estimator_rows(fit, tokenizer, arguments.nemo_script))
+    if arguments.only in (None, "filter"):
+        measuring.table(["Sampler", "Rows a second", "The filter's time against it"], filter_rows(fit, tokenizer))
+
+
+if __name__ == "__main__":
+    main()

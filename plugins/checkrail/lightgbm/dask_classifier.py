@@ -1,0 +1,44 @@
+"""`Classifier` on a Dask cluster, through `lightgbm.dask`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask.array
+from lightgbm.dask import DaskLGBMClassifier
+
+from checkrail.core.options import Options
+from checkrail.lightgbm.classifier import SHARED_TOTALS, Classifier
+
+
+class DaskClassifier(DaskLGBMClassifier):
+    """Takes `DaskLGBMClassifier`'s arguments, and `objective_params` as `train` does."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **arguments: Any) -> Any:
+        with Options("DaskClassifier") as options:
+            if self.class_weight is not None:
+                problem, remedy = "would differ between workers", "Use objective_params' alpha."
+                options.refuse("class_weight", self.class_weight, problem, remedy)
+            if (most := self.get_params().get("max_categories")) is not None:
+                problem, remedy = "would differ between workers", "Merge rare categories first."
+                options.refuse("max_categories", most, problem, remedy)
+        # Each worker sees only its own rows, but all must start from the same score.
+        labels, weights = _as_array(y), _as_array(sample_weight)
+        classes = dask.array.unique(labels).compute(scheduler=self.client)
+        sums = [((labels == c) * (1 if weights is None else weights)).sum() for c in classes]
+        self.set_params(**{SHARED_TOTALS: dask.array.stack(sums).compute(scheduler=self.client).tolist()})
+        try:
+            self._lgb_dask_fit(
+                model_factory=Classifier, X=X, y=y, sample_weight=sample_weight, **arguments
+            )
+        finally:
+            self._other_params.pop(SHARED_TOTALS, None)
+        return self
+
+    def to_local(self) -> Any:
+        return self._lgb_dask_to_local(Classifier)
+
+
+def _as_array(collection: Any) -> Any:
+    is_series = hasattr(collection, "to_dask_array")
+    return collection.to_dask_array(lengths=True) if is_series else collection

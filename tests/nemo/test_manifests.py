@@ -1,0 +1,102 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from checkrail.core import CheckrailError
+from checkrail.nemo.manifest import read_manifest
+from helpers import check, refused
+from speech_files import counts, delivered, drops, manifest
+
+ROWS = [
+    {"audio_filepath": "a b.wav", "duration": 1.25, "text": "north ɛ"},
+    {"audio_filepath": "c.wav", "duration": 2.0004, "text": ""},
+]
+FIRST, SECOND = (json.dumps(row, ensure_ascii=False) for row in ROWS)
+CLEAN = f"{FIRST}\n{SECOND}\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"\n{FIRST}\n \n\n{SECOND}\n\n",
+        FIRST + SECOND,
+        f"{FIRST},\n{SECOND},\n",
+        json.dumps(ROWS, indent=2),
+        CLEAN.replace("audio_filepath", "audio_filename"),
+        CLEAN.replace("1.25", '"1.25"'),
+        f"\ufeff{FIRST}\r\n\ufeff{SECOND}\r\n",
+        CLEAN.encode("utf-16"),
+        gzip.compress(CLEAN.encode(), mtime=0),
+    ],
+    ids=range(9),
+)
+def test_manifests_as_people_save_them(content, loader):
+    Path("m.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert [row.fields for row in read_manifest("m.jsonl")] == ROWS
+    assert delivered(loader("m.jsonl", metadata_only=True)) == [("a b", 1.25), ("c", 2.0004)]
+    assert check("nemo", "check", "m.jsonl", "--no-audio")["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        (FIRST.replace("1.25", "0"), "manifest-duration"),
+        (FIRST.replace("1.25", "NaN"), "manifest-duration"),
+        (FIRST.replace("1.25", '"1,25"'), "manifest-duration"),
+        (FIRST.replace('"north ɛ"', "null"), "manifest-text"),
+        (FIRST.replace("audio_filepath", "path"), "manifest-audio"),
+        (FIRST[:-5], "bad-json"),
+        (FIRST[:-1] + ",", "bad-json"),
+        ("exported rows", "bad-json"),
+        ("17", "manifest-row"),
+    ],
+)
+def test_a_bad_row_stops_the_run_or_is_skipped_and_listed(line, code, loader):
+    Path("m.json").write_text(f"{FIRST}\n{line}\n{SECOND}\n")
+    with refused(code, "m.json, line 2"):
+        loader("m.json", metadata_only=True)
+    assert check("nemo", "check", "m.json", "--no-audio")["counts"] == {code: 1}
+    assert len(delivered(loader("m.json", {"skip_bad": True}, metadata_only=True))) == 2
+    assert counts() == {"m.json": {"kept": 2, code: 1}}
+    assert [drop["place"] for drop in drops()] == ["m.json, line 2"]
+
+
+@given(st.integers(0, len(CLEAN)), st.integers(0, 3), st.binary(max_size=3))
+def test_damage_anywhere_gives_sound_rows_or_findings(at, removed, inserted):
+    Path("m.json").write_bytes(CLEAN.encode()[:at] + inserted + CLEAN.encode()[at + removed :])
+    try:
+        rows = list(read_manifest("m.json"))
+    except CheckrailError as refusal:
+        rows, problems = [], refusal.findings
+    else:
+        problems = [row.problem for row in rows if row.problem]
+    assert problems or len(rows) == 2
+    assert all(row.problem or (row.fields["duration"] > 0 and row.fields["audio_filepath"]) for row in rows)
+
+
+def test_check_looks_at_the_audio(rows):
+    Path("noise.wav").write_text("no audio")
+    rows[0]["duration"] += 1
+    rows[1]["audio_filepath"], rows[2]["audio_filepath"] = "gone.wav", "noise.wav"
+    found = check("nemo", "check", manifest(rows))["findings"]
+    assert [(finding["code"], finding["place"]) for finding in found] == [
+        ("duration-mismatch", "m.json, line 1"),
+        ("missing-audio", "m.json, line 2"),
+        ("unreadable-audio", "m.json, line 3"),
+    ]
+
+
+def test_check_with_a_config_foresees_the_filters_drops(rows, speech, loader):
+    options = {"bucket_duration_bins": [[1.5, 9], [2.2, 20]], "bucket_batch_size": [4, 4], "min_duration": 0.7}
+    model = {"tokenizer": {"dir": "${folder}"}, "train_ds": options}
+    Path("c.yaml").write_text(json.dumps({"folder": str(speech / "tokenizer"), "model": model}))
+    result = check("nemo", "check", manifest(rows), "--config", "c.yaml")
+    delivered(loader("m.json", {"max_drop_share": 1}, **options))
+    assert [(f["place"], f["code"]) for f in result["findings"] if f["severity"] == "warning"] == [
+        (drop["place"], drop["reason"]) for drop in drops()
+    ]
+    assert set(counts()["m.json"]) == {"kept", "too-long", "too-many-tokens", "min-duration"}
