@@ -53,7 +53,7 @@ def objective_rows(sizes: list[int], rounds: int) -> Iterator[list[str]]:
             expected = works["whole-array float64 NumPy"]()
             np.testing.assert_allclose(as_lightgbm_takes(*works[name]()), expected, atol=1e-5)
         if find_spec("imlightgbm"):
-            from imlightgbm.objective.core import multiclass_focal_objective as theirs
+            from imlightgbm.objective import multiclass_focal_lgb_objective as theirs
 
             works["imlightgbm"] = lambda s=scores, d=dataset: as_lightgbm_takes(*theirs(s, d, GAMMA, CLASSES))
         got = measuring.alternate(works, rounds)

@@ -116,7 +116,7 @@ def test_lightgbms_own_config_and_files_give_its_own_model(problem, form):
         f"# comment\ntask = train\napp = {problem.built_in}\nnum_classes={outputs}\n"
         f"train = data  # beside\nnum_trees = 99\nshrinkage_rate = 2e-1\nverbose = -1\n{settings}"
     )
-    assert cli("lightgbm", "train", "train.conf", "n_iter=5", "model_out=m.txt").exit_code == 0
+    assert cli("lightgbm", "train", "train.conf", "n_iter=5", "model_out=m.txt", "test=data").exit_code == 0
     X[:, 0] = 0
     params = {"objective": problem.built_in, "num_class": outputs, "learning_rate": 0.2, **QUIET}
     data = lgb.Dataset(X, problem.y, weight=problem.weights, init_score=start, categorical_feature=[2])

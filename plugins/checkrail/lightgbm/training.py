@@ -10,7 +10,7 @@ from typing import Any
 import lightgbm
 from lightgbm import Booster, Dataset
 
-from checkrail.lightgbm.binning import construct, is_constructed
+from checkrail.lightgbm.binning import construct, is_constructed, loads_initial_scores
 from checkrail.lightgbm.categories import limit_categories
 from checkrail.lightgbm.checks import examine
 from checkrail.lightgbm.completion import Doubles, complete, initial_score, set_start
@@ -44,6 +44,8 @@ def train(
     valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
     given, train_set = train_set, _cleared(plan, train_set, num_boost_round, init_model)
     valid = [train_set if dataset is given else dataset for dataset in valid]
+    for dataset in filter(loads_initial_scores, valid):
+        construct(dataset if dataset is train_set else dataset.set_reference(train_set), plan.params)
     with _Start() as start:
         if plan.starts_from_average and init_model is None:
             start.apply(plan, train_set, valid)
