@@ -14,7 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-import measuring  # isort: skip (turns telemetry off, so it comes first)
+import measuring
 import numpy as np
 import psutil
 from detectron2.data import DatasetFromList, get_detection_dataset_dicts
@@ -31,18 +31,26 @@ def generate(images: int) -> Path:
     if path.exists():
         return path
     FOLDER.mkdir(parents=True, exist_ok=True)
-    listed = [{"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(images)]
+    listed = [
+        {"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(images)
+    ]
     categories = [{"id": n, "name": f"class {n}"} for n in range(1, 81)]
     count = images * 850 // 118
     owners, sizes = rng.integers(images, size=count).tolist(), rng.integers(8, 49, count).tolist()
     with path.with_suffix(".part").open("w") as file:
-        file.write(json.dumps({"images": listed, "categories": categories})[:-1] + ', "annotations": [')
+        file.write(
+            json.dumps({"images": listed, "categories": categories})[:-1] + ', "annotations": ['
+        )
         for number, (image, points) in enumerate(zip(owners, sizes, strict=True)):
             uniform = rng.random(2 * points + 4)
             box = uniform[:4] * (400, 300, 230, 170) + (0, 0, 10, 10)
             polygon = (box[:2] + box[2:] * uniform[4:].reshape(-1, 2)).round(2).ravel().tolist()
             entry = {"id": number, "image_id": image, "category_id": number % 80 + 1, "iscrowd": 0}
-            entry |= {"area": box[2] * box[3], "bbox": box.round(2).tolist(), "segmentation": [polygon]}
+            entry |= {
+                "area": box[2] * box[3],
+                "bbox": box.round(2).tolist(),
+                "segmentation": [polygon],
+            }
             file.write("," * bool(number) + json.dumps(entry))
         file.write("]}")
     return path.with_suffix(".part").rename(path)
@@ -92,32 +100,64 @@ def total_pss(dataset: Any, method: str, children: int) -> int:
 
 
 def pss_of(kind: str, children: int) -> int:
-    dataset = SerializedList([{}]) if kind == "nothing" else pickle.loads((FOLDER / f"{kind}.pickle").read_bytes())
+    dataset = (
+        SerializedList([{}])
+        if kind == "nothing"
+        else pickle.loads((FOLDER / f"{kind}.pickle").read_bytes())
+    )
     return total_pss(dataset, "spawn", children)
 
 
 def rows(images: int) -> Iterator[list[str]]:
     path = generate(images)
     shutil.rmtree(os.environ["CHECKRAIL_CACHE"], ignore_errors=True)
-    stock, first, warm = (measuring.in_new_process(start, path, ours) for ours in (False, True, True))
-    yield ["start with a warm cache", f"{stock['wall']:.1f} s", f"{warm['wall']:.3f} s", f"{stock['wall'] / warm['wall']:.0f}x faster"]
+    stock, first, warm = (
+        measuring.in_new_process(start, path, ours) for ours in (False, True, True)
+    )
+    yield [
+        "start with a warm cache",
+        f"{stock['wall']:.1f} s",
+        f"{warm['wall']:.3f} s",
+        f"{stock['wall'] / warm['wall']:.0f}x faster",
+    ]
     cells = (f"{got['wall']:.1f} s, {got['peak']:,.0f} MB" for got in (stock, first))
-    yield ["first load", *cells, f"{first['wall'] / stock['wall']:.2f} of the time, {first['peak'] / stock['peak']:.2f} of the memory"]
-    yield ["bytes held", *(f"{got['bytes'] / 2**20:.0f} MiB" for got in (stock, first)), f"{first['bytes'] / stock['bytes']:.2f}"]
+    yield [
+        "first load",
+        *cells,
+        f"{first['wall'] / stock['wall']:.2f} of the time, "
+        f"{first['peak'] / stock['peak']:.2f} of the memory",
+    ]
+    yield [
+        "bytes held",
+        *(f"{got['bytes'] / 2**20:.0f} MiB" for got in (stock, first)),
+        f"{first['bytes'] / stock['bytes']:.2f}",
+    ]
 
     datasets = [pickle.loads((FOLDER / f"{ours}.pickle").read_bytes()) for ours in (False, True)]
     order = np.random.default_rng(1).integers(len(datasets[0]), size=10_000).tolist()
     if any(datasets[0][index] != datasets[1][index] for index in order):
         raise RuntimeError("the records differ")
     works = {str(n): partial(read_all, dataset, order) for n, dataset in enumerate(datasets)}
-    theirs, ours = (got["wall"] / len(order) * 1e6 for got in measuring.alternate(works, 7).values())
+    theirs, ours = (
+        got["wall"] / len(order) * 1e6 for got in measuring.alternate(works, 7).values()
+    )
     yield ["random read", f"{theirs:.1f} µs", f"{ours:.1f} µs", f"{ours / theirs:.2f}x"]
     del datasets, works
 
-    for name, children in {"8 spawned workers and their parent": 8, "2 processes, as 2 ranks": 1}.items():
-        bare, theirs, ours = (measuring.in_new_process(pss_of, kind, children) for kind in ("nothing", "False", "True"))
+    for name, children in {
+        "8 spawned workers and their parent": 8,
+        "2 processes, as 2 ranks": 1,
+    }.items():
+        bare, theirs, ours = (
+            measuring.in_new_process(pss_of, kind, children)
+            for kind in ("nothing", "False", "True")
+        )
         copies = (theirs - bare) / stock["bytes"], (ours - bare) / first["bytes"]
-        yield [f"total PSS, {name}", *(f"{count:.2f} copies" for count in copies), f"{(ours - bare) / (theirs - bare):.2f}"]
+        yield [
+            f"total PSS, {name}",
+            *(f"{count:.2f} copies" for count in copies),
+            f"{(ours - bare) / (theirs - bare):.2f}",
+        ]
 
 
 def past_4_gib() -> None:
@@ -126,13 +166,17 @@ def past_4_gib() -> None:
     last = records[-1] == (1099, np.random.default_rng(1099).bytes(2**22))
     size, seconds = records.path.stat().st_size / 2**30, time.perf_counter() - began
     peak = measuring.megabytes("VmHWM")
-    print(f"{size:.2f} GiB in {seconds:.0f} s, process peak {peak:.0f} MB, last record intact: {last}")
+    print(
+        f"{size:.2f} GiB in {seconds:.0f} s, process peak {peak:.0f} MB, last record intact: {last}"
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[11_800, 118_000])
-    parser.add_argument("--huge", action="store_true", help="only write and read a store past 4 GiB")
+    parser.add_argument(
+        "--huge", action="store_true", help="only write and read a store past 4 GiB"
+    )
     arguments = parser.parse_args()
     if arguments.huge:
         return past_4_gib()

@@ -9,7 +9,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-import measuring  # isort: skip (turns telemetry off, so it comes first)
+import measuring
 import lightgbm as lgb
 import numpy as np
 import torch
@@ -55,12 +55,20 @@ def objective_rows(sizes: list[int], rounds: int) -> Iterator[list[str]]:
         if find_spec("imlightgbm"):
             from imlightgbm.objective import multiclass_focal_lgb_objective as theirs
 
-            works["imlightgbm"] = lambda s=scores, d=dataset: as_lightgbm_takes(*theirs(s, d, GAMMA, CLASSES))
+            works["imlightgbm"] = lambda s=scores, d=dataset: as_lightgbm_takes(
+                *theirs(s, d, GAMMA, CLASSES)
+            )
         got = measuring.alternate(works, rounds)
         for name, figures in got.items():
             faster = [got[other]["wall"] / figures["wall"] for other in got if other not in ours]
             ratios = ", ".join(f"{ratio:.1f}x" for ratio in faster) if name in ours else ""
-            yield [f"{rows:,}", name, f"{figures['wall']:.3f} s", f"{figures['peak']:,.0f} MB", ratios]
+            yield [
+                f"{rows:,}",
+                name,
+                f"{figures['wall']:.3f} s",
+                f"{figures['peak']:,.0f} MB",
+                ratios,
+            ]
 
 
 def synthetic(rows: int) -> lgb.Dataset:
@@ -93,7 +101,7 @@ def full_size() -> None:
     train(params, dataset, 3, callbacks=[mark])
     first, *later = np.diff(marks).round(1).tolist()
     print(f"binning and round 1: {first} s; rounds 2 and 3: {later} s")
-    print(f"peak of the process, with 6,782 MB of raw features: {measuring.megabytes('VmHWM'):,.0f} MB")
+    print(f"process peak, with 6,782 MB of raw features: {measuring.megabytes('VmHWM'):,.0f} MB")
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import measuring  # isort: skip (turns telemetry off, so it comes first)
+import measuring
 import numpy as np
 from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
 from nemo.collections.common.tokenizers import SentencePieceTokenizer
@@ -42,21 +42,36 @@ def batches(manifest: Path, tokenizer: Path, plan: Plan, size: int | None, **opt
     config |= {"bucket_duration_bins": plan.bins, "bucket_batch_size": sizes, **options}
     model = SentencePieceTokenizer(str(tokenizer / "tokenizer.model"))
     sampler = get_lhotse_dataloader_from_config(config, 0, 1, {}, model).sampler
-    return [np.array([(c.duration, len(c.supervisions[0].tokens)) for c in cuts]) for cuts in sampler]
+    return [
+        np.array([(c.duration, len(c.supervisions[0].tokens)) for c in cuts]) for cuts in sampler
+    ]
 
 
 def padding_rows(fit: Path, unseen: Path, tokenizer: Path) -> Iterator[list[str]]:
     lengths, total = lengths_of(fit, tokenizer), lengths_of(unseen, tokenizer).count
-    planners = {f"equal occupancy, {60 // m} x {m}": Planner(60, "equal-occupancy", m) for m in (2, 4, 6)}
+    planners = {
+        f"equal occupancy, {60 // m} x {m}": Planner(60, "equal-occupancy", m) for m in (2, 4, 6)
+    }
     for size in (32, None):
         means = []
         for name, planner in {**planners, "checkrail, 60": Planner(60)}.items():
-            drawn = batches(unseen, tokenizer, planner.plan(lengths), size, concurrent_bucketing=False)
+            drawn = batches(
+                unseen, tokenizer, planner.plan(lengths), size, concurrent_bucketing=False
+            )
             shares = 1 - sum(b.sum(0) for b in drawn) / sum(b.max(0) * len(b) for b in drawn)
             means.append(shares.mean())
-            gains = "" if name in planners else f"{1 - means[-1] / means[0]:.1%}, {1 - means[-1] / min(means[:-1]):.1%}"
+            gains = (
+                ""
+                if name in planners
+                else f"{1 - means[-1] / means[0]:.1%}, {1 - means[-1] / min(means[:-1]):.1%}"
+            )
             dropped = 1 - sum(map(len, drawn)) / total
-            yield [name, size or "by cost", *(f"{x:.2%}" for x in (means[-1], *shares, dropped)), gains]
+            yield [
+                name,
+                size or "by cost",
+                *(f"{x:.2%}" for x in (means[-1], *shares, dropped)),
+                gains,
+            ]
 
 
 def small_sample_rows(fit: Path, unseen: Path, tokenizer: Path) -> Iterator[list[str]]:
@@ -65,7 +80,9 @@ def small_sample_rows(fit: Path, unseen: Path, tokenizer: Path) -> Iterator[list
         drops = []
         for seed in range(10):
             chosen = np.random.default_rng(seed).choice(len(lines), rows, replace=False)
-            (FOLDER / "sample.json").write_text("\n".join(lines[n] for n in chosen), encoding="utf-8")
+            (FOLDER / "sample.json").write_text(
+                "\n".join(lines[n] for n in chosen), encoding="utf-8"
+            )
             plan = Planner(60).plan(lengths_of(FOLDER / "sample.json", tokenizer))
             drops.append(forecast(lengths, plan.buckets, [1] * len(plan.bins)).dropped)
         yield [rows, f"{np.mean(drops):.2%}", f"{max(drops):.2%}"]
@@ -90,7 +107,9 @@ def whole_process(arguments: list[Any]) -> list[str]:
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     began = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", code, sys.executable, *map(str, arguments)])
+    peak = subprocess.check_output(
+        [sys.executable, "-c", code, sys.executable, *map(str, arguments)]
+    )
     return [f"{time.perf_counter() - began:.1f} s", f"{int(peak) * 1024 / 1e6:.0f} MB"]
 
 
@@ -99,7 +118,11 @@ def estimator_rows(fit: Path, tokenizer: Path, script: Path | None) -> Iterator[
         inputs = [enlarged(fit, rows), "--tokenizer", tokenizer / "tokenizer.model", "--buckets"]
         if script and rows == 200_000:
             yield ["NeMo's script", f"{rows:,}", *whole_process([script, *inputs, 30])]
-        yield ["checkrail", f"{rows:,}", *whole_process(["-m", "checkrail", "nemo", "estimate", *inputs, 60])]
+        yield [
+            "checkrail",
+            f"{rows:,}",
+            *whole_process(["-m", "checkrail", "nemo", "estimate", *inputs, 60]),
+        ]
 
 
 def filter_rows(fit: Path, tokenizer: Path) -> Iterator[list[str]]:
@@ -112,12 +135,18 @@ def filter_rows(fit: Path, tokenizer: Path) -> Iterator[list[str]]:
     }
     got = measuring.alternate(works, 3)
     for name, figures in got.items():
-        yield [name, f"{20_000 / figures['wall']:,.0f}", f"{got['behind the filter']['wall'] / figures['wall']:.3f}x"]
+        yield [
+            name,
+            f"{20_000 / figures['wall']:,.0f}",
+            f"{got['behind the filter']['wall'] / figures['wall']:.3f}x",
+        ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, nargs="?", help="a folder of NAME_fit.json and NAME_eval.json")
+    parser.add_argument(
+        "data", type=Path, nargs="?", help="a folder of NAME_fit.json and NAME_eval.json"
+    )
     parser.add_argument("--nemo-script", type=Path, help="NeMo's estimate_duration_bins_2d.py")
     parser.add_argument("--only", choices=["padding", "estimator", "filter"])
     arguments = parser.parse_args()
@@ -131,13 +160,29 @@ def main() -> None:
         tokenizer = sample_data.tokenizer(FOLDER / fit.stem, texts, 1024)
         inputs = fit, fit.with_name(fit.name.replace("_fit", "_eval")), tokenizer
         if arguments.only in (None, "padding"):
-            header = [fit.stem, "Batch", "Padding", "Audio", "Tokens", "Dropped", "Less than 30 x 2, best"]
+            header = [
+                fit.stem,
+                "Batch",
+                "Padding",
+                "Audio",
+                "Tokens",
+                "Dropped",
+                "Less than 30 x 2, best",
+            ]
             measuring.table(header, padding_rows(*inputs))
-            measuring.table(["Rows fitted", "Dropped, mean of 10", "Worst"], small_sample_rows(*inputs))
+            measuring.table(
+                ["Rows fitted", "Dropped, mean of 10", "Worst"], small_sample_rows(*inputs)
+            )
     if arguments.only in (None, "estimator"):
-        measuring.table(["Estimator", "Rows", "Time", "Peak"], estimator_rows(fit, tokenizer, arguments.nemo_script))
+        measuring.table(
+            ["Estimator", "Rows", "Time", "Peak"],
+            estimator_rows(fit, tokenizer, arguments.nemo_script),
+        )
     if arguments.only in (None, "filter"):
-        measuring.table(["Sampler", "Rows a second", "The filter's time against it"], filter_rows(fit, tokenizer))
+        measuring.table(
+            ["Sampler", "Rows a second", "The filter's time against it"],
+            filter_rows(fit, tokenizer),
+        )
 
 
 if __name__ == "__main__":

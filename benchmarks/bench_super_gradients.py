@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import measuring  # isort: skip (turns telemetry off, so it comes first)
+import measuring
 import numpy as np
 import torch
 from super_gradients.training import models
@@ -34,7 +34,9 @@ CASES = {
 def losses(static: bool) -> dict[str, PPYoloELoss]:
     return {
         "batched": PPYoloELoss(CLASSES, use_static_assigner=static),
-        "sequential": PPYoloELoss(CLASSES, use_static_assigner=static, use_batched_assignment=False),
+        "sequential": PPYoloELoss(
+            CLASSES, use_static_assigner=static, use_batched_assignment=False
+        ),
         "ours": CheckedPPYoloELoss(CLASSES, use_static_assigner=static),
     }
 
@@ -43,7 +45,9 @@ def loss_rows(rounds: int) -> Iterator[list[str]]:
     outputs = predictions(IMAGES, CLASSES, SIZE)
     for name, (boxes, sides, static) in CASES.items():
         rows = targets(IMAGES, boxes, CLASSES, SIZE, sides)
-        works = {k: partial(items_and_gradients, v, outputs, rows) for k, v in losses(static).items()}
+        works = {
+            k: partial(items_and_gradients, v, outputs, rows) for k, v in losses(static).items()
+        }
         assert_alike(works["ours"](), works["batched"]())
         got = measuring.alternate(works, rounds)
         cells = [f"{figures['user']:.2f} s, {figures['peak']:,.0f} MB" for figures in got.values()]
@@ -57,8 +61,12 @@ class LongTailed(DetectionDataset):
     def __init__(self) -> None:
         shares = 1 / np.arange(1, 1201)
         self._boxes = np.ones((100_000, 7, 5))
-        self._boxes[..., 4] = np.random.default_rng(0).choice(1200, (100_000, 7), p=shares / shares.sum())
-        super().__init__(".", XYXY_LABEL, all_classes_list=list(map(str, range(1200))), verbose=False)
+        self._boxes[..., 4] = np.random.default_rng(0).choice(
+            1200, (100_000, 7), p=shares / shares.sum()
+        )
+        super().__init__(
+            ".", XYXY_LABEL, all_classes_list=list(map(str, range(1200))), verbose=False
+        )
 
     def _setup_data_source(self) -> int:
         return len(self._boxes)
@@ -73,11 +81,16 @@ def comparison(name: str, works: dict[str, Callable[[], object]], rounds: int) -
     return [name, *(f"{got['user']:.2f} s, {got['peak']:,.0f} MB" for got in (stock, ours)), ratios]
 
 
-def other_rows(rounds: int) -> Iterator[list[str]]:
+def sampler_row(rounds: int) -> list[str]:
     dataset = LongTailed()
-    samplers = {kind.__name__: partial(kind, dataset) for kind in (ClassBalancedSampler, RepeatFactorSampler)}
-    yield comparison("sampler build, 100,000 images, 1,200 classes", samplers, rounds)
+    samplers = {
+        kind.__name__: partial(kind, dataset)
+        for kind in (ClassBalancedSampler, RepeatFactorSampler)
+    }
+    return comparison("sampler build, 100,000 images, 1,200 classes", samplers, 2 * rounds + 1)
 
+
+def step_row(rounds: int) -> list[str]:
     model, images = models.get("yolo_nas_s", num_classes=CLASSES), torch.rand(4, 3, *SIZE)
     rows = targets(4, 100, CLASSES, SIZE, (8, 320))
 
@@ -85,20 +98,34 @@ def other_rows(rounds: int) -> Iterator[list[str]]:
         model.zero_grad()
         loss(model(images), rows)[0].backward()
 
-    steps = {name: partial(step, loss) for name, loss in losses(False).items() if name != "sequential"}
-    yield comparison("whole YOLO-NAS-S step, 4 images of 100 boxes", steps, 3)
+    steps = {
+        name: partial(step, loss) for name, loss in losses(False).items() if name != "sequential"
+    }
+    return comparison("whole YOLO-NAS-S step, 4 images of 100 boxes", steps, max(rounds, 3))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=1, help="with more, waiting counts as CPU time")
+    parser.add_argument(
+        "--threads", type=int, default=1, help="with more, waiting counts as CPU time"
+    )
+    parser.add_argument("--only", choices=["loss", "sampler", "step"])
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     logging.disable(logging.WARNING)
-    header = ["Loss, forward and backward", "Stock batched", "Stock sequential", "checkrail", "Against batched"]
-    measuring.table(header, loss_rows(arguments.rounds))
-    measuring.table(["Work", "Stock", "checkrail", "Ratio"], other_rows(arguments.rounds))
+    header = [
+        "Loss, forward and backward",
+        "Stock batched",
+        "Stock sequential",
+        "checkrail",
+        "Against batched",
+    ]
+    if arguments.only in (None, "loss"):
+        measuring.table(header, loss_rows(arguments.rounds))
+    others = {"sampler": sampler_row, "step": step_row}
+    rows = (row(arguments.rounds) for name, row in others.items() if arguments.only in (None, name))
+    measuring.table(["Work", "Stock", "checkrail", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ def one_start(records: SerializedList, wrapped: bool) -> int:
     expected = order[: BATCH * 2 * WORKERS].tolist()
     sampler = PlainIndexSampler(FromTensor(order)) if wrapped else FromTensor(order)
     try:
-        batches = iter(DataLoader(records, BATCH, sampler=sampler, num_workers=WORKERS, collate_fn=list))
+        batches = iter(
+            DataLoader(records, BATCH, sampler=sampler, num_workers=WORKERS, collate_fn=list)
+        )
         got = [record for _ in range(2 * WORKERS) for record in next(batches)]
     except Exception as failure:
         return 1 if isinstance(failure, CheckrailError) else 3
@@ -58,7 +60,9 @@ def main() -> int:
     starts = parser.parse_args().starts
     torch.set_num_threads(1)
     records = SerializedList(range(RECORDS))
-    bare, wrapped = (Counter(in_child(records, flag) for _ in range(starts)) for flag in (False, True))
+    bare, wrapped = (
+        Counter(in_child(records, flag) for _ in range(starts)) for flag in (False, True)
+    )
     print(f"torch {torch.__version__}\nwithout the wrapper: {dict(bare)}\nwith it: {dict(wrapped)}")
     return 0 if bare["sound"] < starts == wrapped["sound"] else 1
 

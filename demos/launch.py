@@ -46,7 +46,14 @@ def detectron2(data: Path, *overrides: str, lazy: bool = False) -> Command:
 
 
 def lightgbm(data: Path, *overrides: str) -> Command:
-    command = [sys.executable, "-m", "checkrail", "lightgbm", "train", shipped("checkrail_focal.yaml")]
+    command = [
+        sys.executable,
+        "-m",
+        "checkrail",
+        "lightgbm",
+        "train",
+        shipped("checkrail_focal.yaml"),
+    ]
     return [*command, f"data={data / 'train.csv'}", f"valid={data / 'valid.csv'}", *overrides], {}
 
 

@@ -20,7 +20,9 @@ def prepare(framework: str, folder: Path) -> launch.Command:
     if framework == "detectron2":
         sizes = ["INPUT.MIN_SIZE_TRAIN", "(128,)", "INPUT.MIN_SIZE_TEST", "128"]
         solver = ["SOLVER.MAX_ITER", "60", "SOLVER.WARMUP_ITERS", "10", "SOLVER.STEPS", "(50,)"]
-        return launch.detectron2(sample_data.shapes(data), *sizes, *solver, "OUTPUT_DIR", str(folder))
+        return launch.detectron2(
+            sample_data.shapes(data), *sizes, *solver, "OUTPUT_DIR", str(folder)
+        )
     if framework == "lightgbm":
         return launch.lightgbm(sample_data.digits(data), "verbosity=-1")
     return launch.nemo(sample_data.speech(data), "batch_seconds=30")

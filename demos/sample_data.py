@@ -30,12 +30,16 @@ def shapes(folder: Path, train: int = 32, valid: int = 8, size: int = 128) -> Pa
                 w, h = rng.integers(size // 5, size // 2, 2).tolist()
                 x, y = int(rng.integers(size - w)), int(rng.integers(size - h))
                 ImageDraw.Draw(picture).rectangle([x, y, x + w, y + h], [*COLOURS.values()][label])
-                lines.append(f"{label} {(x + w / 2) / size} {(y + h / 2) / size} {w / size} {h / size}")
+                lines.append(
+                    f"{label} {(x + w / 2) / size} {(y + h / 2) / size} {w / size} {h / size}"
+                )
                 ids = {"id": len(annotations) + 1, "image_id": number, "category_id": label + 1}
                 annotations.append({**ids, "bbox": [x, y, w, h], "area": w * h, "iscrowd": 0})
             name = f"{number:03}.png"
             picture.save(folder / split / "images" / name)
-            (folder / split / "labels" / name).with_suffix(".txt").write_text("\n".join(lines) + "\n")
+            (folder / split / "labels" / name).with_suffix(".txt").write_text(
+                "\n".join(lines) + "\n"
+            )
             images.append({"id": number, "file_name": name, "width": size, "height": size})
         categories = [{"id": n, "name": name} for n, name in enumerate(COLOURS, 1)]
         coco = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
@@ -51,7 +55,10 @@ def digits(folder: Path) -> Path:
 
     data = load_digits()
     folder.mkdir(parents=True, exist_ok=True)
-    table, header = np.column_stack([data.target, data.data]), ",".join(["digit", *data.feature_names])
+    table, header = (
+        np.column_stack([data.target, data.data]),
+        ",".join(["digit", *data.feature_names]),
+    )
     for name, rows in {"train": table[:1400], "valid": table[1400:]}.items():
         np.savetxt(folder / f"{name}.csv", rows, "%d", ",", header=header, comments="")
     return folder

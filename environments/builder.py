@@ -10,6 +10,7 @@ from pathlib import Path
 
 import nox
 from rattler import VirtualPackage, install, solve
+
 from recipes import RECIPES, TESTING
 
 ROOT = Path(__file__).resolve().parent.parent

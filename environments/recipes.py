@@ -41,7 +41,15 @@ RECIPES = {
     "lightgbm": Recipe(
         ("python=3.12", "pytorch-cpu=2.10"),
         extras="lightgbm",
-        pip=("lightgbm==4.7.0", "imlightgbm==0.1.2", "build", "hydra-core", "dask[dataframe,distributed]", "pandas", "scikit-learn"),
+        pip=(
+            "lightgbm==4.7.0",
+            "imlightgbm==0.1.2",
+            "build",
+            "hydra-core",
+            "dask[dataframe,distributed]",
+            "pandas",
+            "scikit-learn",
+        ),
     ),
     "nemo": Recipe(("python=3.11",), extras="nemo,plot", constraints="nemo.txt"),
     "detectron2_torch1": Recipe(
@@ -57,6 +65,13 @@ RECIPES = {
     "lightgbm_oldest": Recipe(
         ("python=3.10", "pytorch-cpu=2.10", "numpy=1.26"),
         extras="lightgbm",
-        pip=("lightgbm==4.3.0", "build", "hydra-core", "dask[dataframe,distributed]", "pandas", "scikit-learn<1.6"),
+        pip=(
+            "lightgbm==4.3.0",
+            "build",
+            "hydra-core",
+            "dask[dataframe,distributed]",
+            "pandas",
+            "scikit-learn<1.6",
+        ),
     ),
 }

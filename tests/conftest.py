@@ -13,7 +13,11 @@ _SCRATCH = Path(tempfile.mkdtemp(prefix="checkrail-tests-"))
 os.environ.update(launch.offline(_SCRATCH))
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -23,7 +23,11 @@ def test_list_narrows_to_a_name_or_a_framework():
 
 @pytest.mark.parametrize(
     ("arguments", "known"),
-    [(["list", "focl"], "cross_entropy"), (["nem"], "lightgbm"), (["configs", "x"], "checkrail_focal")],
+    [
+        (["list", "focl"], "cross_entropy"),
+        (["nem"], "lightgbm"),
+        (["configs", "x"], "checkrail_focal"),
+    ],
 )
 def test_an_unknown_name_lists_the_known_ones(arguments, known):
     result = cli(*arguments)
@@ -72,7 +76,9 @@ def test_broken_entry_points_are_reported_and_the_rest_go_on(tmp_path):
     assert set(broken) == {"absent", "raising", "focal", "exiting"}
     assert "out of order" in broken["raising"]
     assert "uninstall stranger" in broken["raising"]
-    assert {"sound", "waiting", "focal", "RepeatFactorSampler"} <= {line.split()[0] for line in lines}
+    assert {"sound", "waiting", "focal", "RepeatFactorSampler"} <= {
+        line.split()[0] for line in lines
+    }
 
     shown = run([sys.executable, "-m", "checkrail", "--help"], variables)
     assert "bad = raises:command" in shown

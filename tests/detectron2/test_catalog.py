@@ -6,16 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from detectron2.config import instantiate
 from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts
 from detectron2.data.datasets import register_coco_instances
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.evaluation import COCOEvaluator
+from omegaconf import OmegaConf
 from torch.utils.data import Dataset
 
 import checkrail
 from checkrail.detectron2 import SerializedList, wrap_dataset
 from checkrail.detectron2.declarations import read_declarations
-from helpers import python, ranks, refused
+from helpers import examples, python, ranks, refused
 
 
 def coco_file(path, classes=("a", "b"), **changes):
@@ -28,7 +30,9 @@ def coco_file(path, classes=("a", "b"), **changes):
     images = [{"id": n, "file_name": f"{n}.jpg", "width": 9, "height": 9} for n in range(1, 5)]
     categories = [{"id": n, "name": name} for n, name in enumerate(classes, 1)]
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+    Path(path).write_text(
+        json.dumps({"images": images, "annotations": annotations, "categories": categories})
+    )
 
 
 def stock(**options):
@@ -77,7 +81,11 @@ def test_mixing_with_a_list_gives_stocks_records(ours_first, logged):
 
 
 def test_proposal_files_are_applied():
-    proposals = {"ids": [1, 2, 3, 4], "boxes": [np.ones((1, 4))] * 4, "objectness_logits": [np.ones(1)] * 4}
+    proposals = {
+        "ids": [1, 2, 3, 4],
+        "boxes": [np.ones((1, 4))] * 4,
+        "objectness_logits": [np.ones(1)] * 4,
+    }
     Path("p.pkl").write_bytes(pickle.dumps(proposals))
     records = get_detection_dataset_dicts([wrap_dataset(stock())], proposal_files=["p.pkl"])
     assert [record["proposal_boxes"].tolist() for record in records] == [[[1] * 4]] * 2
@@ -123,11 +131,17 @@ def test_evaluation_sees_annotations_that_pycocotools_would_lose():
 
 def test_datasets_are_declared_in_yaml_with_no_python(tmp_path):
     coco_file("my data/train.json")
-    Path("my data/sets.yaml").write_text("mine: {json_file: train.json, image_root: img, metadata: {a: 1}}")
-    variables = {"DETECTRON2_ENV_MODULE": "checkrail.detectron2", "CHECKRAIL_DATASETS": "my data/sets.yaml"}
+    Path("my data/sets.yaml").write_text(
+        "mine: {json_file: train.json, image_root: img, metadata: {a: 1}}"
+    )
+    variables = {
+        "DETECTRON2_ENV_MODULE": "checkrail.detectron2",
+        "CHECKRAIL_DATASETS": "my data/sets.yaml",
+    }
     code = """
         from detectron2.data import DatasetCatalog, MetadataCatalog
-        print(DatasetCatalog.get("checkrail/mine")[0]["file_name"], MetadataCatalog.get("checkrail/mine").a)
+        name = "checkrail/mine"
+        print(DatasetCatalog.get(name)[0]["file_name"], MetadataCatalog.get(name).a)
     """
     assert python(code, variables=variables).splitlines()[-1] == f"{tmp_path}/my data/img/1.jpg 1"
 
@@ -140,7 +154,9 @@ def test_bad_declarations_come_together():
 
 def test_a_bad_declaration_stops_detectron2_with_its_message():
     Path("checkrail_datasets.yaml").write_text("a: {image_root: i}")
-    printed = python("import detectron2", variables={"DETECTRON2_ENV_MODULE": "checkrail.detectron2"}, status=1)
+    printed = python(
+        "import detectron2", variables={"DETECTRON2_ENV_MODULE": "checkrail.detectron2"}, status=1
+    )
     assert "a.json_file: is not set" in printed
 
 
@@ -157,3 +173,16 @@ def test_two_real_ranks_build_the_store_once():
         assert files[0] == files[1]
     """)
     assert "".join(logs).count("Packing") == 1
+
+
+def test_the_manuals_examples():
+    exec(examples("docs/detectron2.md", "python")[0], {})
+    declaration, targets = examples("docs/detectron2.md", "yaml")
+    Path("checkrail_datasets.yaml").write_text(declaration)
+    assert read_declarations()["cells_train"].json_file == str(Path.cwd() / "train/coco.json")
+    config = OmegaConf.create(targets.replace("my_dataset", stock()))
+    assert (len(instantiate(config.dataset)), type(instantiate(config.dataset))) == (
+        2,
+        SerializedList,
+    )
+    assert next(iter(instantiate(config.sampler))) in range(4)

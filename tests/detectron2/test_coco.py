@@ -19,9 +19,31 @@ TRIANGLE = [1, 2.25, 9, 2, 5, 8.5]
 CLEAN = {
     "info": {"year": 2000},
     "annotations": [
-        {"id": 5, "image_id": 9, "category_id": 7, "iscrowd": 0, "bbox": [1, 2, 8, 6.5], "segmentation": [TRIANGLE], "area": 26},
-        {"id": 6, "image_id": 2, "category_id": 3, "iscrowd": 1, "bbox": [0, 0, 2, 2], "segmentation": {"size": [4, 5], "counts": [2, 3, 15]}},
-        {"id": 7, "image_id": 9, "category_id": 3, "bbox": [3, 3, 1, 1], "segmentation": {"size": [4, 5], "counts": "23?"}, "keypoints": [1, 2, 2, 0, 0, 0]},
+        {
+            "id": 5,
+            "image_id": 9,
+            "category_id": 7,
+            "iscrowd": 0,
+            "bbox": [1, 2, 8, 6.5],
+            "segmentation": [TRIANGLE],
+            "area": 26,
+        },
+        {
+            "id": 6,
+            "image_id": 2,
+            "category_id": 3,
+            "iscrowd": 1,
+            "bbox": [0, 0, 2, 2],
+            "segmentation": {"size": [4, 5], "counts": [2, 3, 15]},
+        },
+        {
+            "id": 7,
+            "image_id": 9,
+            "category_id": 3,
+            "bbox": [3, 3, 1, 1],
+            "segmentation": {"size": [4, 5], "counts": "23?"},
+            "keypoints": [1, 2, 2, 0, 0, 0],
+        },
     ],
     "images": [{"id": n, "file_name": f"ɛ {n}.jpg", "width": 5, "height": 4} for n in (9, 2, 4)],
     "categories": [{"id": 7, "name": "tram"}, {"id": 3, "name": "träin"}],
@@ -32,7 +54,9 @@ def write(content=CLEAN, path="coco.json", encoding="utf-8", **changes):
     """`changes` go to annotation 5; a value of ... removes the key."""
     content = copy.deepcopy(content)
     if changes:
-        content["annotations"][0] = {k: v for k, v in (content["annotations"][0] | changes).items() if v is not ...}
+        content["annotations"][0] = {
+            k: v for k, v in (content["annotations"][0] | changes).items() if v is not ...
+        }
     Path(path).write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding)
     return path
 
@@ -43,7 +67,11 @@ def name():
 
 def findings(severity):
     found = check("detectron2", "check", "coco.json")["findings"]
-    return [(f["code"], f["place"].removeprefix("coco.json, ")) for f in found if f["severity"] == severity]
+    return [
+        (f["code"], f["place"].removeprefix("coco.json, "))
+        for f in found
+        if f["severity"] == severity
+    ]
 
 
 @pytest.mark.parametrize("named", [True, False])
@@ -51,7 +79,9 @@ def findings(severity):
 def test_records_equal_stocks(named, extra):
     ours = load_coco(write(), "root", name() if named else None, extra)
     assert isinstance(ours, SerializedList)
-    assert repr(list(ours)) == repr(load_coco_json("coco.json", "root", name() if named else None, extra))
+    assert repr(list(ours)) == repr(
+        load_coco_json("coco.json", "root", name() if named else None, extra)
+    )
 
 
 @given(st.data())
@@ -60,12 +90,21 @@ def test_generated_files_equal_stocks(data):
     ids = data.draw(st.sampled_from([ids, list(map(str, ids))]))
     number = st.integers(0, 600) | st.floats(0, 600)
     annotation = st.fixed_dictionaries(
-        {"image_id": st.sampled_from([*ids, -1]), "category_id": st.sampled_from([3, 7]), "bbox": st.lists(number, min_size=4, max_size=4)},
-        optional={"iscrowd": st.booleans(), "segmentation": st.lists(st.lists(number, max_size=8), max_size=2)},
+        {
+            "image_id": st.sampled_from([*ids, -1]),
+            "category_id": st.sampled_from([3, 7]),
+            "bbox": st.lists(number, min_size=4, max_size=4),
+        },
+        optional={
+            "iscrowd": st.booleans(),
+            "segmentation": st.lists(st.lists(number, max_size=8), max_size=2),
+        },
     )
     content = {
         "images": [{"id": n, "file_name": f"{n}.jpg", "width": 5, "height": 4} for n in ids],
-        "annotations": [a | {"id": n} for n, a in enumerate(data.draw(st.lists(annotation, max_size=6)))],
+        "annotations": [
+            a | {"id": n} for n, a in enumerate(data.draw(st.lists(annotation, max_size=6)))
+        ],
         "categories": CLEAN["categories"],
     }
     write({key: content[key] for key in data.draw(st.permutations(list(content)))})
@@ -75,8 +114,27 @@ def test_generated_files_equal_stocks(data):
 @given(st.data())
 def test_any_wrong_value_gives_records_or_a_refusal(data):
     content = copy.deepcopy(CLEAN)
-    entry = data.draw(st.sampled_from([*content["annotations"], *content["images"], *content["categories"], content]))
-    wrong = [None, "", "x", -1, 1.5, 10**400, math.nan, [], [[]], [None], {}, {"counts": []}, [["x"] * 6], True]
+    entry = data.draw(
+        st.sampled_from(
+            [*content["annotations"], *content["images"], *content["categories"], content]
+        )
+    )
+    wrong = [
+        None,
+        "",
+        "x",
+        -1,
+        1.5,
+        10**400,
+        math.nan,
+        [],
+        [[]],
+        [None],
+        {},
+        {"counts": []},
+        [["x"] * 6],
+        True,
+    ]
     entry[data.draw(st.sampled_from(sorted(entry)))] = data.draw(st.sampled_from(wrong))
     errors = check("detectron2", "check", write(content))["errors"]
     if errors:
@@ -145,7 +203,10 @@ def test_errors_stop_the_load_or_are_skipped_and_listed(changes, code, logged):
     assert "Skipped." in logged.text
 
 
-@pytest.mark.parametrize(("text", "code"), [("[]", "not-coco"), ("{}", "not-coco"), ("", "bad-json"), ('{"images": [{"id', "bad-json")])
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [("[]", "not-coco"), ("{}", "not-coco"), ("", "bad-json"), ('{"images": [{"id', "bad-json")],
+)
 def test_other_files_are_refused(text, code):
     Path("coco.json").write_text(text)
     with refused(code, "coco.json"):
@@ -161,7 +222,11 @@ def test_a_cache_hit_restores_the_metadata_and_builds_nothing():
 
 
 def test_the_cache_follows_content_and_options():
-    paths = {load_coco(write(), "r").path, load_coco("coco.json", "s").path, load_coco("coco.json", "r", name()).path}
+    paths = {
+        load_coco(write(), "r").path,
+        load_coco("coco.json", "s").path,
+        load_coco("coco.json", "r", name()).path,
+    }
     before = os.stat("coco.json")
     os.utime(write(bbox=[1, 2, 9, 6.5]), ns=(before.st_atime_ns, before.st_mtime_ns))
     changed = load_coco("coco.json", "r")
@@ -194,4 +259,6 @@ def test_pack_fills_the_cache_which_can_be_listed_and_cleared():
 
 def test_check_can_look_for_the_images():
     Path("ɛ 9.jpg").touch()
-    assert check("detectron2", "check", write(), "--image-root", ".")["counts"] == {"missing-image": 2}
+    assert check("detectron2", "check", write(), "--image-root", ".")["counts"] == {
+        "missing-image": 2
+    }

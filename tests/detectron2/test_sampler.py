@@ -41,7 +41,12 @@ def test_what_is_no_index_is_refused(indices):
 def test_it_feeds_torchs_and_detectron2s_loaders():
     records = SerializedList(range(6))
     batches = PlainIndexSampler(torch.arange(6).view(2, 3))
-    assert list(DataLoader(records, batch_sampler=batches, collate_fn=list, num_workers=1)) == [[0, 1, 2], [3, 4, 5]]
+    assert list(DataLoader(records, batch_sampler=batches, collate_fn=list, num_workers=1)) == [
+        [0, 1, 2],
+        [3, 4, 5],
+    ]
     sampler = PlainIndexSampler(TrainingSampler(6, shuffle=False, seed=0))
-    loader = build_detection_train_loader(records, mapper=None, sampler=sampler, total_batch_size=4, aspect_ratio_grouping=False)
+    loader = build_detection_train_loader(
+        records, mapper=None, sampler=sampler, total_batch_size=4, aspect_ratio_grouping=False
+    )
     assert list(islice(loader, 2)) == [[0, 1, 2, 3], [4, 5, 0, 1]]

@@ -94,7 +94,9 @@ def test_it_is_a_dataset_and_a_sequence():
 
 
 def test_a_wild_index_is_explained_through_detectron2s_wrappers_and_a_worker():
-    wrapped = MapDataset(DatasetFromList(SerializedList(RECORDS), copy=False, serialize=False), dict)
+    wrapped = MapDataset(
+        DatasetFromList(SerializedList(RECORDS), copy=False, serialize=False), dict
+    )
     with pytest.raises(IndexError, match=r"(?s)length 6: 1412515039.*PlainIndexSampler") as caught:
         list(DataLoader(wrapped, sampler=[1412515039], num_workers=1))
     assert isinstance(caught.value, CheckrailError)
@@ -240,7 +242,10 @@ def test_other_files_are_never_overwritten():
 
 @pytest.mark.parametrize(
     ("mishap", "status"),
-    [("os.kill(os.getpid(), signal.SIGKILL)", -9), ("resource.setrlimit(resource.RLIMIT_FSIZE, (9**7, 9**7))", 1)],
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", -9),
+        ("resource.setrlimit(resource.RLIMIT_FSIZE, (9**7, 9**7))", 1),
+    ],
     ids=["kill", "full-disk"],
 )
 def test_a_failed_rebuild_leaves_the_older_store(mishap, status):

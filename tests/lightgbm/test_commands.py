@@ -25,7 +25,9 @@ def read(content, **params):
 
 
 def test_the_shipped_config_writes_a_model_for_stock_lightgbm(tmp_path):
-    printed = run(*launch.lightgbm(sample_data.digits(tmp_path), "num_trees=30", "objective_params.gamma=1"))
+    printed = run(
+        *launch.lightgbm(sample_data.digits(tmp_path), "num_trees=30", "objective_params.gamma=1")
+    )
     assert "[30] valid_1 multi_logloss" in printed
     printed = python("""
         import sys
@@ -36,7 +38,12 @@ def test_the_shipped_config_writes_a_model_for_stock_lightgbm(tmp_path):
         print((numpy.load("stock.npy").argmax(1) == table[:, 0]).mean())
     """)
     assert float(printed) > 0.85
-    assert cli("lightgbm", "predict", "input_model=model.txt", "data=valid.csv", "output_result=p").exit_code == 0
+    assert (
+        cli(
+            "lightgbm", "predict", "input_model=model.txt", "data=valid.csv", "output_result=p"
+        ).exit_code
+        == 0
+    )
     np.testing.assert_array_equal(np.loadtxt("p"), np.load("stock.npy"))
     np.testing.assert_allclose(np.loadtxt("p").sum(1), 1)
 
@@ -116,10 +123,15 @@ def test_lightgbms_own_config_and_files_give_its_own_model(problem, form):
         f"# comment\ntask = train\napp = {problem.built_in}\nnum_classes={outputs}\n"
         f"train = data  # beside\nnum_trees = 99\nshrinkage_rate = 2e-1\nverbose = -1\n{settings}"
     )
-    assert cli("lightgbm", "train", "train.conf", "n_iter=5", "model_out=m.txt", "test=data").exit_code == 0
+    assert (
+        cli("lightgbm", "train", "train.conf", "n_iter=5", "model_out=m.txt", "test=data").exit_code
+        == 0
+    )
     X[:, 0] = 0
     params = {"objective": problem.built_in, "num_class": outputs, "learning_rate": 0.2, **QUIET}
-    data = lgb.Dataset(X, problem.y, weight=problem.weights, init_score=start, categorical_feature=[2])
+    data = lgb.Dataset(
+        X, problem.y, weight=problem.weights, init_score=start, categorical_feature=[2]
+    )
     expected = lgb.train(params, data, 5).predict(X)
     assert cli("lightgbm", "predict", "train.conf", "input_model=m.txt").exit_code == 0
     np.testing.assert_allclose(np.loadtxt("LightGBM_predict_result.txt"), expected, atol=1e-6)
@@ -144,7 +156,11 @@ def test_overrides_are_yaml_and_replace_aliases():
     Path("c.yaml").write_text("eta: 1e-3\nobjective_params: {gamma: 2}\ndata: a")
     assert Config.read(Path("c.yaml")).params["learning_rate"] == 0.001
     overrides = ["learning_rate=5e-2", "objective_params.alpha=[1, 2]", "train=010"]
-    expected = {"learning_rate": 0.05, "objective_params": {"gamma": 2, "alpha": [1, 2]}, "data": "010"}
+    expected = {
+        "learning_rate": 0.05,
+        "objective_params": {"gamma": 2, "alpha": [1, 2]},
+        "data": "010",
+    }
     assert Config.read(Path("c.yaml"), overrides).params == expected
     with refused("bad-option", "Did you mean 'num_leaves'"):
         Config.read(Path("c.yaml"), ["num_leavs=3"])
@@ -152,12 +168,18 @@ def test_overrides_are_yaml_and_replace_aliases():
 
 @pytest.mark.parametrize(
     ("override", "words"),
-    [("output_model=t.csv", "one of the inputs"), ("num_leaves=1", "lightgbm-refused"), ("data=gone.csv", "read-failed")],
+    [
+        ("output_model=t.csv", "one of the inputs"),
+        ("num_leaves=1", "lightgbm-refused"),
+        ("data=gone.csv", "read-failed"),
+    ],
 )
 def test_a_failed_run_harms_no_file(override, words):
     Path("t.csv").write_text(CLEAN)
     Path("m.txt").write_text("old")
-    result = cli("lightgbm", "train", "data=t.csv", "objective=binary", "output_model=m.txt", override)
+    result = cli(
+        "lightgbm", "train", "data=t.csv", "objective=binary", "output_model=m.txt", override
+    )
     assert (result.exit_code, words in result.stderr) == (1, True)
     assert (Path("t.csv").read_text(), Path("m.txt").read_text()) == (CLEAN, "old")
 
@@ -165,7 +187,9 @@ def test_a_failed_run_harms_no_file(override, words):
 def test_check_finds_cuda_crashes_and_bad_labels_and_prints_only_json():
     rows = np.arange(9000)
     np.savetxt("t.csv", np.column_stack([rows % 3, rows % 900]), "%d", ",")
-    Path("c.yaml").write_text("data: t.csv\nobjective: focal\nnum_class: 3\ncategorical_feature: [0]")
+    Path("c.yaml").write_text(
+        "data: t.csv\nobjective: focal\nnum_class: 3\ncategorical_feature: [0]"
+    )
     assert check("lightgbm", "check", "c.yaml")["findings"] == []
     assert "cuda-too-many-bins" in check("lightgbm", "check", "c.yaml", "device=cuda")["counts"]
     assert check("lightgbm", "check", "c.yaml", "num_class=2")["counts"] == {"label-class": 1}

@@ -14,7 +14,14 @@ SMALL = {"num_leaves": 8, "verbosity": -1, "n_jobs": 1}
 
 
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
-@pytest.mark.parametrize("named", [{"objective": "focal", "objective_params": {"gamma": 0}}, {"objective": objective("cross_entropy")}, {}])
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"objective": "focal", "objective_params": {"gamma": 0}},
+        {"objective": objective("cross_entropy")},
+        {},
+    ],
+)
 def test_it_equals_lgbmclassifier(problem, named, class_weight):
     labels = np.array(list("dcba"))[problem.y]
     ours, stock = (
@@ -29,24 +36,41 @@ def test_it_equals_lgbmclassifier(problem, named, class_weight):
         for kind, options in ((Classifier, named), (lgb.LGBMClassifier, {}))
     )
     ours = pickle.loads(pickle.dumps(ours))
-    np.testing.assert_allclose(ours.predict_proba(problem.X), stock.predict_proba(problem.X), atol=1e-5)
+    np.testing.assert_allclose(
+        ours.predict_proba(problem.X), stock.predict_proba(problem.X), atol=1e-5
+    )
     assert ours.predict(problem.X).tolist() == stock.predict(problem.X).tolist()
     assert ours.best_iteration_ == stock.best_iteration_ < 90
-    assert dict(ours.best_score_["valid_0"]) == pytest.approx(dict(stock.best_score_["valid_0"]), abs=1e-5)
+    assert dict(ours.best_score_["valid_0"]) == pytest.approx(
+        dict(stock.best_score_["valid_0"]), abs=1e-5
+    )
 
 
 def test_it_can_be_searched_refitted_and_scheduled(problem):
     options = {"objective": "focal", "learning_rate": {"knots": [0, 5], "values": [0.3, 0.1]}}
     grid = {"objective_params": [{"gamma": 1}, {"gamma": 3}]}
-    best = GridSearchCV(Classifier(**SMALL, **options, n_estimators=5), grid, cv=2).fit(problem.X, problem.y).best_estimator_
-    expected = train(problem.params | options | {"objective_params": best.objective_params}, lgb.Dataset(problem.X, problem.y), 5)
+    best = (
+        GridSearchCV(Classifier(**SMALL, **options, n_estimators=5), grid, cv=2)
+        .fit(problem.X, problem.y)
+        .best_estimator_
+    )
+    expected = train(
+        problem.params | options | {"objective_params": best.objective_params},
+        lgb.Dataset(problem.X, problem.y),
+        5,
+    )
     for model in (best.fit(problem.X, problem.y), clone(best).fit(problem.X, problem.y)):
         np.testing.assert_allclose(model.booster_.predict(problem.X), expected.predict(problem.X))
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         yield client
 
@@ -57,7 +81,10 @@ def test_two_dask_workers_train_the_built_in_model(problem, client):
     workers = list(client.nthreads())
 
     def spread(values):
-        halves = [da.from_array(half, -1).persist(workers=[w]) for half, w in zip(np.split(values[order], 2), workers, strict=True)]
+        halves = [
+            da.from_array(half, -1).persist(workers=[w])
+            for half, w in zip(np.split(values[order], 2), workers, strict=True)
+        ]
         return da.concatenate(halves)
 
     # Each feature is binned by one worker or the other, so both must see all of its values.
@@ -66,5 +93,9 @@ def test_two_dask_workers_train_the_built_in_model(problem, client):
     ours = DaskClassifier(**shared, objective="focal", objective_params={"gamma": 0}).fit(X, y)
     stock = lgb.DaskLGBMClassifier(**shared).fit(X, y)
     assert "[num_machines: 2]" in ours.booster_.model_to_string()
-    np.testing.assert_allclose(ours.predict_proba(X).compute(), stock.predict_proba(X).compute(), atol=1e-5)
-    assert ours.to_local().predict(problem.X).tolist() == stock.to_local().predict(problem.X).tolist()
+    np.testing.assert_allclose(
+        ours.predict_proba(X).compute(), stock.predict_proba(X).compute(), atol=1e-5
+    )
+    assert (
+        ours.to_local().predict(problem.X).tolist() == stock.to_local().predict(problem.X).tolist()
+    )

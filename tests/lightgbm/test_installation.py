@@ -33,4 +33,6 @@ def test_an_installed_copy_finds_its_configs_and_trains(tmp_path, source):
         assert (config.parents[1] / name).exists()
     assert not (config.parents[1] / "hydra_plugins/__init__.py").exists()
     sample_data.digits(tmp_path)
-    assert "Wrote model.txt: 5 rounds" in run(["env/bin/checkrail", "lightgbm", "train", config, "num_trees=5"])
+    assert "Wrote model.txt: 5 rounds" in run(
+        ["env/bin/checkrail", "lightgbm", "train", config, "num_trees=5"]
+    )

@@ -22,7 +22,11 @@ def focal_loss(gamma, alpha=None):
     def loss(scores, labels):
         logits = scores if scores.ndim == 2 else torch.stack([torch.zeros_like(scores), scores], 1)
         log_p = logits.log_softmax(1).gather(1, labels.long()[:, None])[:, 0]
-        return -(1 if alpha is None else torch.tensor(alpha)[labels.long()]) * (-log_p.expm1()) ** gamma * log_p
+        return (
+            -(1 if alpha is None else torch.tensor(alpha)[labels.long()])
+            * (-log_p.expm1()) ** gamma
+            * log_p
+        )
 
     return loss
 
@@ -36,12 +40,18 @@ def by_autograd(loss, scores, labels):
     return torch.func.grad(total)(x).numpy(), hessian.diag().reshape(x.shape).numpy()
 
 
-@given(st.sampled_from([2, 3, 9]), st.floats(0, 6), st.integers(0, 999), st.sampled_from([None, "cpu"]))
+@given(
+    st.sampled_from([2, 3, 9]), st.floats(0, 6), st.integers(0, 999), st.sampled_from([None, "cpu"])
+)
 def test_derivatives_equal_autograds(classes, gamma, seed, device):
     scores, labels = sample(classes, 12, seed=seed)
     alpha = np.linspace(0.5, 2, classes).tolist()
-    ours = objective("focal", gamma=gamma, alpha=alpha, hessian="exact", device=device).derivatives(scores, labels)
-    np.testing.assert_allclose(ours, by_autograd(focal_loss(gamma, alpha), scores, labels), rtol=2e-4, atol=2e-6)
+    ours = objective("focal", gamma=gamma, alpha=alpha, hessian="exact", device=device).derivatives(
+        scores, labels
+    )
+    np.testing.assert_allclose(
+        ours, by_autograd(focal_loss(gamma, alpha), scores, labels), rtol=2e-4, atol=2e-6
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -82,7 +92,9 @@ def test_weights_and_balance_follow_each_dataset_of_one_shape():
         ([0, 0, 0, 1], None, [1 / 3, 1 / 3, 1 / 3, -1]),
         ([1, 0, 1, 0], [3, 1, 1, 1], [-9 / 8, 3 / 4, -3 / 8, 3 / 4]),
     ]:
-        dataset = lgb.Dataset(np.eye(4), labels, weight=weights, params={"verbosity": -1}).construct()
+        dataset = lgb.Dataset(
+            np.eye(4), labels, weight=weights, params={"verbosity": -1}
+        ).construct()
         np.testing.assert_allclose(loss(scores, dataset)[0], expected, rtol=1e-6)
 
 
@@ -98,13 +110,19 @@ def test_buffers_are_reused_uncopied_and_scratch_stays_small():
     assert second.dtype == np.float32
     assert np.shares_memory(second.ravel(order="F"), first)
     assert len(pickle.dumps(loss)) < 1000
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(loss)).derivatives(scores[:9], labels[:9])[0], first[:9])
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(loss)).derivatives(scores[:9], labels[:9])[0], first[:9]
+    )
 
 
 @pytest.mark.parametrize(
     ("function", "code", "words"),
     [
-        (lambda s, y: (s / (s != 7), s * 0 + 1), "objective-not-finite", "row 33: has NaN or infinity in its gradient"),
+        (
+            lambda s, y: (s / (s != 7), s * 0 + 1),
+            "objective-not-finite",
+            "row 33: has NaN or infinity in its gradient",
+        ),
         (lambda s, y: (s, s * 0), "hessian-zero", "rows 0 to 49"),
         (lambda s, y: (s.T, s.T), "objective-shape", "(3, 10)"),
         (lambda s, y: s, "objective-shape", "a gradient and a Hessian"),
@@ -152,9 +170,15 @@ def test_ranking_gets_whole_groups_or_a_refusal():
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_torch_loss_alone_is_enough(classes):
     scores, labels = sample(classes)
-    exact = ChunkedObjective.from_loss(focal_loss(2), hessian="exact", chunk_rows=16).derivatives(scores, labels)
+    exact = ChunkedObjective.from_loss(focal_loss(2), hessian="exact", chunk_rows=16).derivatives(
+        scores, labels
+    )
     np.testing.assert_allclose(exact, by_autograd(focal_loss(2), scores, labels), atol=1e-5)
-    np.testing.assert_allclose(ChunkedObjective.from_loss(focal_loss(2)).derivatives(scores, labels)[1], abs(exact[1]), atol=1e-6)
+    np.testing.assert_allclose(
+        ChunkedObjective.from_loss(focal_loss(2)).derivatives(scores, labels)[1],
+        abs(exact[1]),
+        atol=1e-6,
+    )
     with refused("objective-shape", "reduction='none'"):
         ChunkedObjective.from_loss(lambda s, y: s.sum()).derivatives(scores, labels)
 
@@ -170,7 +194,9 @@ def test_the_chunk_shrinks_until_it_fits(room):
 
     loss = ChunkedObjective(cramped, device="cpu")
     if room:
-        np.testing.assert_allclose(loss.derivatives(*sample(4)), focal.derivatives(*sample(4)), atol=1e-6)
+        np.testing.assert_allclose(
+            loss.derivatives(*sample(4)), focal.derivatives(*sample(4)), atol=1e-6
+        )
         assert 10 < loss.chunk_rows <= room
     else:
         with refused("device-memory"):
@@ -196,7 +222,7 @@ def test_a_third_partys_objective_trains_by_name_and_numpy_needs_no_torch(tmp_pa
     variables = third_party(
         tmp_path,
         "[checkrail.lightgbm.objectives]\nshifted = theirs:shifted",
-        theirs="def shifted(by):\n    return lambda scores, labels: (scores - labels - by, scores * 0 + 1)",
+        theirs="def shifted(by):\n    return lambda x, labels: (x - labels - by, x * 0 + 1)",
     )
     code = """
         import sys, lightgbm, numpy
@@ -204,7 +230,8 @@ def test_a_third_partys_objective_trains_by_name_and_numpy_needs_no_torch(tmp_pa
         X = numpy.arange(100.0)[:, None]
         params = {"objective": "shifted", "objective_params": {"by": 5}, "verbosity": -1}
         print(train(params, lightgbm.Dataset(X, X[:, 0] > 49)).predict(X[[0, 99]]).round(2))
-        lightgbm.train({"objective": objective("focal"), "verbosity": -1}, lightgbm.Dataset(X, X[:, 0] > 49))
+        params = {"objective": objective("focal"), "verbosity": -1}
+        lightgbm.train(params, lightgbm.Dataset(X, X[:, 0] > 49))
         print("torch" in sys.modules)
     """
     assert python(code, variables=variables).splitlines() == ["[5. 6.]", "False"]

@@ -14,7 +14,9 @@ REPORTED = Run(rows=35_322_835, bins={f"f{n}": 50 for n in range(48)}, outputs=4
 
 
 def found(findings):
-    return {f.code: f.severity for f in findings if f.code != "cuda-missing" and f.severity != "info"}
+    return {
+        f.code: f.severity for f in findings if f.code != "cuda-missing" and f.severity != "info"
+    }
 
 
 def categorical(categories, rows=20_000):
@@ -24,7 +26,9 @@ def categorical(categories, rows=20_000):
 
 
 def dataset(categories=10):
-    return lgb.Dataset(*categorical(categories), feature_name=["x", "shop"], categorical_feature=["shop"])
+    return lgb.Dataset(
+        *categorical(categories), feature_name=["x", "shop"], categorical_feature=["shop"]
+    )
 
 
 def test_the_reported_size_alone_breaks_no_rule():
@@ -35,11 +39,31 @@ def test_the_reported_size_alone_breaks_no_rule():
     ("safe", "unsafe", "code", "severity"),
     [
         ({"bins": {"a": 256}}, {"bins": {"a": 257}}, "cuda-too-many-bins", "error"),
-        ({"categories": {"a": [32], "b": [33]}}, {"categories": {"a": [64], "b": [33]}}, "cuda-category-bitset", "warning"),
+        (
+            {"categories": {"a": [32], "b": [33]}},
+            {"categories": {"a": [64], "b": [33]}},
+            "cuda-category-bitset",
+            "warning",
+        ),
         ({"rows": 262_140_000}, {"rows": 262_140_001}, "cuda-too-many-rows", "warning"),
-        ({"rows": 5 * 10**8, "bagged_share": 0.5}, {"rows": 5 * 10**8, "bundled": False}, "cuda-too-many-rows", "error"),
-        ({"rows": 9, "bins": dict.fromkeys(range(504), 3)}, {"rows": 9, "bins": dict.fromkeys(range(505), 3)}, "cuda-too-many-columns", "warning"),
-        ({"quantized": True, "rows": 2**31 // 48}, {"quantized": True, "rows": 2**31 // 48 + 1}, "cuda-quantized-overflow", "warning"),
+        (
+            {"rows": 5 * 10**8, "bagged_share": 0.5},
+            {"rows": 5 * 10**8, "bundled": False},
+            "cuda-too-many-rows",
+            "error",
+        ),
+        (
+            {"rows": 9, "bins": dict.fromkeys(range(504), 3)},
+            {"rows": 9, "bins": dict.fromkeys(range(505), 3)},
+            "cuda-too-many-columns",
+            "warning",
+        ),
+        (
+            {"quantized": True, "rows": 2**31 // 48},
+            {"quantized": True, "rows": 2**31 // 48 + 1},
+            "cuda-quantized-overflow",
+            "warning",
+        ),
         ({"leaves": 447_392}, {"leaves": 447_393}, "cuda-histogram-overflow", "error"),
         ({"max_depth": 254}, {"max_depth": 15}, "cuda-max-depth", "warning"),
         ({"card_bytes": 12 * 2**30}, {"card_bytes": 4 * 2**30}, "cuda-memory", "warning"),
@@ -91,7 +115,11 @@ def test_training_stops_before_lightgbm_starts():
 @pytest.mark.parametrize("as_frame", [False, True])
 def test_limited_categories_need_no_mapping_and_alter_no_data(as_frame):
     X, y = categorical(900)
-    data = pd.DataFrame({"x": X[:, 0], "shop": pd.Categorical(X[:, 1].astype(int))}) if as_frame else X.copy()
+    data = (
+        pd.DataFrame({"x": X[:, 0], "shop": pd.Categorical(X[:, 1].astype(int))})
+        if as_frame
+        else X.copy()
+    )
     columns = "auto" if as_frame else [1]
     params = {"objective": "focal", "max_categories": 40, "verbosity": -1}
     booster = train(params, lgb.Dataset(data, y, categorical_feature=columns), 10)

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 from checkrail.core import PiecewiseLinear
 from checkrail.lightgbm import cv, objective, train
 from contract import PluginContract
-from helpers import refused
+from helpers import examples, refused
 
 OURS = {"objective": "focal", "objective_params": {"gamma": 0}}
 
@@ -23,22 +23,39 @@ def assert_same_model(ours, stock, problem):
 
 def test_the_signatures_are_lightgbms():
     for ours, stock in ((train, lgb.train), (cv, lgb.cv)):
-        names = [n for n in inspect.signature(stock).parameters if n not in ("feature_name", "categorical_feature")]
+        names = [
+            n
+            for n in inspect.signature(stock).parameters
+            if n not in ("feature_name", "categorical_feature")
+        ]
         assert list(inspect.signature(ours).parameters) == names
 
 
-@pytest.mark.parametrize("extra", [{}, {"boost_from_average": False}, {"min_gain_to_split": 1e9}], ids=str)
+@pytest.mark.parametrize(
+    "extra", [{}, {"boost_from_average": False}, {"min_gain_to_split": 1e9}], ids=str
+)
 @pytest.mark.parametrize("keep", [False, True])
 def test_cross_entropy_gives_the_built_in_model_and_saves_it_for_stock(problem, extra, keep):
-    stock = lgb.train(problem.params | extra | {"objective": problem.built_in}, problem.dataset(), 10)
+    stock = lgb.train(
+        problem.params | extra | {"objective": problem.built_in}, problem.dataset(), 10
+    )
     ours = train(problem.params | extra | OURS, problem.dataset(), 10, keep_training_booster=keep)
     assert_same_model(ours, stock, problem)
     assert_same_model(lgb.Booster(model_str=ours.model_to_string()), stock, problem)
 
 
 def test_metrics_and_early_stopping_equal_the_built_in_ones(problem):
-    metrics = ["multi_logloss", "multi_error"] if problem.built_in == "multiclass" else ["binary", "auc", "binary_error", "rmse"]
-    shared = problem.params | {"metric": metrics, "early_stopping_round": 3, "first_metric_only": True, "eta": 0.4}
+    metrics = (
+        ["multi_logloss", "multi_error"]
+        if problem.built_in == "multiclass"
+        else ["binary", "auc", "binary_error", "rmse"]
+    )
+    shared = problem.params | {
+        "metric": metrics,
+        "early_stopping_round": 3,
+        "first_metric_only": True,
+        "eta": 0.4,
+    }
     outcomes = []
     for function, named in ((train, OURS), (lgb.train, {"objective": problem.built_in})):
         history, data = {}, problem.dataset()
@@ -60,14 +77,21 @@ def test_metrics_and_early_stopping_equal_the_built_in_ones(problem):
 def test_stock_computes_log_loss_on_raw_scores(problem):
     name = "multi_logloss" if problem.built_in == "multiclass" else "binary_logloss"
     params = problem.params | {"objective": objective("focal"), "metric": name}
-    ours, stock = (f(params, problem.dataset(), 5, [problem.held_out()]) for f in (train, lgb.train))
-    true = log_loss(problem.y[900:], ours.predict(problem.X[900:]), sample_weight=problem.weights[900:])
+    ours, stock = (
+        f(params, problem.dataset(), 5, [problem.held_out()]) for f in (train, lgb.train)
+    )
+    true = log_loss(
+        problem.y[900:], ours.predict(problem.X[900:]), sample_weight=problem.weights[900:]
+    )
     assert ours.best_score["valid_0"][name] == pytest.approx(true)
     assert stock.best_score["valid_0"][name] > 2 * true
 
 
 def test_continued_training_equals_one_run_schedule_and_all(problem):
-    params = problem.params | {"objective": "focal", "learning_rate": {"knots": [0, 9], "values": [0.3, 0.03]}}
+    params = problem.params | {
+        "objective": "focal",
+        "learning_rate": {"knots": [0, 9], "values": [0.3, 0.03]},
+    }
     train(params, problem.dataset(), 4).save_model("first.txt")
     continued = train(params, problem.dataset(), 6, [problem.held_out()], init_model="first.txt")
     assert_same_model(continued, train(params, problem.dataset(), 10), problem)
@@ -80,35 +104,72 @@ def test_datasets_are_left_as_they_were_and_their_own_initial_score_is_kept(prob
     assert_same_model(train(problem.params | OURS, data, 3, [valid]), first, problem)
     start = np.random.default_rng(0).normal(size=900 * problem.params["num_class"])
     ours = train(problem.params | OURS, problem.dataset(init_score=start), 3)
-    assert_same_model(ours, lgb.train(problem.params | {"objective": problem.built_in}, problem.dataset(init_score=start), 3), problem)
+    assert_same_model(
+        ours,
+        lgb.train(
+            problem.params | {"objective": problem.built_in}, problem.dataset(init_score=start), 3
+        ),
+        problem,
+    )
 
 
 def test_cv_equals_the_built_in_one(problem):
-    options = {"num_boost_round": 5, "nfold": 3, "return_cvbooster": True, "eval_train_metric": True}
+    options = {
+        "num_boost_round": 5,
+        "nfold": 3,
+        "return_cvbooster": True,
+        "eval_train_metric": True,
+    }
     ours = cv(problem.params | OURS, problem.dataset(), **options)
     stock = lgb.cv(problem.params | {"objective": problem.built_in}, problem.dataset(), **options)
-    for mine, theirs in zip(ours.pop("cvbooster").boosters, stock.pop("cvbooster").boosters, strict=True):
+    for mine, theirs in zip(
+        ours.pop("cvbooster").boosters, stock.pop("cvbooster").boosters, strict=True
+    ):
         assert_same_model(mine, theirs, problem)
     assert list(ours) == list(stock)
     np.testing.assert_allclose(list(ours.values()), list(stock.values()), atol=1e-6)
 
 
-@pytest.mark.parametrize("extra", [{"boosting": "dart"}, {"linear_tree": True}, {"data_sample_strategy": "goss"}], ids=str)
+@pytest.mark.parametrize(
+    "extra",
+    [{"boosting": "dart"}, {"linear_tree": True}, {"data_sample_strategy": "goss"}],
+    ids=str,
+)
 def test_other_boosters_report_the_loss_of_the_model_that_they_return(problem, extra):
-    booster = train(problem.params | extra | {"objective": "focal"}, problem.dataset(), 15, [problem.held_out()])
-    true = log_loss(problem.y[900:], booster.predict(problem.X[900:]), sample_weight=problem.weights[900:])
+    booster = train(
+        problem.params | extra | {"objective": "focal"}, problem.dataset(), 15, [problem.held_out()]
+    )
+    true = log_loss(
+        problem.y[900:], booster.predict(problem.X[900:]), sample_weight=problem.weights[900:]
+    )
     assert list(booster.best_score["valid_0"].values()) == pytest.approx([true], rel=1e-4)
 
 
-@pytest.mark.parametrize("schedule", [PiecewiseLinear([0, 2], [0.3, 0.1]), {"name": "PiecewiseLinear", "knots": [0, 2], "values": [0.3, 0.1]}])
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        PiecewiseLinear([0, 2], [0.3, 0.1]),
+        {"name": "PiecewiseLinear", "knots": [0, 2], "values": [0.3, 0.1]},
+    ],
+)
 def test_built_in_objectives_pass_through_with_a_schedule(problem, schedule):
     params = problem.params | {"objective": problem.built_in}
-    stock = lgb.train(params, problem.dataset(), 4, callbacks=[lgb.reset_parameter(learning_rate=[0.3, 0.2, 0.1, 0.1])])
+    stock = lgb.train(
+        params,
+        problem.dataset(),
+        4,
+        callbacks=[lgb.reset_parameter(learning_rate=[0.3, 0.2, 0.1, 0.1])],
+    )
     assert_same_model(train(params | {"eta": schedule}, problem.dataset(), 4), stock, problem)
 
 
 def test_conflicts_come_together(problem):
-    params = {"objective": "focal", "boosting": "rf", "metric": "poisson", "learning_rate": {"knots": [0, 9], "values": [0.1, 0]}}
+    params = {
+        "objective": "focal",
+        "boosting": "rf",
+        "metric": "poisson",
+        "learning_rate": {"knots": [0, 9], "values": [0.1, 0]},
+    }
     with refused("bad-option", "values[1]", "above 0", "boosting", "poisson") as caught:
         train(params, problem.dataset())
     assert len(caught.value.findings) == 3
@@ -124,5 +185,13 @@ def test_data_that_cannot_be_split(problem):
 
 
 def test_options_that_a_custom_objective_ignores_are_reported(problem, caplog):
-    train(problem.params | OURS | {"neg_bagging": 0.5, "scale_pos_weight": 1.0}, problem.dataset(), 1)
+    train(
+        problem.params | OURS | {"neg_bagging": 0.5, "scale_pos_weight": 1.0}, problem.dataset(), 1
+    )
     assert [record.message.split(":")[0] for record in caplog.records] == ["neg_bagging_fraction"]
+
+
+@pytest.mark.parametrize("code", examples("docs/lightgbm.md", "python"), ids=["named", "own"])
+def test_the_manuals_examples(code):
+    assert "assert" in code
+    exec(code, {})

@@ -15,7 +15,7 @@ from checkrail.nemo.costs import CostModel, forecast
 from checkrail.nemo.lengths import Lengths
 from checkrail.nemo.plans import METHODS, Planner
 from checkrail.nemo.rules import Buckets
-from helpers import check, cli, python, refused
+from helpers import check, cli, examples, python, refused
 from speech_files import delivered, manifest
 
 
@@ -30,12 +30,18 @@ def talk(rows, seed):
 
 
 @given(
-    st.lists(st.tuples(st.floats(0.001, 100) | st.just(6.0004), st.integers(0, 300)), min_size=1, max_size=16),
+    st.lists(
+        st.tuples(st.floats(0.001, 100) | st.just(6.0004), st.integers(0, 300)),
+        min_size=1,
+        max_size=16,
+    ),
     st.integers(1, 6),
     st.sampled_from(METHODS),
     st.integers(1, 9),
 )
-def test_bins_are_sorted_distinct_and_hold_every_row_that_is_no_outlier(pairs, groups, method, copies):
+def test_bins_are_sorted_distinct_and_hold_every_row_that_is_no_outlier(
+    pairs, groups, method, copies
+):
     # Among 16 values, none can lie four deviations from the mean.
     plan = Planner(2 * groups, method).plan(lengths_of(pairs * copies))
     assert plan.bins == sorted(set(plan.bins))
@@ -46,12 +52,16 @@ def test_bins_are_sorted_distinct_and_hold_every_row_that_is_no_outlier(pairs, g
 def test_the_search_finds_the_best_of_all_duration_edges():
     rng = np.random.default_rng(0)
     values = np.arange(1, 13)
-    lengths = lengths_of([(seconds, 5) for seconds in rng.choice(values, 600, p=rng.dirichlet([2] * 12))])
+    lengths = lengths_of(
+        [(seconds, 5) for seconds in rng.choice(values, 600, p=rng.dirichlet([2] * 12))]
+    )
 
     def padding(bins):
         return forecast(lengths, Buckets(bins), [estimator.TYPICAL_BATCH] * len(bins)).padding
 
-    best = min(padding([(edge, 5) for edge in (*edges, 12)]) for edges in combinations(values[:-1], 3))
+    best = min(
+        padding([(edge, 5) for edge in (*edges, 12)]) for edges in combinations(values[:-1], 3)
+    )
     assert padding(Planner(4).plan(lengths).bins) == pytest.approx(best)
 
 
@@ -63,13 +73,20 @@ def test_it_pads_less_than_equal_occupancy_on_unseen_rows():
     ours, baseline = outcome(), outcome(method="equal-occupancy")
     assert ours.padding < 0.9 * baseline.padding
     assert ours.dropped <= baseline.dropped
-    assert outcome(audio_weight=0.9).audio_padding < ours.audio_padding < outcome(audio_weight=0.1).audio_padding
+    assert (
+        outcome(audio_weight=0.9).audio_padding
+        < ours.audio_padding
+        < outcome(audio_weight=0.1).audio_padding
+    )
 
 
 @pytest.mark.parametrize(("rows", "limit"), [(100, 0.03), (500, 0.005)])
 def test_a_small_sample_leaves_room_for_unseen_rows(rows, limit):
     plans = [Planner(60).plan(talk(rows, seed)) for seed in range(3)]
-    assert np.mean([forecast(talk(5000, 9), p.buckets, [1] * len(p.bins)).dropped for p in plans]) < limit
+    assert (
+        np.mean([forecast(talk(5000, 9), p.buckets, [1] * len(p.bins)).dropped for p in plans])
+        < limit
+    )
 
 
 def test_an_outlier_is_left_out_and_tied_durations_split_by_tokens():
@@ -80,7 +97,9 @@ def test_an_outlier_is_left_out_and_tied_durations_split_by_tokens():
 
 def test_memory_is_bounded_by_coarser_cells():
     rng = np.random.default_rng(0)
-    lengths = Lengths.of((rng.uniform(1, 30, 10_000), rng.integers(60, size=10_000)) for _ in range(60))
+    lengths = Lengths.of(
+        (rng.uniform(1, 30, 10_000), rng.integers(60, size=10_000)) for _ in range(60)
+    )
     assert (lengths.count, lengths.step, lengths.seconds.max()) == (600_000, 0.01, 30)
     assert len(lengths.rows) <= 200_000
 
@@ -93,7 +112,15 @@ def test_batch_sizes_follow_the_cost_model():
 
 @pytest.mark.parametrize("options", [[], ["--method", "equal-occupancy"], ["--perturb-speed"]])
 def test_stock_nemo_takes_the_written_plan(loader, rows, speech, options):
-    arguments = [manifest(rows[:-1]), "--tokenizer", speech / "tokenizer", "--buckets", 4, "--output", "plan.yaml"]
+    arguments = [
+        manifest(rows[:-1]),
+        "--tokenizer",
+        speech / "tokenizer",
+        "--buckets",
+        4,
+        "--output",
+        "plan.yaml",
+    ]
     printed = cli("nemo", "estimate", *arguments, *options, "--plot", "p.png").stdout
     assert "equal-occupancy" in printed
     assert Image.open("p.png").format == "PNG"
@@ -104,7 +131,15 @@ def test_stock_nemo_takes_the_written_plan(loader, rows, speech, options):
 
 
 def test_a_size_known_to_fit_sets_the_budget(rows, speech):
-    arguments = ["nemo", "estimate", manifest(rows[:-1]), "--tokenizer", speech / "tokenizer", "--buckets", 1]
+    arguments = [
+        "nemo",
+        "estimate",
+        manifest(rows[:-1]),
+        "--tokenizer",
+        speech / "tokenizer",
+        "--buckets",
+        1,
+    ]
     (caps,) = check(*arguments)["summary"]["bucket_duration_bins"]
     assert check(*arguments, "--fits", 24, *caps)["summary"]["bucket_batch_size"] == [24]
     assert cli(*arguments, "--output", "m.json").exit_code == 2
@@ -112,21 +147,37 @@ def test_a_size_known_to_fit_sets_the_budget(rows, speech):
 
 def test_resolvers_equal_the_command_cache_by_content_and_import_no_nemo(rows, speech):
     tokenizer = speech / "tokenizer"
-    expected = check("nemo", "estimate", manifest(rows), "--tokenizer", tokenizer, "--buckets", 4, "--budget", 99)["summary"]
-    config = {"bins": f"${{checkrail.bins:m.json,{tokenizer},4}}", "sizes": "${checkrail.batch_sizes:${bins},99}"}
+    expected = check(
+        "nemo", "estimate", manifest(rows), "--tokenizer", tokenizer, "--buckets", 4, "--budget", 99
+    )["summary"]
+    config = {
+        "bins": f"${{checkrail.bins:m.json,{tokenizer},4}}",
+        "sizes": "${checkrail.batch_sizes:${bins},99}",
+    }
     Path("c.yaml").write_text(json.dumps(config))
     printed = python("""
         import json, sys, hydra, omegaconf
 
         @hydra.main(".", "c", version_base=None)
         def main(config):
-            print(json.dumps([omegaconf.OmegaConf.to_container(config, resolve=True), "nemo" in sys.modules]))
+            resolved = omegaconf.OmegaConf.to_container(config, resolve=True)
+            print(json.dumps([resolved, "nemo" in sys.modules]))
 
         main()
     """)
-    assert json.loads(printed) == [{"bins": expected["bucket_duration_bins"], "sizes": expected["bucket_batch_size"]}, False]
+    assert json.loads(printed) == [
+        {"bins": expected["bucket_duration_bins"], "sizes": expected["bucket_batch_size"]},
+        False,
+    ]
     (cached,) = Path("cache/nemo").glob("*.json")
     cached.write_text('{"format": 1, "bins": [[7, 7]]}')
     assert OmegaConf.create(config).bins == [[7, 7]]
     manifest(rows[1:])
     assert len(OmegaConf.create(config).bins) == 4
+
+
+def test_the_manuals_resolvers(rows, speech):
+    (text,) = examples("docs/nemo.md", "yaml")
+    inputs = {"manifest": manifest(rows), "tokenizer_dir": str(speech / "tokenizer")}
+    config = OmegaConf.merge(OmegaConf.create(text), inputs)
+    assert len(config.bucket_duration_bins) == len(config.bucket_batch_size) > 1

@@ -7,13 +7,20 @@ from pathlib import Path
 import pytest
 from lhotse import CutSet
 from nemo.collections.common.data.lhotse.nemo_adapters import LazyNeMoIterator
-from nemo.collections.common.tokenizers import AggregateTokenizer, CanaryTokenizer, SentencePieceTokenizer
+from nemo.collections.common.tokenizers import (
+    AggregateTokenizer,
+    CanaryTokenizer,
+    SentencePieceTokenizer,
+)
 
 import sample_data
 from helpers import check, python, ranks, refused
 from speech_files import counts, delivered, drops, manifest, tarred
 
-TIGHT = {"bucket_duration_bins": [[1.2, 6], [1.2, 9], [2.2, 8], [2.2, 16]], "bucket_batch_size": [4] * 4}
+TIGHT = {
+    "bucket_duration_bins": [[1.2, 6], [1.2, 9], [2.2, 8], [2.2, 16]],
+    "bucket_batch_size": [4] * 4,
+}
 ANY_SHARE = {"max_drop_share": 1}
 
 
@@ -37,7 +44,11 @@ def assert_accounted_for(loader, sources, total, **options):
         {"min_duration": 0.8, "max_duration": 2},
         {"truncate_duration": 2, "truncate_offset_type": "start"},
         {"bucket_duration_bins": [1, 2], "bucket_batch_size": [3, 3]},
-        {"use_multimodal_sampling": True, "token_equivalent_duration": 0.8, "max_tpt": [5, 7, 5, 7]},
+        {
+            "use_multimodal_sampling": True,
+            "token_equivalent_duration": 0.8,
+            "max_tpt": [5, 7, 5, 7],
+        },
     ],
     ids=str,
 )
@@ -54,8 +65,14 @@ def test_copies_that_perturb_speed_pushes_out_are_counted(loader, rows):
 def test_the_report_names_the_row_and_adds_up_its_hours(loader, rows):
     delivered(loader(manifest(rows), {"report_dir": "report"}))
     (drop,) = drops("report")
-    assert (drop["place"], drop["name"], drop["reason"]) == ("m.json, line 40", rows[-1]["audio_filepath"], "too-many-tokens")
-    hours = json.loads(Path("report/summary.json").read_text())["sources"]["m.json"]["kept"]["hours"]
+    assert (drop["place"], drop["name"], drop["reason"]) == (
+        "m.json, line 40",
+        rows[-1]["audio_filepath"],
+        "too-many-tokens",
+    )
+    hours = json.loads(Path("report/summary.json").read_text())["sources"]["m.json"]["kept"][
+        "hours"
+    ]
     assert hours == pytest.approx(sum(row["duration"] for row in rows[:-1]) / 3600)
 
 
@@ -69,7 +86,9 @@ def test_the_filter_can_stand_alone_with_its_own_bins_and_tokenizer(loader, rows
 
 def test_bad_options_come_together(loader, rows, tmp_path):
     own = {"tokenizer": str(sample_data.tokenizer(tmp_path / "other", ["abc"])), "skipbad": True}
-    with refused("bad-option", "not the model's tokenizer", "Did you mean 'skip_bad'", "Did you mean 'nemo'") as caught:
+    with refused(
+        "bad-option", "not the model's tokenizer", "Did you mean 'skip_bad'", "Did you mean 'nemo'"
+    ) as caught:
         loader([{"type": "memo"}], own, bucket_batch_size=[1])
     assert len(caught.value.findings) == 4
 
@@ -77,7 +96,9 @@ def test_bad_options_come_together(loader, rows, tmp_path):
 def test_each_language_is_counted_with_its_tokenizer(loader, rows, speech, tmp_path):
     letters = sample_data.tokenizer(tmp_path / "letters", sample_data.WORDS, 26)
     models = {"en": speech / "tokenizer", "xx": letters}
-    tokenizer = AggregateTokenizer({k: SentencePieceTokenizer(f"{v}/tokenizer.model") for k, v in models.items()})
+    tokenizer = AggregateTokenizer(
+        {k: SentencePieceTokenizer(f"{v}/tokenizer.model") for k, v in models.items()}
+    )
     manifest([row | {"lang": ["en", "xx"][n % 2]} for n, row in enumerate(rows)])
     assert_accounted_for(loader, "m.json", 40, **TIGHT, tokenizer=tokenizer)
     Path("plan.yaml").write_text(json.dumps(TIGHT))
@@ -93,11 +114,24 @@ def test_a_canary_prompt_is_counted_with_its_tags(loader, rows, speech, tmp_path
     english = SentencePieceTokenizer(str(speech / "tokenizer/tokenizer.model"))
     tags = {"source_lang": "en", "target_lang": "en", "taskname": "asr", "pnc": "no"}
     source = {"type": "nemo", "manifest_filepath": manifest([row | {"lang": "en"} for row in rows])}
-    options = {"bucket_duration_bins": [[3, 18]], "bucket_batch_size": [4], "prompt_format": "canary"}
+    options = {
+        "bucket_duration_bins": [[3, 18]],
+        "bucket_batch_size": [4],
+        "prompt_format": "canary",
+    }
     tokenizer = CanaryTokenizer({"spl_tokens": special, "en": english})
-    assert_accounted_for(loader, [{"type": "group", "tags": tags, "input_cfg": [source]}], 40, tokenizer=tokenizer, **options)
+    assert_accounted_for(
+        loader,
+        [{"type": "group", "tags": tags, "input_cfg": [source]}],
+        40,
+        tokenizer=tokenizer,
+        **options,
+    )
     Path("plan.yaml").write_text(json.dumps(options))
-    named = [f"--tokenizer=spl_tokens={tmp_path / 'special'}", f"--tokenizer=en={speech / 'tokenizer'}"]
+    named = [
+        f"--tokenizer=spl_tokens={tmp_path / 'special'}",
+        f"--tokenizer=en={speech / 'tokenizer'}",
+    ]
     manifest([row | tags | {"lang": "en"} for row in rows], "tagged.json")
     summary = check("nemo", "check", "tagged.json", "--config", "plan.yaml", *named)["summary"]
     assert summary["kept"]["rows"] == counts()["m.json"]["kept"]
@@ -115,7 +149,10 @@ def test_other_sources(loader, rows, kind):
         cuts.to_shar("shar", {"recording": "wav"}, shard_size=15)
         source = {"type": "lhotse_shar", "shar_path": "shar"}
     elif kind == "listed":
-        source = {"type": "nemo", "manifest_filepath": [manifest(rows[:9], "a.json"), manifest(rows[9:], "b.json")]}
+        source = {
+            "type": "nemo",
+            "manifest_filepath": [manifest(rows[:9], "a.json"), manifest(rows[9:], "b.json")],
+        }
     elif kind == "file":
         Path("inputs.yaml").write_text(json.dumps([source]))
         source = {"type": "group", "input_cfg": "inputs.yaml"}
@@ -125,9 +162,15 @@ def test_other_sources(loader, rows, kind):
 def test_weighted_groups_keep_their_weights_and_run_on(loader, rows):
     sources = [
         {"type": "nemo", "manifest_filepath": manifest(rows[:20], "a.json"), "weight": 3},
-        {"type": "group", "weight": 1, "input_cfg": [{"type": "nemo", "manifest_filepath": manifest(rows[20:], "b.json")}]},
+        {
+            "type": "group",
+            "weight": 1,
+            "input_cfg": [{"type": "nemo", "manifest_filepath": manifest(rows[20:], "b.json")}],
+        },
     ]
-    batches = islice(loader(sources, metadata_only=False, bucket_buffer_size=50, shuffle_buffer_size=None), 200)
+    batches = islice(
+        loader(sources, metadata_only=False, bucket_buffer_size=50, shuffle_buffer_size=None), 200
+    )
     names = [int(name) for name, _ in chain(*batches)]
     assert sum(name < 20 for name in names) / len(names) == pytest.approx(0.75, abs=0.05)
     assert set(counts()) == {"a.json", "b.json"}
@@ -137,7 +180,9 @@ def test_weighted_groups_keep_their_weights_and_run_on(loader, rows):
 def test_rows_missing_from_a_tar_are_counted(loader, rows):
     source = tarred(rows[:-1], without=["3.wav"])
     assert_accounted_for(loader, [source], 39, force_finite=True)
-    assert [(d["reason"], d["place"]) for d in drops()] == [("missing-from-tar", "manifest_1.json, line 2")]
+    assert [(d["reason"], d["place"]) for d in drops()] == [
+        ("missing-from-tar", "manifest_1.json, line 2")
+    ]
 
 
 @pytest.mark.parametrize("option", ["skip_missing_manifest_entries", "tarred_random_access"])
@@ -162,7 +207,9 @@ def test_the_audios_own_duration_decides(loader, rows, stated):
 
 
 @pytest.mark.timeout(60)
-@pytest.mark.parametrize(("name", "code"), [("gone.wav", "missing-audio"), ("noise.wav", "unreadable-audio")])
+@pytest.mark.parametrize(
+    ("name", "code"), [("gone.wav", "missing-audio"), ("noise.wav", "unreadable-audio")]
+)
 def test_bad_audio_ends_the_run_or_is_skipped(loader, rows, name, code):
     Path("noise.wav").write_text("no audio")
     rows[20]["audio_filepath"] = name
@@ -193,7 +240,8 @@ def test_stock_nemo_hangs_on_a_blank_line(speech):
     printed = python("""
         import os, threading, time
         from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config as get
-        config = dict(manifest_filepath="m.json", metadata_only=True, bucket_duration_bins=[2], batch_size=1)
+        config = dict(manifest_filepath="m.json", metadata_only=True)
+        config.update(bucket_duration_bins=[2], batch_size=1)
         reader = threading.Thread(target=list, args=[get(config, 0, 1, {})])
         reader.start()
         reader.join(3)
@@ -223,7 +271,8 @@ def test_counts_add_up_over_two_ranks_and_their_workers(rows, speech):
 
         checkrail.register("nemo")
         tokenizer = SentencePieceTokenizer("{speech}/tokenizer/tokenizer.model")
-        for name, source in dict(plain=dict(type="nemo", manifest_filepath="m.json"), tarred={source}).items():
+        plain = dict(type="nemo", manifest_filepath="m.json")
+        for name, source in dict(plain=plain, tarred={source}).items():
             own = dict(type="checkrail_2d_filter", report_dir=name, input_cfg=[source])
             config = dict(input_cfg=[own], bucket_duration_bins=[[3, 40]], bucket_batch_size=[4])
             config.update(force_finite=True, num_workers=2, shard_seed=0)

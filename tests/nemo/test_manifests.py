@@ -75,7 +75,9 @@ def test_damage_anywhere_gives_sound_rows_or_findings(at, removed, inserted):
     else:
         problems = [row.problem for row in rows if row.problem]
     assert problems or len(rows) == 2
-    assert all(row.problem or (row.fields["duration"] > 0 and row.fields["audio_filepath"]) for row in rows)
+    assert all(
+        row.problem or (row.fields["duration"] > 0 and row.fields["audio_filepath"]) for row in rows
+    )
 
 
 def test_check_looks_at_the_audio(rows):
@@ -91,7 +93,11 @@ def test_check_looks_at_the_audio(rows):
 
 
 def test_check_with_a_config_foresees_the_filters_drops(rows, speech, loader):
-    options = {"bucket_duration_bins": [[1.5, 9], [2.2, 20]], "bucket_batch_size": [4, 4], "min_duration": 0.7}
+    options = {
+        "bucket_duration_bins": [[1.5, 9], [2.2, 20]],
+        "bucket_batch_size": [4, 4],
+        "min_duration": 0.7,
+    }
     model = {"tokenizer": {"dir": "${folder}"}, "train_ds": options}
     Path("c.yaml").write_text(json.dumps({"folder": str(speech / "tokenizer"), "model": model}))
     result = check("nemo", "check", manifest(rows), "--config", "c.yaml")

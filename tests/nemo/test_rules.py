@@ -16,19 +16,33 @@ TOKENS = st.integers(0, 12)
 
 
 @settings(max_examples=500)
-@given(st.lists(st.tuples(SECONDS, TOKENS), min_size=1).map(sorted), SECONDS, TOKENS, st.booleans(), st.data())
+@given(
+    st.lists(st.tuples(SECONDS, TOKENS), min_size=1).map(sorted),
+    SECONDS,
+    TOKENS,
+    st.booleans(),
+    st.data(),
+)
 def test_decisions_equal_nemos(bins, seconds, tokens, strict, data):
     listed = st.lists(st.integers(0, 6), min_size=len(bins), max_size=len(bins))
     ratios = data.draw(st.none() | listed) if strict else None
-    stock = FixedBucketBatchSizeConstraint2D(bins, [1] * len(bins), strict_2d=strict, max_ratio=ratios)
+    stock = FixedBucketBatchSizeConstraint2D(
+        bins, [1] * len(bins), strict_2d=strict, max_ratio=ratios
+    )
     ours = Buckets(bins, strict, ratios or ()).place(seconds, tokens)
-    assert (None if isinstance(ours, str) else ours) == stock.select_bucket(None, example_len=(seconds, tokens))
+    assert (None if isinstance(ours, str) else ours) == stock.select_bucket(
+        None, example_len=(seconds, tokens)
+    )
 
 
 @given(st.lists(SECONDS, min_size=1).map(sorted), SECONDS)
 def test_1d_decisions_equal_nemos(bins, seconds):
-    stock = FixedBucketBatchSizeConstraint2D(bins, [1] * len(bins)).select_bucket(None, example_len=seconds)
-    assert Buckets([(cap, math.inf) for cap in bins]).place(seconds, 5) == ("too-long" if stock is None else stock)
+    stock = FixedBucketBatchSizeConstraint2D(bins, [1] * len(bins)).select_bucket(
+        None, example_len=seconds
+    )
+    assert Buckets([(cap, math.inf) for cap in bins]).place(seconds, 5) == (
+        "too-long" if stock is None else stock
+    )
 
 
 @given(st.integers(100, 10**6), st.sampled_from([0.9, 1.1]))
@@ -46,7 +60,9 @@ def rules_of(own, loader):
 @pytest.mark.parametrize("own", [{"bins": [[2, 50], [4, 50]], "strict": False}, {"bins": [2, 4]}])
 def test_a_list_of_rates_applies_where_nemo_ignores_it(own):
     stock = FixedBucketBatchSizeConstraint2D(own["bins"], [1, 1], strict_2d=False, max_ratio=[5, 9])
-    assert stock.select_bucket(None, example_len=(2.0, 12) if np.ndim(own["bins"]) == 2 else 2.0) == 0
+    assert (
+        stock.select_bucket(None, example_len=(2.0, 12) if np.ndim(own["bins"]) == 2 else 2.0) == 0
+    )
     rules = rules_of(own | {"max_tps": [5, 9]}, {})
     assert (rules.objection(2, 12), rules.objection(2.1, 13)) == ("token-rate", None)
 
@@ -60,7 +76,11 @@ BINS = {"bucket_duration_bins": [[1, 5], [2, 9]]}
         ({}, BINS | {"bucket_batch_size": [4]}, "1 entries for 2 buckets"),
         ({}, BINS | {"bucket_batch_size": [4, 0]}, "bucket_batch_size[1]"),
         ({}, BINS | {"batch_duration": 60}, "cannot size the batches of 2D bins"),
-        ({"bins": [[1, 5], [2, 8]]}, BINS | {"bucket_batch_size": [4, 4]}, "differ from bucket_duration_bins"),
+        (
+            {"bins": [[1, 5], [2, 8]]},
+            BINS | {"bucket_batch_size": [4, 4]},
+            "differ from bucket_duration_bins",
+        ),
         ({"strict": False}, BINS | {"bucket_batch_size": [4, 4]}, "bucketing_2d_strict_mode"),
         ({"bins": [[2, 5], [1, 9]]}, {}, "Sort the bins"),
         ({"bins": [[2, 5], [3]]}, {}, "bins[1]: is not a pair"),

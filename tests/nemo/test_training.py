@@ -29,7 +29,8 @@ def test_a_plain_script_trains_logs_its_drop_and_saves_a_model_that_needs_no_che
         sys.modules.update(dict.fromkeys(["checkrail", "hydra_plugins"]))
         from nemo.collections.asr.models import EncDecCTCModelBPE
         model = EncDecCTCModelBPE.restore_from("model.nemo").eval()
-        scores = model(input_signal=torch.rand(1, 8000), input_signal_length=torch.tensor([8000]))[0]
+        length = torch.tensor([8000])
+        scores = model(input_signal=torch.rand(1, 8000), input_signal_length=length)[0]
         print("blanks", scores.shape[-1] - model.tokenizer.vocab_size)
     """)
     assert "blanks 1" in printed
@@ -37,7 +38,9 @@ def test_a_plain_script_trains_logs_its_drop_and_saves_a_model_that_needs_no_che
 
 def scheduled(**keys):
     optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
-    return prepare_lr_scheduler(optimizer, {"name": "PiecewiseLinear", "max_steps": 9, **keys})["scheduler"]
+    return prepare_lr_scheduler(optimizer, {"name": "PiecewiseLinear", "max_steps": 9, **keys})[
+        "scheduler"
+    ]
 
 
 def test_the_schedule_by_name():

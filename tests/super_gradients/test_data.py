@@ -88,7 +88,11 @@ def test_a_bad_line_stops_training_or_is_skipped_and_listed(line, code, caplog):
 
 @pytest.mark.parametrize(
     ("line", "code"),
-    [("2 0.5 0.25 0.4 0.1", "duplicate-box"), ("1 0.5 0.5 0 0", "empty-box"), ("1 1.3 0.5 0.1 0.1", "empty-box")],
+    [
+        ("2 0.5 0.25 0.4 0.1", "duplicate-box"),
+        ("1 0.5 0.5 0 0", "empty-box"),
+        ("1 1.3 0.5 0.1 0.1", "empty-box"),
+    ],
 )
 def test_a_useless_line_is_reported_and_left_out(line, code):
     one_image(CLEAN + line)
@@ -100,7 +104,9 @@ def test_background_images_are_kept_and_counted():
     one_image("")
     shutil.copy("images/x.jpg", "images/y.jpg")
     assert [len(boxes) for _, boxes in dataset()] == [0, 0]
-    assert check("super-gradients", "check", "data.yaml")["summary"]["train"]["background_images"] == 2
+    assert (
+        check("super-gradients", "check", "data.yaml")["summary"]["train"]["background_images"] == 2
+    )
     assert [code for _, code, _ in problems()] == ["background-image", "missing-label"]
 
 
@@ -140,7 +146,9 @@ def test_clean_data_equals_stock(tmp_path):
     ours = CheckedYoloDataset(*arguments, input_dim=(96, 96))
     stock = YoloDarknetFormatDetectionDataset(*arguments, input_dim=(96, 96))
     for index, name in enumerate(stock.images_file_names):
-        for mine, theirs in zip(ours[ours.images_file_names.index(name)], stock[index], strict=True):
+        for mine, theirs in zip(
+            ours[ours.images_file_names.index(name)], stock[index], strict=True
+        ):
             np.testing.assert_array_equal(mine, theirs)
 
 
@@ -156,7 +164,8 @@ def test_any_bytes_give_sound_boxes_or_findings(content):
 @pytest.mark.parametrize(
     "yaml",
     [
-        "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnc: 3\nnames: [r, g, b]",
+        "train: ../train/images\nval: ../valid/images\ntest: ../test/images\n"
+        "nc: 3\nnames: [r, g, b]",
         "path: ../my data\ntrain: train/images\nnames: {2: b, 0: r, 1: g}",
         "\ufeffpath: elsewhere\r\ntrain: [train\\images]\r\nnc: '3'\r\nnames: [r, g, b]",
         "train: listed.txt\nnames: [r, g, b]",
@@ -196,7 +205,13 @@ def test_the_balance_is_printed_and_plotted_with_names_as_text():
 
 
 def test_collated_images_are_contiguous_and_equal_stock():
-    batch = [(np.random.default_rng(n).integers(0, 255, (8, 6, 3), np.uint8), np.ones((n, 5), np.float32)) for n in range(3)]
+    batch = [
+        (
+            np.random.default_rng(n).integers(0, 255, (8, 6, 3), np.uint8),
+            np.ones((n, 5), np.float32),
+        )
+        for n in range(3)
+    ]
     ours, stock = CheckedDetectionCollateFN()(batch), DetectionCollateFN()(batch)
     assert (ours[0].is_contiguous(), stock[0].is_contiguous()) == (True, False)
     assert all(map(torch.equal, ours, stock))
@@ -212,7 +227,9 @@ def test_the_image_index_does_not_wrap():
 def test_empty_labels_of_any_shape(empty):
     image = np.zeros((4, 4, 3))
     assert CheckedDetectionCollateFN()([(image, empty)])[1].shape == (0, 6)
-    assert CheckedDetectionCollateFN()([(image, empty), (image, [[2] * 5])])[1].tolist() == [[1] + [2] * 5]
+    assert CheckedDetectionCollateFN()([(image, empty), (image, [[2] * 5])])[1].tolist() == [
+        [1] + [2] * 5
+    ]
 
 
 def test_images_of_two_sizes():

@@ -11,13 +11,19 @@ from super_gradients.training.losses import PPYoloELoss
 from torch.overrides import TorchFunctionMode
 
 import sample_data
-from checkrail.super_gradients import CheckedDetectionCollateFN, CheckedPPYoloELoss, CheckedYoloDataset
+from checkrail.super_gradients import (
+    CheckedDetectionCollateFN,
+    CheckedPPYoloELoss,
+    CheckedYoloDataset,
+)
 from detection_batches import predictions, targets
 from helpers import refused
 
 
 def convert(rows, name):
-    converter = ConcatenatedTensorFormatConverter(FORMATS["LABEL_CXCYWH"], FORMATS[name], (128, 160))
+    converter = ConcatenatedTensorFormatConverter(
+        FORMATS["LABEL_CXCYWH"], FORMATS[name], (128, 160)
+    )
     return torch.cat([rows[:, :1], converter(rows[:, 1:].clone())], 1)
 
 
@@ -40,7 +46,10 @@ def test_swapped_rows_crash_stock_and_are_explained_here():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_swapped_rows_that_pass_every_range_check_are_still_caught(seed):
-    outputs, rows = predictions(classes=200), convert(targets(classes=200, seed=seed), "XYXY_LABEL").round()
+    outputs, rows = (
+        predictions(classes=200),
+        convert(targets(classes=200, seed=seed), "XYXY_LABEL").round(),
+    )
     assert PPYoloELoss(200, use_static_assigner=False)(outputs, rows)[0].isfinite()
     with refused("swapped-layout", "XYXY_LABEL"):
         CheckedPPYoloELoss(200)(outputs, rows)
@@ -77,7 +86,9 @@ def test_a_bad_row_is_named_with_its_value(column, value, code):
 
 def test_fractions_and_pixels_are_told_apart():
     with refused("target-normalized", "LABEL_NORMALIZED_CXCYWH"):
-        CheckedPPYoloELoss(5)(predictions(), convert(targets(size=(160, 128)), "LABEL_NORMALIZED_CXCYWH"))
+        CheckedPPYoloELoss(5)(
+            predictions(), convert(targets(size=(160, 128)), "LABEL_NORMALIZED_CXCYWH")
+        )
     with refused("target-not-normalized", "target_format to LABEL_CXCYWH"):
         CheckedPPYoloELoss(5, target_format="LABEL_NORMALIZED_CXCYWH")(predictions(), targets())
 
@@ -91,7 +102,9 @@ def test_wrong_shapes():
 
 def test_bad_options_come_together():
     with refused("bad-option", "Did you mean 'XYXY_LABEL'") as caught:
-        CheckedPPYoloELoss(3, target_format="XYXY_LABELS", class_weights=[1, 2], iou_loss_weight=None)
+        CheckedPPYoloELoss(
+            3, target_format="XYXY_LABELS", class_weights=[1, 2], iou_loss_weight=None
+        )
     assert len(caught.value.findings) == 3
 
 
@@ -161,7 +174,9 @@ def test_stock_augmentations_raise_no_alarm(tmp_path, classes, caplog):
         {"DetectionTargetsFormatTransform": {**size, "output_format": "LABEL_CXCYWH"}},
     ]
     data = sample_data.shapes(tmp_path)
-    dataset = CheckedYoloDataset(data, "train/images", "train/labels", classes, transforms=transforms, **size)
+    dataset = CheckedYoloDataset(
+        data, "train/images", "train/labels", classes, transforms=transforms, **size
+    )
     loss, outputs = CheckedPPYoloELoss(classes), predictions(1, classes)
     for index in range(300):
         assert loss(outputs, CheckedDetectionCollateFN()([dataset[index % 32]])[1])[0].isfinite()

@@ -12,7 +12,11 @@ from helpers import ROOT, ranks
 
 every_mode = pytest.mark.parametrize(
     "mode",
-    [{"use_static_assigner": s, "use_varifocal_loss": v} for s in (False, True) for v in (True, False)],
+    [
+        {"use_static_assigner": s, "use_varifocal_loss": v}
+        for s in (False, True)
+        for v in (True, False)
+    ],
     ids=["aligned-varifocal", "aligned-focal", "atss-varifocal", "atss-focal"],
 )
 
@@ -35,7 +39,9 @@ def compare(outputs, rows, **mode):
 )
 def test_items_and_gradients_equal_stock(mode, seed, boxes, sides, size, spread, whole_pixels):
     rows = targets(3, boxes, size=size, sides=sides, seed=seed)
-    rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[seed % 3 :]]
+    rows = rows[
+        torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))[seed % 3 :]
+    ]
     if whole_pixels:
         # Where a predicted edge lies exactly on a true one, GIoU has no derivative. Equal
         # predictions have whole-pixel edges, so their boxes get a little wider.
@@ -83,7 +89,9 @@ def test_a_contested_anchor_goes_to_a_box_that_does_not_contain_it():
 def test_the_sequential_flag_still_gives_the_batched_result():
     outputs, rows = predictions(), targets(sides=(4, 9), boxes=30)
     arguments = {"num_classes": 5, "use_static_assigner": False}
-    ours = items_and_gradients(CheckedPPYoloELoss(**arguments, use_batched_assignment=False), outputs, rows)
+    ours = items_and_gradients(
+        CheckedPPYoloELoss(**arguments, use_batched_assignment=False), outputs, rows
+    )
     assert_alike(ours, items_and_gradients(PPYoloELoss(**arguments), outputs, rows))
     sequential = PPYoloELoss(**arguments, use_batched_assignment=False)(outputs, rows)[1]
     assert not torch.allclose(sequential, ours[0], rtol=1e-5)
@@ -103,7 +111,9 @@ def test_half_precision_predictions(dtype):
 def test_class_weights_scale_each_class_of_the_classification_loss():
     weights = [1, 0, 3, 1, 0.5]
     plain = items_and_gradients(CheckedPPYoloELoss(5), predictions(), targets())
-    weighted = items_and_gradients(CheckedPPYoloELoss(5, class_weights=weights), predictions(), targets())
+    weighted = items_and_gradients(
+        CheckedPPYoloELoss(5, class_weights=weights), predictions(), targets()
+    )
     torch.testing.assert_close(weighted[1], plain[1] * torch.tensor(weights))
     assert torch.equal(weighted[2], plain[2])
 

@@ -42,7 +42,9 @@ def one_rare_image(boxes=100, absent=0):
     ("mode", "factor"), [("image", 10**0.5), ("instance", 1), ("irfs", (0.1 / 0.005**0.5) ** 0.5)]
 )
 def test_the_factor_of_100_boxes_in_one_of_100_images(mode, factor):
-    factors = RepeatFactorSampler(one_rare_image(), oversample_threshold=0.1, mode=mode).repeat_factors
+    factors = RepeatFactorSampler(
+        one_rare_image(), oversample_threshold=0.1, mode=mode
+    ).repeat_factors
     assert factors.tolist() == pytest.approx([factor] + [1] * 99)
 
 
@@ -88,7 +90,9 @@ def test_ranks_take_equal_shares_of_one_order(replicas, epoch, num_samples):
         sampler.set_epoch(epoch)
         return list(sampler)
 
-    shares = [order(num_samples=num_samples, num_replicas=replicas, rank=r) for r in range(replicas)]
+    shares = [
+        order(num_samples=num_samples, num_replicas=replicas, rank=r) for r in range(replicas)
+    ]
     merged = [index for group in zip(*shares, strict=True) for index in group]
     assert merged == order(num_samples=len(merged))
     assert set(merged) == set(range(100))
@@ -109,7 +113,9 @@ def test_more_than_2_to_the_24_images():
         torch.multinomial(torch.ones(images), 1, True)
     factors = np.ones(images)
     factors[-1] = 3
-    draws = balance.draw(balance.expected_draws(factors, images + 2), images + 2, np.random.default_rng(0))
+    draws = balance.draw(
+        balance.expected_draws(factors, images + 2), images + 2, np.random.default_rng(0)
+    )
     assert (draws.sum(), draws.min(), draws[-1]) == (images + 2, 1, 3)
 
 
@@ -130,16 +136,24 @@ def test_bad_options_come_together():
 
 def test_it_is_named_on_the_stock_yolo_loader_and_logs_the_balance(tmp_path, caplog):
     def loader(sampler):
-        folders = {"data_dir": str(tmp_path), "images_dir": "train/images", "labels_dir": "train/labels"}
+        folders = {
+            "data_dir": str(tmp_path),
+            "images_dir": "train/images",
+            "labels_dir": "train/labels",
+        }
         parameters = {**folders, "classes": list(sample_data.COLOURS), "transforms": []}
-        return dataloaders.dataloaders.coco_detection_yolo_format_train(parameters, {"sampler": sampler})
+        return dataloaders.dataloaders.coco_detection_yolo_format_train(
+            parameters, {"sampler": sampler}
+        )
 
     sample_data.shapes(tmp_path)
     with pytest.raises(TypeError, match="shuffle"):
         loader("ClassBalancedSampler")
     caplog.set_level("INFO")
     assert len(loader({"RepeatFactorSampler": {"oversample_threshold": 0.5}}).sampler) == 36
-    assert ["blue", "4", "4", "6.25%", "11.11%"] in [line.split() for line in caplog.text.splitlines()]
+    assert ["blue", "4", "4", "6.25%", "11.11%"] in [
+        line.split() for line in caplog.text.splitlines()
+    ]
 
 
 def test_the_fast_path_agrees_with_the_public_interface(tmp_path):

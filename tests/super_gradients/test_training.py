@@ -27,7 +27,13 @@ class TestContract(PluginContract):
 
 def test_the_stock_command_trains_the_shipped_recipe(tmp_path):
     data = sample_data.shapes(tmp_path / "my data", train=16, valid=4, size=96)
-    small = ["image_size=96", "batch_size=7", "epochs=1", "num_workers=1", f"ckpt_root_dir={tmp_path}"]
+    small = [
+        "image_size=96",
+        "batch_size=7",
+        "epochs=1",
+        "num_workers=1",
+        f"ckpt_root_dir={tmp_path}",
+    ]
     printed = run(*launch.super_gradients(data, *small))
     assert "RepeatFactorSampler: 19 draws an epoch from 16 images" in printed
     assert 0 < float(re.search(r"Checkedppyoloeloss/loss = (\S+)", printed)[1]) < 100
@@ -63,7 +69,11 @@ class Recorder(Callback):
 def train(name, epochs, **extra):
     checkrail.register("super_gradients")
     dataset = CheckedYoloDataset(".", "train/images", "train/labels", 3)
-    named = {"sampler": "RepeatFactorSampler", "collate_fn": "CheckedDetectionCollateFN", "batch_size": 5}
+    named = {
+        "sampler": "RepeatFactorSampler",
+        "collate_fn": "CheckedDetectionCollateFN",
+        "batch_size": 5,
+    }
     loader, recorder = dataloaders.get(dataset=dataset, dataloader_params=named), Recorder()
     parameters = {
         "max_epochs": epochs,
@@ -105,7 +115,9 @@ def test_a_schedule_with_unset_entries_is_refused():
 
 def test_a_tiny_dataset_is_overfitted_with_target_format_and_no_transform(tmp_path):
     torch.manual_seed(0)
-    dataset = CheckedYoloDataset(sample_data.shapes(tmp_path, 2, 0, 96), "train/images", "train/labels", 3)
+    dataset = CheckedYoloDataset(
+        sample_data.shapes(tmp_path, 2, 0, 96), "train/images", "train/labels", 3
+    )
     images, rows = CheckedDetectionCollateFN()(list(dataset))
     model = models.get("yolo_nas_s", num_classes=3)
     loss = CheckedPPYoloELoss(3, use_static_assigner=False, target_format="XYXY_LABEL")

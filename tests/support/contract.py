@@ -71,7 +71,8 @@ class PluginContract:
             print("ours:", [key for key, value in attributes().items() if is_ours(value)])
             code = [key for key, value in before.items() if isinstance(value, types.FunctionType)]
             after = attributes()
-            print("replaced:", [key for key in code if after.get(key) is not before[key]], len(code) > 99)
+            replaced = [key for key in code if after.get(key) is not before[key]]
+            print("replaced:", replaced, len(code) > 99)
         """)
         assert "broken-plugin" not in printed
         assert "ours: []" in printed

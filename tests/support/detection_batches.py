@@ -15,7 +15,14 @@ def predictions(images=2, classes=5, size=(160, 160), seed=0, spread=1.0):
     priors, points, counts, strides = generate_anchors_for_grid_cell(maps, STRIDES)
     logits = torch.randn(images, classes, len(points), generator=generator).mul_(spread).sub_(3)
     bins = torch.randn(images, len(points), 68, generator=generator).mul_(spread)
-    return logits.permute(0, 2, 1).requires_grad_(), bins.requires_grad_(), priors, points, counts, strides
+    return (
+        logits.permute(0, 2, 1).requires_grad_(),
+        bins.requires_grad_(),
+        priors,
+        points,
+        counts,
+        strides,
+    )
 
 
 def targets(images=2, boxes=6, classes=5, size=(160, 160), sides=(8, 100), seed=0):
@@ -25,7 +32,9 @@ def targets(images=2, boxes=6, classes=5, size=(160, 160), sides=(8, 100), seed=
     extents = torch.empty(rows, 2).uniform_(*sides, generator=generator).minimum(room)
     centres = extents / 2 + torch.rand(rows, 2, generator=generator) * (room - extents)
     labels = torch.randint(classes, (rows, 1), generator=generator)
-    return torch.cat([torch.arange(images).repeat_interleave(boxes)[:, None], labels, centres, extents], 1)
+    return torch.cat(
+        [torch.arange(images).repeat_interleave(boxes)[:, None], labels, centres, extents], 1
+    )
 
 
 def items_and_gradients(loss, outputs, rows):

@@ -30,7 +30,9 @@ def refused(code, *fragments):
 
 
 def cli(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    return CliRunner().invoke(
+        main, [str(argument) for argument in arguments], catch_exceptions=False
+    )
 
 
 def check(*arguments):
@@ -65,7 +67,8 @@ def ranks(code, *arguments, count=2):
     start = (
         "import os, sys, torch.distributed as dist\n"
         "rank = int(os.environ['RANK'])\n"
-        f"dist.init_process_group('gloo', 'file://{Path.cwd()}/group', rank=rank, world_size={count})\n"
+        f"dist.init_process_group('gloo', 'file://{Path.cwd()}/group', "
+        f"rank=rank, world_size={count})\n"
     )
     Path("rank.py").write_text(start + textwrap.dedent(code))
     processes = []

@@ -12,7 +12,10 @@ def manifest(rows, path="m.json"):
 
 def tarred(rows, without=()):
     """Two shards, with a manifest each and one for both. Files named in `without` are left out."""
-    entries = [row | {"audio_filepath": Path(row["audio_filepath"]).name, "shard_id": n % 2} for n, row in enumerate(rows)]
+    entries = [
+        row | {"audio_filepath": Path(row["audio_filepath"]).name, "shard_id": n % 2}
+        for n, row in enumerate(rows)
+    ]
     manifest(entries, "whole.json")
     for shard in range(2):
         manifest(entries[shard::2], f"manifest_{shard}.json")
@@ -20,7 +23,11 @@ def tarred(rows, without=()):
             for path in (Path(row["audio_filepath"]) for row in rows[shard::2]):
                 if path.name not in without:
                     tar.add(path, path.name)
-    return {"type": "nemo_tarred", "manifest_filepath": "manifest__OP_0..1_CL_.json", "tarred_audio_filepaths": "audio_{0..1}.tar"}
+    return {
+        "type": "nemo_tarred",
+        "manifest_filepath": "manifest__OP_0..1_CL_.json",
+        "tarred_audio_filepaths": "audio_{0..1}.tar",
+    }
 
 
 def delivered(loader):
@@ -29,7 +36,10 @@ def delivered(loader):
 
 def counts(folder="checkrail_report"):
     sources = json.loads(Path(folder, "summary.json").read_text())["sources"]
-    return {name: {key: amount["rows"] for key, amount in tally.items()} for name, tally in sources.items()}
+    return {
+        name: {key: amount["rows"] for key, amount in tally.items()}
+        for name, tally in sources.items()
+    }
 
 
 def drops(folder="checkrail_report"):

@@ -149,7 +149,9 @@ def broken(entry: EntryPoint, reason: str, severity: Callable[..., Finding] = wa
 
 
 @contextmanager
-def reporting_failure(entry: EntryPoint, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
+def reporting_failure(
+    entry: EntryPoint, unless: type[Exception] | tuple[()] = ()
+) -> Iterator[None]:
     """Log a plugin's failure once, and let the other plugins go on."""
     try:
         yield

@@ -57,7 +57,9 @@ def wrap_dataset(name: str) -> str:
     twin = PREFIX + name.removeprefix(PREFIX)
     if twin not in catalog:
         # Such a dataset is a COCO file and nothing more, so it can be streamed.
-        plain_coco = getattr(catalog[name], "__qualname__", "").startswith("register_coco_instances.")
+        plain_coco = getattr(catalog[name], "__qualname__", "").startswith(
+            "register_coco_instances."
+        )
         if plain_coco and catalog[name].__module__.startswith("detectron2."):
             _serve(twin, partial(_open_coco, name, twin))
         else:

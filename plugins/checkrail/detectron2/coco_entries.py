@@ -56,7 +56,9 @@ class Entry:
 
     def numbers(self, key: str, values: Any) -> list[Any]:
         if type(values) is not list:
-            raise self.bad("coco-field", values, f"has no list for {key}", "Give a list of numbers.")
+            raise self.bad(
+                "coco-field", values, f"has no list for {key}", "Give a list of numbers."
+            )
         try:
             try:
                 total = sum(values)

@@ -7,7 +7,7 @@ import os
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class CocoFile:
         self,
         path: Path,
         report: Report,
-        spill: BinaryIO | None = None,
+        spill: IO[bytes] | None = None,
         extra_keys: Sequence[str] = (),
     ) -> None:
         self._path, self._report, self._spill, self._extra_keys = path, report, spill, extra_keys
@@ -113,7 +113,9 @@ class CocoFile:
             remedy = "It is ignored here; pycocotools, reading the same file, would fail."
             self._report.add(info("coco-bom", self._path, NO_VALUE, "starts with a BOM", remedy))
         if not self.images:
-            raise BadValueError(*self._report.digest("error"), *self._not_coco("has no images").args)
+            raise BadValueError(
+                *self._report.digest("error"), *self._not_coco("has no images").args
+            )
 
     def _not_coco(self, problem: str) -> BadValueError:
         remedy = "Give a COCO file with the lists images, annotations and categories."

@@ -51,7 +51,9 @@ class CocoSource:
             report.raise_errors()
             if key is not None and key != self._key():
                 problem, remedy = "changed while it was being read", "Run again."
-                raise CheckrailError(error("file-changed", self.json_file, NO_VALUE, problem, remedy))
+                raise CheckrailError(
+                    error("file-changed", self.json_file, NO_VALUE, problem, remedy)
+                )
 
             def payloads() -> Iterator[bytes]:
                 with progress("Packing", len(coco.images), "image") as bar:

@@ -36,7 +36,7 @@ MAX_DEPTH = 64
 XYWH_ABS = ExtType(_BOX_MODE, b"\x01")
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
-_COLLECTIONS = {tuple: _TUPLE, set: _SET, frozenset: _FROZEN_SET}
+_COLLECTIONS: dict[type, int] = {tuple: _TUPLE, set: _SET, frozenset: _FROZEN_SET}
 _ARRAY_KINDS = "biufcmMSU"
 
 
@@ -84,9 +84,11 @@ class Encoder:
             return ExtType(_COMPLEX, struct.pack("<2d", value.real, value.imag))
         if kind.__name__ == "BoxMode" and kind.__module__.startswith("detectron2.structures"):
             return ExtType(_BOX_MODE, bytes([value]))
-        if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in _ARRAY_KINDS:
+        if (
+            kind is np.ndarray or isinstance(value, np.generic)
+        ) and value.dtype.kind in _ARRAY_KINDS:
             array = np.asarray(value)
-            order = "F" if np.isfortran(array) else "C"
+            order: Any = "F" if np.isfortran(array) else "C"
             fields = [array.dtype.str, list(array.shape), order, array.tobytes(order)]
             return ExtType(_ARRAY if kind is np.ndarray else _SCALAR, pack_plain(fields))
         return self._pickle(value, f"holds a {kind.__module__}.{kind.__qualname__}")
@@ -124,7 +126,9 @@ class Decoder:
             raise ValueError(f"over {MAX_DEPTH} levels deep")
 
         def extension(code: int, body: bytes) -> Any:
-            return self._box_mode(body[0]) if code == _BOX_MODE else self._restore(code, body, depth)
+            return (
+                self._box_mode(body[0]) if code == _BOX_MODE else self._restore(code, body, depth)
+            )
 
         return msgpack.unpackb(
             data, ext_hook=extension, strict_map_key=False, unicode_errors="surrogatepass"

@@ -68,7 +68,9 @@ def pack(
     """
     with checking(as_json) as check:
         source = CocoSource(coco_json, image_root, skip_bad=skip_bad)
-        store = source.cached() if output is None else replace_store(output, source.write, Decoder())
+        store = (
+            source.cached() if output is None else replace_store(output, source.write, Decoder())
+        )
         check.report.merge(Report.from_plain(store.metadata["report"]))
         check.summary = {"path": str(store.path), "records": len(store), "bytes": store.size}
         check.text.append(_describe(store))
@@ -101,7 +103,9 @@ def cache(clear: bool) -> None:
     """List the cached stores."""
     folder = stores_folder()
     # A build that was killed leaves a draft and no store.
-    drafts = (folder / path.name[1:].rsplit(".", 2)[0] for path in folder.glob(f".*{SUFFIX}.*.part"))
+    drafts = (
+        folder / path.name[1:].rsplit(".", 2)[0] for path in folder.glob(f".*{SUFFIX}.*.part")
+    )
     paths = sorted({*folder.glob(f"*{SUFFIX}"), *drafts})
     for path in paths:
         try:

@@ -33,9 +33,9 @@ _TRAILER = struct.Struct("<Q8s")
 _SPAN = struct.Struct("<2Q")
 _WORD = 8
 
-_DICTIONARY_BYTES = 2**16
-_SAMPLE_BYTES = 64 * _DICTIONARY_BYTES
-_LEVEL = 1
+_DICTIONARY_BYTES = 2**14
+_SAMPLE_BYTES = 2**22
+_LEVEL = 3
 
 _MALFORMED = (
     ValueError,
@@ -74,7 +74,9 @@ def write_store(
             # Seeded with the record's number, so that a sound record in the wrong place fails.
             checksum = xxh3_64_intdigest(frame, number).to_bytes(_WORD, "little")
             checksums.update(checksum)
-            offsets.append(checked_offset(offsets[-1], file.write(checksum + frame), what=str(path)))
+            offsets.append(
+                checked_offset(offsets[-1], file.write(checksum + frame), what=str(path))
+            )
         about = Encoder()(metadata(), "the store's metadata")
         footer = _FOOTER.pack(len(offsets) - 1, len(dictionary), len(about), checksums.intdigest())
         if sys.byteorder == "big":
@@ -125,7 +127,10 @@ class Store:
 
     def _check_header(self, header: bytes) -> None:
         if len(header) < _HEADER.size or not header.startswith(MAGIC):
-            problem, remedy = "is no store, or its start is damaged", "Check the path, or rebuild it."
+            problem, remedy = (
+                "is no store, or its start is damaged",
+                "Check the path, or rebuild it.",
+            )
             raise DamagedStoreError(error("not-a-store", self.path, header, problem, remedy))
         self.format: int = _HEADER.unpack(header)[1]
         if self.format > FORMAT:

@@ -13,7 +13,15 @@ if TYPE_CHECKING:
     from checkrail.lightgbm.dask_classifier import DaskClassifier
     from checkrail.lightgbm.training import cv, train
 
-__all__ = ["ChunkedObjective", "Classifier", "DaskClassifier", "cv", "objective", "preflight", "train"]
+__all__ = [
+    "ChunkedObjective",
+    "Classifier",
+    "DaskClassifier",
+    "cv",
+    "objective",
+    "preflight",
+    "train",
+]
 
 FRAMEWORK = Framework(
     module="lightgbm",
@@ -26,5 +34,13 @@ FRAMEWORK = Framework(
 
 __getattr__ = FRAMEWORK.exporter(
     __name__,
-    {"ChunkedObjective": "chunked", "cv": "training", "objective": "chunked", "train": "training", "preflight": "checks", "Classifier": "classifier", "DaskClassifier": "dask_classifier"},
+    {
+        "ChunkedObjective": "chunked",
+        "cv": "training",
+        "objective": "chunked",
+        "train": "training",
+        "preflight": "checks",
+        "Classifier": "classifier",
+        "DaskClassifier": "dask_classifier",
+    },
 )

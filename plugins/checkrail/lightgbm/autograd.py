@@ -14,7 +14,9 @@ from checkrail.core.findings import error
 class Differentiated:
     by_group = False
 
-    def __init__(self, loss: Callable[[Tensor, Tensor], Tensor], exact: bool, classes: bool) -> None:
+    def __init__(
+        self, loss: Callable[[Tensor, Tensor], Tensor], exact: bool, classes: bool
+    ) -> None:
         self._loss, self._exact, self._classes = loss, exact, classes
 
     @torch.enable_grad()

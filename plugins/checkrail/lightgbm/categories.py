@@ -59,11 +59,15 @@ def _categorical(dataset: Dataset, plan: Plan) -> dict[int, str]:
     names = list(map(str, names))
     given: Any = dataset.categorical_feature
     if given == "auto":
-        params = {main_names().get(k): v for k, v in {**(dataset.params or {}), **plan.params}.items()}
+        params = {
+            main_names().get(k): v for k, v in {**(dataset.params or {}), **plan.params}.items()
+        }
         typed = [n for n, kind in enumerate(getattr(data, "dtypes", ())) if kind.name == "category"]
         given = params.get("categorical_feature") or typed
     entries = [entry.removeprefix("name:") for entry in listed(given)]
-    columns = [names.index(e) if e in names else int(e) for e in entries if e in names or e.isdecimal()]
+    columns = [
+        names.index(e) if e in names else int(e) for e in entries if e in names or e.isdecimal()
+    ]
     return {column: names[column] if names else str(column) for column in columns}
 
 
@@ -75,5 +79,7 @@ def _rare(values: Any, most: int, name: str) -> Any:
     if rare.any():
         problem = f"keeps {most} of {len(categories):,} categories; rows that train as missing"
         remedy = "max_categories asks for this."
-        logger.warning("%s", info("rare-categories", f"feature {name}", rare.sum(), problem, remedy))
+        logger.warning(
+            "%s", info("rare-categories", f"feature {name}", rare.sum(), problem, remedy)
+        )
     return rare

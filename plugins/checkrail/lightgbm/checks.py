@@ -54,7 +54,11 @@ def examine(plan: Plan, train_set: Dataset, *, rehearsal: bool = False) -> Repor
         problem = "has no feature that can be split, which fails under a custom objective; rows"
         remedy = "Check the features, or lower min_data_in_leaf."
         findings.append(error("no-usable-feature", "the Dataset", rows, problem, remedy))
-    if rehearsal and plan.objective is not None and (classes := plan.objective.classes(plan.outputs)):
+    if (
+        rehearsal
+        and plan.objective is not None
+        and (classes := plan.objective.classes(plan.outputs))
+    ):
         totals = class_totals(train_set.get_field("label"), None, classes)
         fitted(plan.objective.function, classes, lambda: totals)
     if cuda:
@@ -63,7 +67,9 @@ def examine(plan: Plan, train_set: Dataset, *, rehearsal: bool = False) -> Repor
             # A check may well run on another machine than the training.
             level = warning if rehearsal else error
             remedy = "Install a build made with USE_CUDA=ON, such as conda-forge's; pip's has none."
-            findings.append(level("cuda-missing", "device", "cuda", "is not in this LightGBM", remedy))
+            findings.append(
+                level("cuda-missing", "device", "cuda", "is not in this LightGBM", remedy)
+            )
     report, ignored = Report(), listed(plan.own.get("preflight_ignore"))
     for finding in findings:
         if finding.code in ignored:

@@ -90,7 +90,9 @@ class ChunkedObjective:
             raise BadValueError(
                 error("bad-call", place, type(dataset).__name__, "needs a Dataset, not", remedy)
             )
-        return self.derivatives(scores, dataset.get_label(), dataset.get_weight(), dataset.get_group())
+        return self.derivatives(
+            scores, dataset.get_label(), dataset.get_weight(), dataset.get_group()
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_buffers": np.empty((2, 0), np.float32)}
@@ -120,13 +122,18 @@ class ChunkedObjective:
         if classes is not None:
             function = fitted(function, classes, lambda: class_totals(labels, weights, classes))
         work = Work(function, scores, labels, weights, classes, gradient, hessian)
-        values = _VALUES_PER_CHUNK if self.device in (None, "cpu") else _VALUES_PER_DEVICE_CHUNK
+        threads = self.threads or min(_processors(), MOST_THREADS)
+        # Longer chunks let two threads hand over the interpreter lock half as often.
+        values = _VALUES_PER_CHUNK * (2 if threads == 2 else 1)
+        values = values if self.device in (None, "cpu") else _VALUES_PER_DEVICE_CHUNK
         chunk_rows = self.chunk_rows or max(1, values // max(outputs, 4))
         chunks_of = partial(self._chunks, len(scores), groups)
         if self.device is None:
-            self._run(work, chunks_of(chunk_rows))
+            self._run(work, chunks_of(chunk_rows), threads)
         else:
-            self.chunk_rows = _with_torch("device").run_on_device(work, self.device, chunk_rows, chunks_of)
+            self.chunk_rows = _with_torch("device").run_on_device(
+                work, self.device, chunk_rows, chunks_of
+            )
         if not work.curved:
             place, problem = f"rows 0 to {len(scores) - 1}", "all have a Hessian of zero"
             remedy = "LightGBM cannot split on that: return a positive Hessian, such as 1."
@@ -148,12 +155,12 @@ class ChunkedObjective:
         cuts = np.unique([*np.searchsorted(starts, range(0, rows, size)), len(sizes)]).tolist()
         return [(slice(starts[a], starts[b]), sizes[a:b]) for a, b in pairwise(cuts)]
 
-    def _run(self, work: Work, chunks: Sequence[Chunk]) -> None:
+    def _run(self, work: Work, chunks: Sequence[Chunk], threads: int) -> None:
         def run(share: range) -> None:
             for number in share:
                 work.on_cpu(*chunks[number])
 
-        threads = min(len(chunks), self.threads or min(_processors(), MOST_THREADS))
+        threads = min(len(chunks), threads)
         if threads == 1:
             return run(range(len(chunks)))
         with ThreadPoolExecutor(threads) as pool:

@@ -55,7 +55,10 @@ class _Completing(LGBMModel):
             start = self._start(plan, plan.objective, y, shared_totals, arguments)
             plan.params["objective"] = plan.objective
         if plan.metrics is not None:
-            arguments["eval_metric"] = [_evaluator(plan.metrics), *map(_on_probabilities, functions)]
+            arguments["eval_metric"] = [
+                _evaluator(plan.metrics),
+                *map(_on_probabilities, functions),
+            ]
         else:
             plan.params["metric"] = params["metric"]
         arguments["callbacks"] = [*plan.callbacks, *(arguments.get("callbacks") or ())]
@@ -78,7 +81,9 @@ class _Completing(LGBMModel):
 
     def _rehearse(self, plan: Plan, X: Any, y: Any, arguments: dict[str, Any]) -> Any:
         """Run the preflight, and return the features to train on."""
-        columns = {key: arguments.get(key, "auto") for key in ("feature_name", "categorical_feature")}
+        columns = {
+            key: arguments.get(key, "auto") for key in ("feature_name", "categorical_feature")
+        }
         dataset = limit_categories(Dataset(X, y, **columns), plan)
         if device_of(plan.params) == "cuda":
             report = examine(plan, dataset, rehearsal=True)
@@ -87,10 +92,17 @@ class _Completing(LGBMModel):
         else:
             for finding in plan.findings:
                 logger.warning("%s", finding)
-        return dataset.data[0] if isinstance(X, np.ndarray) and dataset.data is not X else dataset.data
+        return (
+            dataset.data[0] if isinstance(X, np.ndarray) and dataset.data is not X else dataset.data
+        )
 
     def _start(
-        self, plan: Plan, objective: ChunkedObjective, y: Any, shared: Any, arguments: dict[str, Any]
+        self,
+        plan: Plan,
+        objective: ChunkedObjective,
+        y: Any,
+        shared: Any,
+        arguments: dict[str, Any],
     ) -> Doubles | None:
         """Set the initial scores among `arguments`, and return what is to be folded in later."""
         if plan.metrics is None:

@@ -51,7 +51,9 @@ def _config(arguments: tuple[str, ...]) -> Any:
     if "=" in first and not first.startswith("config=") and not Path(first).is_file():
         overrides.insert(0, first)
     else:
-        path = EXISTING_FILE.convert(first.removeprefix("config="), None, click.get_current_context())
+        path = EXISTING_FILE.convert(
+            first.removeprefix("config="), None, click.get_current_context()
+        )
     for override in overrides:
         if "=" not in override:
             raise click.UsageError(f"Write {override!r} as KEY=VALUE.")

@@ -35,7 +35,9 @@ def complete(booster: lightgbm.Booster, start: Doubles | None, *, in_place: bool
         leaves = re.findall(r"^num_leaves=(\d+)$", first_trees, re.MULTILINE)
         for tree, count in enumerate(leaves):
             for leaf in range(int(count)):
-                booster.set_leaf_output(tree, leaf, booster.get_leaf_output(tree, leaf) + start[tree])
+                booster.set_leaf_output(
+                    tree, leaf, booster.get_leaf_output(tree, leaf) + start[tree]
+                )
     name = "multiclass" if outputs > 1 else "binary"
     if in_place:
         booster.reset_parameter({"objective": name, "num_class": outputs, "sigmoid": 1})

@@ -46,7 +46,9 @@ class Config:
 
 def _read_file(path: Path, options: Options) -> dict[str, Any]:
     lines = read_text(path, MAX_BYTES).splitlines()
-    settings = {n: text for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip())}
+    settings = {
+        n: text for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip())
+    }
     if not settings or not _ASSIGNMENT.match(next(iter(settings.values()))):
         return read_yaml_mapping(path)
     params: dict[str, Any] = {}

@@ -114,7 +114,9 @@ def _sizes(run: Run) -> Iterator[Finding]:
         problem = f"has {run.card_bytes / 2**30:.1f} GiB, below the estimated need in GiB"
         yield warning("cuda-memory", "the GPU", estimate, problem, "Use fewer rows or features.")
     else:
-        yield info("cuda-memory", "the GPU", estimate, "needs at least, in GiB", "This is an estimate.")
+        yield info(
+            "cuda-memory", "the GPU", estimate, "needs at least, in GiB", "This is an estimate."
+        )
 
 
 def _widest_partition(run: Run) -> int:

@@ -26,7 +26,9 @@ class DaskClassifier(DaskLGBMClassifier):
         labels, weights = _as_array(y), _as_array(sample_weight)
         classes = dask.array.unique(labels).compute(scheduler=self.client)
         sums = [((labels == c) * (1 if weights is None else weights)).sum() for c in classes]
-        self.set_params(**{SHARED_TOTALS: dask.array.stack(sums).compute(scheduler=self.client).tolist()})
+        self.set_params(
+            **{SHARED_TOTALS: dask.array.stack(sums).compute(scheduler=self.client).tolist()}
+        )
         try:
             self._lgb_dask_fit(
                 model_factory=Classifier, X=X, y=y, sample_weight=sample_weight, **arguments

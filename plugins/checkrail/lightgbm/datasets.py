@@ -21,10 +21,21 @@ from checkrail.lightgbm.tables import Table, open_table
 
 logger = logging.getLogger(__name__)
 
-COLUMN_KEYS = ("label_column", "weight_column", "group_column", "ignore_column", "categorical_feature")
+COLUMN_KEYS = (
+    "label_column",
+    "weight_column",
+    "group_column",
+    "ignore_column",
+    "categorical_feature",
+)
 FILE_KEYS = ("header", *COLUMN_KEYS)
 
-_COMPANIONS = {"weight": ".weight", "init_score": ".init", "group": ".query", "position": ".position"}
+_COMPANIONS = {
+    "weight": ".weight",
+    "init_score": ".init",
+    "group": ".query",
+    "position": ".position",
+}
 
 
 def feature_name(name: str) -> str:
@@ -51,7 +62,9 @@ class Columns:
             self.label = self.features.pop(found[0] if found else 0)
             roles = {key: self._find(key, params.get(key), options) for key in COLUMN_KEYS[1:]}
             self.weight, self.group, self.ignored, self.categorical = roles.values()
-            self.names = [feature_name(table.names[c]) for c in self.features] if table.names else []
+            self.names = (
+                [feature_name(table.names[c]) for c in self.features] if table.names else []
+            )
             self._check_names(options)
 
     def _find(self, key: str, given: Any, options: Options) -> list[int]:
@@ -81,7 +94,9 @@ class Columns:
                 options.refuse("header", name, "names two columns alike", "Rename one.")
 
 
-def read_dataset(path: Path, params: Mapping[str, Any], reference: Dataset | None = None) -> Dataset:
+def read_dataset(
+    path: Path, params: Mapping[str, Any], reference: Dataset | None = None
+) -> Dataset:
     table = table_of(path, params)
     if table is None:
         own = {key: params[key] for key in FILE_KEYS if params.get(key) is not None}
@@ -117,7 +132,11 @@ def read_dataset(path: Path, params: Mapping[str, Any], reference: Dataset | Non
     else:
         fields["categorical_feature"] = reference.categorical_feature
     logger.info(
-        "%s: %d rows, %d features, label in %s", path, rows, len(order), table.describe(columns.label)
+        "%s: %d rows, %d features, label in %s",
+        path,
+        rows,
+        len(order),
+        table.describe(columns.label),
     )
     return Dataset(features, values[columns.label], reference=reference, **fields)
 
@@ -130,8 +149,13 @@ def in_order_of(reference: Dataset, table: Table, columns: Columns) -> list[int]
             problem, remedy = "and the training data differ in columns", "Give both the same ones."
             raise BadValueError(error("bad-table", table.path, differing, problem, remedy))
         return [columns.features[columns.names.index(name)] for name in wanted]
-    if isinstance(reference.data, list) and (count := reference.data[0].shape[1]) != len(columns.features):
-        problem, remedy = f"does not have the training data's {count} features", "Give both the same."
+    if isinstance(reference.data, list) and (count := reference.data[0].shape[1]) != len(
+        columns.features
+    ):
+        problem, remedy = (
+            f"does not have the training data's {count} features",
+            "Give both the same.",
+        )
         raise BadValueError(error("bad-table", table.path, len(columns.features), problem, remedy))
     return columns.features
 
@@ -161,7 +185,11 @@ def _read_companion(path: Path, rows: int, of_groups: bool) -> NDArray[Any]:
 
 
 def _require_finite(values: NDArray[Any], place: str) -> None:
-    if not (finite := np.isfinite(values).reshape(len(values), -1 if len(values) else 1).all(1)).all():
+    if not (
+        finite := np.isfinite(values).reshape(len(values), -1 if len(values) else 1).all(1)
+    ).all():
         row = int(np.argmin(finite))
         place, remedy = f"{place}, data row {row + 1}", "Fill it in, or delete the row."
-        raise BadValueError(error("bad-table", place, values[row], "is missing or infinite", remedy))
+        raise BadValueError(
+            error("bad-table", place, values[row], "is missing or infinite", remedy)
+        )

@@ -62,7 +62,9 @@ def sniff(path: Path, header: bool | None) -> Dialect | None:
     filled = sum(map(bool, first))
     if len(rows) > 2 and wordy[0] and wordy[1] > max(wordy[2], wordy[0]) and filled < len(rows[1]):
         problem, remedy = "is a title above the table", "Delete the lines above the header."
-        raise BadValueError(error("bad-table", f"{path}, line {first_line}", texts[0], problem, remedy))
+        raise BadValueError(
+            error("bad-table", f"{path}, line {first_line}", texts[0], problem, remedy)
+        )
     if header is None:
         header = wordy[0] > wordy[-1] or wordy[0] == len(first)
     commas = [cell for row in rows[header:] for cell in row if _DECIMAL_COMMA.fullmatch(cell)]
@@ -72,4 +74,6 @@ def sniff(path: Path, header: bool | None) -> Dialect | None:
         raise BadValueError(error("bad-table", path, commas[0], problem, remedy))
     decimal_point = "," if commas else "."
     skipped = first_line - 1 + header
-    return Dialect(encoding, delimiter, decimal_point, skipped, len(first), first if header else None)
+    return Dialect(
+        encoding, delimiter, decimal_point, skipped, len(first), first if header else None
+    )

@@ -58,7 +58,9 @@ def _stream(work: Work, device: torch.device, chunks: Sequence[Chunk]) -> None:
         there = sent.to(device, non_blocking=True)
         scores = there[0] if work.scores.ndim == 1 else there[:-1].T
         results = outbox[: 2 * outputs * count].view(2, outputs, count)
-        for home, result in zip(results, work.evaluate(rows, scores, there[-1], groups), strict=True):
+        for home, result in zip(
+            results, work.evaluate(rows, scores, there[-1], groups), strict=True
+        ):
             home.copy_(result.detach().reshape(count, outputs).T, non_blocking=True)
         if pinned:
             torch.cuda.current_stream(device).synchronize()

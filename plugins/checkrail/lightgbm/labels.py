@@ -26,7 +26,9 @@ def check_labels(labels: NDArray[Any], classes: int, first_row: int = 0) -> None
     row = int(np.argmin((labels >= 0) & (labels < classes) & (labels == np.floor(labels))))
     problem = f"has a label that is not one of the classes 0 to {classes - 1}"
     remedy = "Number the classes from 0, and set num_class if there are more than two."
-    raise BadValueError(error("label-class", f"row {first_row + row}", labels[row], problem, remedy))
+    raise BadValueError(
+        error("label-class", f"row {first_row + row}", labels[row], problem, remedy)
+    )
 
 
 def class_totals(

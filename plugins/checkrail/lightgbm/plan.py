@@ -83,7 +83,11 @@ def _objective(plan: Plan, options: Options) -> ChunkedObjective | None:
     plugins = discovery.declared(FRAMEWORK.group("objectives"))
     built_in = isinstance(chosen, str) and chosen.lower() in _BUILT_IN
     # LightGBM has a cross_entropy of its own, for one output and with no options.
-    if isinstance(chosen, str) and chosen in plugins and (arguments or plan.outputs > 1 or not built_in):
+    if (
+        isinstance(chosen, str)
+        and chosen in plugins
+        and (arguments or plan.outputs > 1 or not built_in)
+    ):
         arguments = options.mapping("objective_params", arguments or {})
         if (threads := int(number(plan.params, "num_threads", 0))) > 0:
             arguments.setdefault("threads", min(threads, MOST_THREADS))

@@ -50,11 +50,15 @@ class Training:
             options.choice("task", given.get("task", "train"), ("train", "training"))
             data = config.input_path(options.path("data", given.get("data")))
             valid = [config.input_path(path) for path in listed(given.get("valid"))]
-            init_model = config.input_path(given["input_model"]) if given.get("input_model") else None
+            init_model = (
+                config.input_path(given["input_model"]) if given.get("input_model") else None
+            )
             output = _output(given, "output_model", "LightGBM_model.txt", [data, *valid], options)
             if number(params, "early_stopping_round", 0) > 0 and not valid:
                 problem, remedy = "has nothing to watch", "Give a validation file as `valid`."
-                options.refuse("early_stopping_round", params["early_stopping_round"], problem, remedy)
+                options.refuse(
+                    "early_stopping_round", params["early_stopping_round"], problem, remedy
+                )
             with options.including():
                 make_plan(params)
         train_set = read_dataset(data, given)
@@ -105,7 +109,9 @@ def predict(config: Config) -> None:
         data = config.input_path(options.path("data", given.get("data")))
         named = given.get("input_model") or given.get("output_model") or "LightGBM_model.txt"
         model = config.input_path(named)
-        output = _output(given, "output_result", "LightGBM_predict_result.txt", [data, model], options)
+        output = _output(
+            given, "output_result", "LightGBM_predict_result.txt", [data, model], options
+        )
     arguments: dict[str, Any] = {
         "start_iteration": int(number(given, "start_iteration_predict", 0)),
         "num_iteration": int(number(given, "num_iteration_predict", -1)),
@@ -145,7 +151,9 @@ def _features(table: Table, booster: lightgbm.Booster, given: dict[str, Any]) ->
     used = booster.feature_importance() > 0
     if table.names and wanted[0] != "Column_0":
         present = {feature_name(name): column for column, name in enumerate(table.names)}
-        if missing := [n for n, needed in zip(wanted, used, strict=True) if needed and n not in present]:
+        if missing := [
+            n for n, needed in zip(wanted, used, strict=True) if needed and n not in present
+        ]:
             problem, remedy = "lacks columns that the model uses", "Add them."
             raise BadValueError(error("bad-table", table.path, missing, problem, remedy))
         # No tree looks at an absent feature, so any column can stand in for it.

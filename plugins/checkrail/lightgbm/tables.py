@@ -97,7 +97,9 @@ class Table:
             return values.cast(self._arrow.float64()).to_numpy(zero_copy_only=False)
         except self._arrow.ArrowException as cause:
             place, problem = f"{self.path}, {self.describe(column)}", "does not hold numbers"
-            raise BadValueError(error("bad-table", place, str(cause), problem, _TEXT_REMEDY)) from None
+            raise BadValueError(
+                error("bad-table", place, str(cause), problem, _TEXT_REMEDY)
+            ) from None
 
     def _refusal(self, cause: Exception) -> BadValueError:
         text, place = str(cause), str(self.path)

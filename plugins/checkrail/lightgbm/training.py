@@ -45,7 +45,9 @@ def train(
     given, train_set = train_set, _cleared(plan, train_set, num_boost_round, init_model)
     valid = [train_set if dataset is given else dataset for dataset in valid]
     for dataset in filter(loads_initial_scores, valid):
-        construct(dataset if dataset is train_set else dataset.set_reference(train_set), plan.params)
+        construct(
+            dataset if dataset is train_set else dataset.set_reference(train_set), plan.params
+        )
     with _Start() as start:
         if plan.starts_from_average and init_model is None:
             start.apply(plan, train_set, valid)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,9 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
 @click.option("--min-duration", type=float, default=0.0, help="As in the training config.")
 @click.option("--max-duration", type=float, help="As in the training config.")
 @click.option("--perturb-speed", is_flag=True, help="Cover the copies that this option makes.")
-@click.option("--budget", type=float, help=f"A batch's cost in seconds.  [default: {DEFAULT_BUDGET:g}]")
+@click.option(
+    "--budget", type=float, help=f"A batch's cost in seconds.  [default: {DEFAULT_BUDGET:g}]"
+)
 @click.option(
     "--fits",
     type=(click.IntRange(1), click.FloatRange(0, min_open=True), click.IntRange(0)),
@@ -103,18 +105,15 @@ def estimate(
     if budget is not None and (fits or not 0 < budget < float("inf")):
         raise click.UsageError("Give a --budget above 0, or --fits, but not both.")
     try:
-        model, planner = (
-            kind(**{key: given.pop(key) for key in kind.__dataclass_fields__})
-            for kind in (CostModel, Planner)
-        )
+        model = CostModel(**{field.name: given.pop(field.name) for field in fields(CostModel)})
+        planner = Planner(**{field.name: given.pop(field.name) for field in fields(Planner)})
     except CheckrailError as refusal:
         raise click.UsageError(str(refusal)) from None
     budget = fits[0] * model.cost(*fits[1:]) if fits else budget or DEFAULT_BUDGET
     with checking(as_json) as check:
         check.report.skip_bad = skip_bad
         corpus = _corpus(given)
-        inputs = [*map(Path, corpus.paths), *corpus.tokenizer.values()]
-        if output is not None and output.resolve() in [path.resolve() for path in inputs]:
+        if output is not None and output.resolve() in [path.resolve() for path in corpus.files]:
             raise click.UsageError(f"--output {output} is one of the inputs.")
         everything = corpus.lengths(check.report)
         lengths = planner.select(everything)
@@ -123,7 +122,8 @@ def estimate(
         plans = {each.method: each.plan(lengths) for each in (baseline, planner)}
         check.text += [
             f"{everything.count:,} rows; {lengths.count:,} at the given speeds and durations.",
-            f"{'expected on these rows':<24}{'bins':>5}{'padding':>9}{'audio':>8}{'tokens':>8}{'dropped':>9}",
+            f"{'expected on these rows':<24}{'bins':>5}"
+            f"{'padding':>9}{'audio':>8}{'tokens':>8}{'dropped':>9}",
         ]
         for method, plan in plans.items():
             each = forecast(lengths, plan.buckets, model.batch_sizes(plan.bins, budget))

@@ -34,6 +34,10 @@ class Corpus:
     def paths(self) -> list[str]:
         return [path for pattern in self.manifests for path in expand_shards(pattern)]
 
+    @property
+    def files(self) -> list[Path]:
+        return [*map(Path, self.paths), *self.tokenizer.values()]
+
     def good_rows(self, report: Report) -> Iterator[Row]:
         with progress("Reading manifests", None, "row") as bar:
             for path in self.paths:
@@ -44,7 +48,9 @@ class Corpus:
                     if row.problem is not None:
                         report.reject(row.problem)
                     elif row.fields.get("_skipme"):
-                        report.add(info("skipme", row.place, NO_VALUE, "has _skipme", "It is left out."))
+                        report.add(
+                            info("skipme", row.place, NO_VALUE, "has _skipme", "It is left out.")
+                        )
                     else:
                         yield row
                 if empty:
@@ -74,6 +80,8 @@ class Corpus:
         lengths = Lengths.of(([r.fields["duration"] for r in rows], n) for rows, n in blocks)
         report.raise_errors()
         if lengths.count == 0:
-            nothing = error("no-rows", self.manifests[0], NO_VALUE, "has no usable row", "See above.")
+            nothing = error(
+                "no-rows", self.manifests[0], NO_VALUE, "has no usable row", "See above."
+            )
             raise BadValueError(*report.digest("warning"), nothing)
         return lengths

@@ -69,7 +69,7 @@ def _group_costs(lengths: Lengths, edges: Doubles, most: int, audio_weight: floa
     np.add.at(table, cells, lengths.rows)
     below = table.cumsum(0)
     audio_price = audio_weight / (lengths.seconds @ lengths.rows)
-    token_price = (1 - audio_weight) / max(lengths.tokens @ lengths.rows, 1)
+    token_price = (1 - audio_weight) / max(float(lengths.tokens @ lengths.rows), 1)
     costs = np.full((len(edges) + 1, len(edges) + 1, most), np.inf)
     for stop in range(1, len(edges) + 1):
         audio = _tail_costs(table[1 : stop + 1].sum(1), edges[:stop])
@@ -89,7 +89,9 @@ def _tail_costs(counts: Doubles, values: Doubles) -> Doubles:
     return rows * (values[-1] - all_below[..., :-1] @ np.diff(values))
 
 
-def _token_costs(counts: Doubles, levels: Doubles, most: int) -> tuple[Doubles, list[NDArray[np.intp]]]:
+def _token_costs(
+    counts: Doubles, levels: Doubles, most: int
+) -> tuple[Doubles, list[NDArray[np.intp]]]:
     """For rows of `counts` by level: the least padded size in 1 to `most` buckets, and the cuts.
 
     Only the last bucket is so thinly filled that its batches fall well short of its cap.

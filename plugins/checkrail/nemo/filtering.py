@@ -85,13 +85,17 @@ class FilteredSource:
         if (finding := item.finding) is not None:
             if finding.severity == "error":
                 if not self._settings.skip_bad:
-                    raise BadValueError(finding, "To leave out and list bad rows, set skip_bad: true.")
+                    raise BadValueError(
+                        finding, "To leave out and list bad rows, set skip_bad: true."
+                    )
                 item.lost, finding = finding.code, finding.as_warning("Skipped.")
             self._warnings[finding.code] += 1
             if self._warnings[finding.code] <= SHOWN_PER_CODE:
                 logging.warning(str(finding))
         # Only a sampler with these same bins can drop one copy of a row and keep the others.
-        whole = item.lost or (None if judge.rules.sampler_drops_too else next(filter(None, reasons), None))
+        whole = item.lost or (
+            None if judge.rules.sampler_drops_too else next(filter(None, reasons), None)
+        )
         return ([whole] * len(judge.rules.speeds) if whole else reasons), tokens
 
     def _check_share(self, tally: Tally, passed_on: int) -> None:
@@ -99,8 +103,12 @@ class FilteredSource:
         if passed_on and tally.dropped - marked <= limit * (tally.read - marked):
             return
         if tally.read == 0:
-            raise BadValueError(error("no-rows", self._name, NO_VALUE, "is empty", "Check the path."))
-        commonest = max((reason for reason in tally.rows if reason != KEPT), key=tally.rows.__getitem__)
+            raise BadValueError(
+                error("no-rows", self._name, NO_VALUE, "is empty", "Check the path.")
+            )
+        commonest = max(
+            (reason for reason in tally.rows if reason != KEPT), key=tally.rows.__getitem__
+        )
         excess = f"more than max_drop_share = {limit:g}" if passed_on else "every row"
         remedy = REMEDIES.get(commonest, "Correct the rows, or the limit that they break.")
         remedy += f" The rows are listed in {self._settings.report_dir / DROPS_FILE}."

@@ -40,7 +40,11 @@ class Ledger:
     """Counts in memory, and adds to the folder's two files under a lock now and then."""
 
     def __init__(self, folder: Path, logger: Logger) -> None:
-        self._summary, self._drops, self._logger = folder / SUMMARY_FILE, folder / DROPS_FILE, logger
+        self._summary, self._drops, self._logger = (
+            folder / SUMMARY_FILE,
+            folder / DROPS_FILE,
+            logger,
+        )
         self._guard = threading.RLock()
         self._pending: defaultdict[str, Tally] = defaultdict(Tally)
         self._pending_drops: list[dict[str, Any]] = []
@@ -78,7 +82,11 @@ class Ledger:
                 totals = self._add_to_summary()
             for source, total in totals.items():
                 last = self._logged.get(source)
-                if last is None or total.dropped > 2 * last.dropped or (always_log and total.read > last.read):
+                if (
+                    last is None
+                    or total.dropped > 2 * last.dropped
+                    or (always_log and total.read > last.read)
+                ):
                     self._logged[source] = total
                     self._log(source, total)
 

@@ -37,10 +37,13 @@ class TrainingConfig:
             where = ["model"] if "model" in content else []
             where += ["train_ds"] if "train_ds" in model else []
             loader = options.mapping("train_ds", _resolved(content, where, path))
-            entries = loader.get("input_cfg") if isinstance(loader.get("input_cfg"), list) else []
+            entries = loader["input_cfg"] if isinstance(loader.get("input_cfg"), list) else []
             own = next((e for e in entries if isinstance(e, dict) and e.get("type") == FILTER), {})
             if loader.get("use_multimodal_sampling"):
-                problem, remedy = "is not covered by this check", "Run the filter with metadata_only."
+                problem, remedy = (
+                    "is not covered by this check",
+                    "Run the filter with metadata_only.",
+                )
                 options.refuse("use_multimodal_sampling", True, problem, remedy)
             rules = read_rules(own, loader, options)
             tokenizer = own.get("tokenizer")
@@ -66,7 +69,9 @@ def _resolved(content: dict[str, Any], keys: list[str], path: Path) -> Any:
         return omegaconf.OmegaConf.to_container(node, resolve=True)
     except omegaconf.errors.OmegaConfBaseException as cause:
         reason, remedy = str(cause).splitlines()[0], "Give it its value in the file."
-        raise BadValueError(error("bad-config", path, reason, "has an open ${...}", remedy)) from None
+        raise BadValueError(
+            error("bad-config", path, reason, "has an open ${...}", remedy)
+        ) from None
 
 
 def lint(corpus: Corpus, config: TrainingConfig | None, audio: bool, report: Report) -> Tally:
@@ -95,7 +100,9 @@ def lint(corpus: Corpus, config: TrainingConfig | None, audio: bool, report: Rep
                     name = row.fields.get("audio_filepath")
                     report.add(warning(reason, row.place, name, problem, REMEDIES[reason]))
     if tally.dropped > rules.max_drop_share * tally.read:
-        problem = f"would stop training, as they lose more than max_drop_share = {rules.max_drop_share:g}"
+        problem = (
+            f"would stop training, as they lose more than max_drop_share = {rules.max_drop_share:g}"
+        )
         share, remedy = round(tally.dropped / tally.read, 4), "Estimate the bins on this data."
         report.add(error("too-many-drops", "the manifests", share, problem, remedy))
     return tally

@@ -7,9 +7,10 @@ import math
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.files import reading
@@ -40,7 +41,7 @@ def expand_shards(pattern: str) -> list[str]:
     """The paths of `name_{0..7}.json`, which NeMo also writes as `name__OP_0..7_CL_.json`."""
     try:
         return list(braceexpand(pattern.replace("_OP_", "{").replace("_CL_", "}"), escape=False))
-    except UnbalancedBracesError:
+    except ValueError:  # A lone brace is just part of a name.
         return [pattern]
 
 
@@ -50,7 +51,9 @@ def read_manifest(
     """Every entry, good or bad. With `cuts_too`, Lhotse cuts are read as rows with no audio."""
     with ExitStack() as stack:
         with reading(path):
-            file: Any = stack.enter_context(open(path, "rb") if opener is None else opener(path))
+            file: Any = stack.enter_context(
+                Path(path).open("rb") if opener is None else opener(path)
+            )
             if opener is None and file.peek(2).startswith(b"\x1f\x8b"):
                 file = stack.enter_context(gzip.open(file))
         stream = JsonStream(file, path)
@@ -117,7 +120,9 @@ def _checked(row: Row, text_field: str, cuts_too: bool) -> Row:
     elif (offset := _seconds(fields["offset"])) >= 0:
         fields["offset"] = offset
     else:
-        return bad("manifest-offset", fields["offset"], "has no valid offset", "Give it in seconds.")
+        return bad(
+            "manifest-offset", fields["offset"], "has no valid offset", "Give it in seconds."
+        )
     if type(text := fields.get(text_field)) is not str:
         remedy = 'Give the transcript, or "" for no speech; text_field names another key.'
         return bad("manifest-text", text, f"has no text under {text_field!r}", remedy)

@@ -41,7 +41,10 @@ def not_tokenized(place: str, cause: Exception) -> Finding:
 class TokenCounter:
     def __init__(self, tokenizer: Any, prompt_format: str | None) -> None:
         wrapped = isinstance(tokenizer, TokenizerWrapper)
-        self._tokenizer, self._wrapper = tokenizer, tokenizer if wrapped else TokenizerWrapper(tokenizer)
+        self._tokenizer, self._wrapper = (
+            tokenizer,
+            tokenizer if wrapped else TokenizerWrapper(tokenizer),
+        )
         self._prompt = None
         if prompt_format is not None:
             try:
@@ -69,14 +72,18 @@ class Judge:
     def __init__(self, rules: Rules, count: TokenCounter, loader: Mapping[str, Any]) -> None:
         self.rules, self.count = rules, count
         self._by_tokens = bool(loader.get("use_multimodal_sampling"))
-        self._token_seconds = loader.get("token_equivalent_duration")
+        self._token_seconds: Any = loader.get("token_equivalent_duration")
         self._flat = rules.buckets.bins[0][1] == math.inf
         self._total = loader.get("measure_total_length", True)
-        self._filters = {"validation-status": sampling.ValidationStatusFilter(loader.get("keep", "pass"))}
+        self._filters = {
+            "validation-status": sampling.ValidationStatusFilter(loader.get("keep", "pass"))
+        }
         if (cer := loader.get("max_cer")) not in (None, math.inf):
             self._filters["max-cer"] = sampling.CERFilter(cer)
         if (similarity := loader.get("min_context_speaker_similarity")) not in (None, -1):
-            self._filters["speaker-similarity"] = sampling.ContextSpeakerSimilarityFilter(similarity)
+            self._filters["speaker-similarity"] = sampling.ContextSpeakerSimilarityFilter(
+                similarity
+            )
         self._text_filters = {
             "token-count": sampling.TokenCountFilter(
                 loader.get("min_tokens"), loader.get("max_tokens"), self._total
@@ -92,7 +99,9 @@ class Judge:
             if not passes(example):
                 return [reason] * len(speeds)
         if not is_speech:
-            verdict = self.rules.buckets.place(*self._lengths(example.input_length, example.output_length))
+            verdict = self.rules.buckets.place(
+                *self._lengths(example.input_length, example.output_length)
+            )
             return [verdict if isinstance(verdict, str) else None] * len(speeds)
         return [self._for_speech(self.rules.seconds(example.duration, s), tokens) for s in speeds]
 

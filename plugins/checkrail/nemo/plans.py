@@ -59,7 +59,9 @@ class Planner:
             splits = options.integer("sub_buckets", self.sub_buckets, minimum=1)
             if options.choice("method", self.method, METHODS) == METHODS[1] and buckets % splits:
                 remedy = "For N groups of M, give N x M buckets and M sub_buckets."
-                options.refuse("buckets", buckets, f"is no multiple of {splits} sub_buckets", remedy)
+                options.refuse(
+                    "buckets", buckets, f"is no multiple of {splits} sub_buckets", remedy
+                )
             options.number("audio_weight", self.audio_weight, minimum=0, maximum=1)
             options.number("outlier_deviations", self.outlier_deviations, above=0)
             shortest = options.number("min_duration", self.min_duration, minimum=0)
@@ -71,10 +73,14 @@ class Planner:
         """The lengths that will reach the sampler."""
         if self.perturb_speed:
             lengths = lengths.at_speeds(SPEEDS)
-        chosen = lengths.between(math.nextafter(self.min_duration, -1), self.max_duration or math.inf)
+        chosen = lengths.between(
+            math.nextafter(self.min_duration, -1), self.max_duration or math.inf
+        )
         if chosen.count == 0:
             limits, remedy = [self.min_duration, self.max_duration], "Widen them."
-            raise BadValueError(error("no-rows", "the duration limits", limits, "leave no row", remedy))
+            raise BadValueError(
+                error("no-rows", "the duration limits", limits, "leave no row", remedy)
+            )
         return chosen
 
     def plan(self, lengths: Lengths) -> Plan:

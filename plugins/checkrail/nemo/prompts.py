@@ -21,7 +21,9 @@ class PromptedCounter:
         for row in rows:
             fields, seconds = row.fields, row.fields["duration"]
             text, language = fields[self._corpus.text_field], fields.get(self._corpus.lang_field)
-            said = SupervisionSegment(row.place, row.place, 0, seconds, text=text, language=language)
+            said = SupervisionSegment(
+                row.place, row.place, 0, seconds, text=text, language=language
+            )
             cut = MonoCut(row.place, 0, seconds, 0, [said], custom=dict(fields))
             try:
                 counts.append(self._count(cut))

@@ -55,7 +55,9 @@ class ManifestReader:
 
     def rows(self, path: str) -> Iterator[Row]:
         remote = "://" in path or path.startswith("pipe:")
-        return read_manifest(path, self._config.get("text_field", "text"), _fetch if remote else None)
+        return read_manifest(
+            path, self._config.get("text_field", "text"), _fetch if remote else None
+        )
 
     def __iter__(self) -> Iterator[Item]:
         stock = LazyNeMoIterator(self.name, metadata_only=not self._opens_audio, **self._arguments)
@@ -180,12 +182,17 @@ class ExampleReader:
 def unreadable_source(name: str, cause: Exception) -> CheckrailError:
     if isinstance(cause, CheckrailError):
         return cause
-    reason, remedy = f"{type(cause).__name__}: {cause}", "Correct the source, or its input_cfg entry."
-    return CheckrailError(error("source-failed", name, NO_VALUE, f"cannot be read ({reason})", remedy))
+    reason, remedy = (
+        f"{type(cause).__name__}: {cause}",
+        "Correct the source, or its input_cfg entry.",
+    )
+    return CheckrailError(
+        error("source-failed", name, NO_VALUE, f"cannot be read ({reason})", remedy)
+    )
 
 
 def _item_of(row: Row) -> Item:
-    seconds, name = row.fields.get("duration"), row.fields.get("audio_filepath")
+    seconds, name = row.fields.get("duration", 0.0), row.fields.get("audio_filepath")
     known = isinstance(seconds, (int, float)) and 0 < seconds < MAX_SECONDS
     item = Item(row.place, name and str(name), seconds if known else 0.0, finding=row.problem)
     if row.problem is not None:

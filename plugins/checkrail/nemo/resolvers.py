@@ -35,7 +35,9 @@ def bins(manifests: Any, tokenizer: Any, buckets: Any, more: Any = None) -> List
         given = options.mapping("options", _plain(more) or {})
         skip_bad = options.flag("skip_bad", given.pop("skip_bad", False))
         reading = {key: given.pop(key) for key in _CORPUS_KEYS if key in given}
-        planner = options.construct(Planner, {**given, "buckets": buckets}, [*_CORPUS_KEYS, "skip_bad"])
+        planner = options.construct(
+            Planner, {**given, "buckets": buckets}, [*_CORPUS_KEYS, "skip_bad"]
+        )
         listed = manifests if isinstance(manifests, list) else [manifests]
         for path in listed:
             options.path("manifest", path)
@@ -62,7 +64,7 @@ def _cached(corpus: Corpus, planner: Planner, skip_bad: bool) -> list[list[float
         report.log(logger)
         return [list(caps) for caps in plan.bins]
 
-    files = [content_digest(Path(path)) for path in [*corpus.paths, *corpus.tokenizer.values()]]
+    files = list(map(content_digest, corpus.files))
     settings = [getattr(corpus, key) for key in _CORPUS_KEYS], list(corpus.tokenizer), skip_bad
     key = xxh3_128(ascii((_ESTIMATOR_REVISION, files, planner, settings)).encode()).hexdigest()
     path = cache_folder() / "nemo" / f"{key}-{FORMAT}.json"

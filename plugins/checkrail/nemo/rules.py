@@ -85,7 +85,7 @@ class Rules:
 
 
 def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> Rules:
-    """From the filter's `own` keys and the data loader's. What either states need not be repeated."""
+    """From the filter's `own` keys and the data loader's. Neither need repeat the other."""
 
     def limit(key: str, default: float) -> float:
         value = loader.get(key)
@@ -115,9 +115,13 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
                 by_bucket.append(options.numbers(key, given, minimum=0))
     if loader.get("cut_into_windows_duration") is not None:
         problem, remedy = "makes new rows after the filter", "Cut the rows up beforehand."
-        options.refuse("cut_into_windows_duration", loader["cut_into_windows_duration"], problem, remedy)
+        options.refuse(
+            "cut_into_windows_duration", loader["cut_into_windows_duration"], problem, remedy
+        )
     return Rules(
-        Buckets(bins or [(math.inf, math.inf)], strict, [min(r) for r in zip(*by_bucket, strict=True)]),
+        Buckets(
+            bins or [(math.inf, math.inf)], strict, [min(r) for r in zip(*by_bucket, strict=True)]
+        ),
         durations=(limit("min_duration", -1), limit("max_duration", math.inf)),
         token_rates=(limit("min_tps", -1), ceilings["max_tps"]),
         max_tpt=ceilings["max_tpt"],
@@ -153,7 +157,9 @@ def read_bins(name: str, given: Any, options: Options) -> list[Bin]:
 
 def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> list[Bin]:
     stated = {"bins": own.get("bins"), "bucket_duration_bins": loader.get("bucket_duration_bins")}
-    found = {key: read_bins(key, value, options) for key, value in stated.items() if value is not None}
+    found = {
+        key: read_bins(key, value, options) for key, value in stated.items() if value is not None
+    }
     if not found:
         remedy = "Set the loader's bucket_duration_bins; `checkrail nemo estimate` writes them."
         options.refuse("bins", None, "is not set", remedy)

@@ -42,7 +42,9 @@ class Tree:
     def _rewrite(self, name: str, entries: Any, tags: Mapping[str, Any]) -> list[dict[str, Any]]:
         if isinstance(entries, (str, Path)):
             entries = OmegaConf.to_container(OmegaConf.create(load_yaml(entries)), resolve=True)
-        known = [kind for kind in cutset.get_known_config_data_types() if not kind.startswith(FILTER)]
+        known = [
+            kind for kind in cutset.get_known_config_data_types() if not kind.startswith(FILTER)
+        ]
         nodes = []
         for number, entry in enumerate(self._options.sequence(name, entries)):
             place = f"{name}[{number}]"
@@ -51,7 +53,9 @@ class Tree:
             # As in NeMo, an outer group's tag replaces an inner one.
             own_tags = {**(node.get("tags") or {}), **tags}
             if kind == "group":
-                node["input_cfg"] = self._rewrite(f"{place}.input_cfg", node.get("input_cfg"), own_tags)
+                node["input_cfg"] = self._rewrite(
+                    f"{place}.input_cfg", node.get("input_cfg"), own_tags
+                )
             else:
                 if kind in _MANIFEST_TYPES and not node.get("manifest_filepath"):
                     self._options.path(f"{place}.manifest_filepath", None)
@@ -144,12 +148,22 @@ def _check_ahead(reader: ManifestReader, opening: _Opening) -> None:
             opening.report.add(row.problem)
 
 
-def _read_other(name: str, config: dict[str, Any], tags: Any, settings: Settings) -> tuple[CutSet, bool]:
+def _read_other(
+    name: str, config: dict[str, Any], tags: Any, settings: Settings
+) -> tuple[CutSet, bool]:
     # One pass at a time can be counted, but a weighted list of sources has to run on endlessly.
-    one_pass = not any(isinstance(config.get(key), list) for key in ("shar_path", "manifest_filepath"))
+    one_pass = not any(
+        isinstance(config.get(key), list) for key in ("shar_path", "manifest_filepath")
+    )
     parse = cutset.get_parser_fn(config["type"])
-    examples, streamed = parse(OmegaConf.create({**config, "force_finite": True} if one_pass else config))
-    reader = ExampleReader(name, examples, settings.verify_audio and not config.get("metadata_only"))
+    examples, streamed = parse(
+        OmegaConf.create({**config, "force_finite": True} if one_pass else config)
+    )
+    reader = ExampleReader(
+        name, examples, settings.verify_audio and not config.get("metadata_only")
+    )
     cuts = CutSet(FilteredSource(name, reader, tags, settings))
-    endless = one_pass and streamed and not (config.get("force_finite") or config.get("metadata_only"))
+    endless = (
+        one_pass and streamed and not (config.get("force_finite") or config.get("metadata_only"))
+    )
     return cuts.repeat(preserve_id=True) if endless else cuts, streamed

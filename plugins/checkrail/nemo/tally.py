@@ -41,5 +41,7 @@ class Tally:
 
         reasons = "".join(f"; {k}: {amount(k)}" for k in sorted(self.rows) if k != KEPT)
         share = self.dropped / max(self.read, 1)
-        text = f"read {self.read:,} rows, kept {amount(KEPT)}, dropped {self.dropped:,} ({share:.1%})"
+        text = (
+            f"read {self.read:,} rows, kept {amount(KEPT)}, dropped {self.dropped:,} ({share:.1%})"
+        )
         return printable(text + reasons)

@@ -39,7 +39,9 @@ class Pieces:
         if ANY_LANGUAGE in self.models or (type(language) is str and language in self.models):
             return None
         remedy = f"Give the row a {lang_field!r}. {suggest(language, self.models)}"
-        return error("manifest-language", row.place, language, "has a language with no tokenizer", remedy)
+        return error(
+            "manifest-language", row.place, language, "has a language with no tokenizer", remedy
+        )
 
     def count(self, texts: Sequence[str], languages: Sequence[Any]) -> list[int]:
         if ANY_LANGUAGE in self.models:

@@ -176,7 +176,9 @@ class Assigner:
         if best.shape[1] > topk:
             # As above, a tie is broken over the whole row.
             points = self._points[level.anchors]
-            for rows in self._split((best[:, topk] == best[:, topk - 1]).nonzero()[:, 0], len(points)):
+            for rows in self._split(
+                (best[:, topk] == best[:, topk - 1]).nonzero()[:, 0], len(points)
+            ):
                 whole = self._distance(boxes[rows.cpu().numpy()], points)
                 closest[rows] = level.first + whole.topk(topk, dim=1, largest=False).indices
         return closest
@@ -198,7 +200,7 @@ class Assigner:
         disputes = torch.bincount(slot[contested] // self._anchors, minlength=len(rivals))
         ends = np.cumsum(rivals).tolist()
         for count, end, own in zip(rivals, ends, contested.split(disputes.tolist()), strict=False):
-            for rows in self._split(own, count):
+            for rows in self._split(own, int(count)):
                 candidates = self.corners[:, None, end - count : end]
                 overlap = iou(candidates, boxes_of(slot[rows])[:, :, None], eps)
                 box[rows] = int(end - count) + overlap.argmax(1)
@@ -215,7 +217,7 @@ class Assigner:
         return torch.linalg.vector_norm(self._send(self._centres(boxes))[:, None] - points, dim=-1)
 
     def _split(self, rows: Tensor, width: int) -> tuple[Tensor, ...]:
-        return rows.split(max(1, self._block // int(width))) if len(rows) else ()
+        return rows.split(max(1, self._block // width)) if len(rows) else ()
 
     def _send(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self._points.device)

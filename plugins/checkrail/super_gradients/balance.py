@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class ClassCounts:
             sizes = np.fromiter(map(len, block), np.int64, len(block))
             if sizes.any():
                 what = f"classes of images {images} to {images + len(block) - 1}"
-                table = np.concatenate(block if sizes.all() else list(compress(block, sizes)))
+                table = _joined(block if sizes.all() else list(compress(block, sizes)))
                 labels = checked_cast(table[:, column].copy(), np.uint32, what=what)
                 owners = np.repeat(np.arange(images, images + len(block)), sizes)
                 # The pairs are nearly in order already, which a stable sort makes use of.
@@ -66,6 +67,14 @@ class ClassCounts:
         weights = repeats[self.image]
         weights *= self.boxes
         return np.bincount(self.label, weights, self.classes).astype(np.float64)
+
+
+def _joined(tables: list[NDArray[Any]]) -> NDArray[Any]:
+    """For thousands of small tables, joining bytes is several times faster than concatenating."""
+    dtype, columns = tables[0].dtype, tables[0].shape[1]
+    if dtype.hasobject or list(map(attrgetter("dtype"), tables)).count(dtype) < len(tables):
+        return np.concatenate(tables)
+    return np.frombuffer(b"".join(map(np.ndarray.tobytes, tables)), dtype).reshape(-1, columns)
 
 
 def class_factors(

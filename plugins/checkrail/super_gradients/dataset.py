@@ -76,7 +76,9 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
         if left_out := self._n_samples - len(self):
             problem = "leaves out images with no boxes"
             remedy = "Set ignore_empty_annotations to false to train on them."
-            self.report.add(warning("images-ignored", self.images_folder, left_out, problem, remedy))
+            self.report.add(
+                warning("images-ignored", self.images_folder, left_out, problem, remedy)
+            )
         self.report.log(logger, KEPT_PER_CODE if show_all_warnings else SHOWN_PER_CODE)
 
     def __getitem__(self, index: int) -> Any:

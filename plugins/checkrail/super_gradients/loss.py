@@ -110,7 +110,9 @@ class CheckedPPYoloELoss(PPYoloELoss):
                 sent = torch.cat([part.flatten() for part in parts]).cpu()
                 finite, stride, grid_points, rows = sent.split([part.numel() for part in parts])
 
-            grid = Grid(grid_points.view(-1, 2).numpy(), anchors_per_level, float(stride.numpy()[0]))
+            grid = Grid(
+                grid_points.view(-1, 2).numpy(), anchors_per_level, float(stride.numpy()[0])
+            )
             batch = TargetBatch(
                 rows.view(-1, 6).numpy(), self._layout, len(logits), self.num_classes, grid.size
             )

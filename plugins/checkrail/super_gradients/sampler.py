@@ -165,7 +165,11 @@ def _boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
         getattr(type(dataset), method, None) is getattr(DetectionDataset, method)
         for method in ("get_sample_classes_information", "_get_sample_annotations", "__len__")
     )
-    if stock and dataset._cache_annotations and hasattr(dataset.original_target_format, "locations"):
+    if (
+        stock
+        and dataset._cache_annotations
+        and hasattr(dataset.original_target_format, "locations")
+    ):
         # The public method makes a dense row for each image, which is what makes stock slow.
         skips = dataset.ignore_empty_annotations
         ids = dataset._non_empty_sample_ids if skips else range(len(dataset))

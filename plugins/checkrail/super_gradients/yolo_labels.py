@@ -47,7 +47,10 @@ def read_labels(path: Path, classes: int, report: Report) -> NDArray[np.float64]
             report.reject(error(code, place, line, problem, remedy))
             continue
         _, x, y, width, height = box
-        if min(width, height) == 0 or max(abs(x - 0.5) - width / 2, abs(y - 0.5) - height / 2) >= 0.5:
+        if (
+            min(width, height) == 0
+            or max(abs(x - 0.5) - width / 2, abs(y - 0.5) - height / 2) >= 0.5
+        ):
             problem = "covers none of the image, so it is left out"
             report.add(warning("empty-box", place, line, problem, "Correct or delete the line."))
         elif lines_of.setdefault(box, number) != number:

@@ -17,7 +17,18 @@ from checkrail.core.progress import progress
 from checkrail.core.report import Report
 from checkrail.super_gradients.yolo_labels import read_labels
 
-_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".jp2", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_IMAGE_SUFFIXES = {
+    ".bmp",
+    ".jpeg",
+    ".jpg",
+    ".jp2",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
 _COMPANIONS = {".txt", ".cache", ".npy", ".json", ".xml", ".yaml", ".db", ".ini"}
 _QUARTER_TURNS = (5, 6, 7, 8)
 

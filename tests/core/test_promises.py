@@ -1,0 +1,94 @@
+"""What users write against. Add to these lists; never take from them."""
+
+import ast
+import re
+from importlib import import_module
+from importlib.metadata import distribution
+
+import click
+
+from checkrail.cli import main
+from helpers import ROOT
+
+NAMES = {
+    "checkrail": "register",
+    "checkrail.core": (
+        "CheckrailError PiecewiseLinear checked_cast checked_index checked_product partition"
+    ),
+    "checkrail.super_gradients": (
+        "CheckedDetectionCollateFN CheckedPPYoloELoss CheckedYoloDataset "
+        "PiecewiseLinearLRScheduler RepeatFactorSampler"
+    ),
+    "checkrail.detectron2": (
+        "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
+        "setup_environment wrap_dataset"
+    ),
+    "checkrail.lightgbm": "ChunkedObjective Classifier DaskClassifier cv objective preflight train",
+}
+PLUGINS = {
+    "super_gradients": NAMES["checkrail.super_gradients"],
+    "detectron2": "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco",
+    "lightgbm": "focal cross_entropy PiecewiseLinear",
+    "nemo": "checkrail_2d_filter checkrail.bins checkrail.batch_sizes PiecewiseLinear",
+}
+CORPUS = "--tokenizer --prompt-format --text-field --lang-field --json"
+FLAGS = {
+    "list": "--json",
+    "configs": "",
+    "super-gradients check": "--plot --json",
+    "detectron2 check": "--image-root --json",
+    "detectron2 pack": "--output -o --skip-bad --json",
+    "detectron2 verify": "--json",
+    "detectron2 cache": "--clear",
+    "lightgbm train": "",
+    "lightgbm predict": "",
+    "lightgbm check": "--json",
+    "nemo check": f"{CORPUS} --config --no-audio",
+    "nemo estimate": (
+        f"{CORPUS} --buckets --output -o --method --sub-buckets --audio-weight --min-duration "
+        "--max-duration --outlier-deviations --perturb-speed --budget --fits --skip-bad --plot "
+        "--quadratic-duration --token-seconds --joint-weight"
+    ),
+}
+
+
+def test_public_names():
+    for module, names in NAMES.items():
+        assert set(import_module(module).__all__) == set(names.split())
+
+
+def test_plugin_names():
+    entries = distribution("checkrail").entry_points
+    for framework, names in PLUGINS.items():
+        found = {e.name for e in entries if e.group.startswith(f"checkrail.{framework}.")}
+        assert found == set(names.split())
+
+
+def test_commands_and_flags():
+    context = click.Context(main)
+    for words, flags in FLAGS.items():
+        command = main
+        for word in words.split():
+            command = command.get_command(context, word)
+        options = [p for p in command.params if isinstance(p, click.Option)]
+        assert {flag for option in options for flag in option.opts} == set(flags.split())
+
+
+def test_the_manual_and_the_source_have_the_same_finding_codes():
+    makers = {"error", "warning", "info", "level", "likely", "bad", "warn", "_BadLineError"}
+    strings, made = set(), set()
+    for path in (ROOT / "plugins").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Constant):
+                strings.add(node.value)
+            elif isinstance(node, ast.Call) and len(node.args) > 2:
+                name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+                first = getattr(node.args[0], "value", None)
+                if name in makers and isinstance(first, str) and re.fullmatch(r"[a-z-]+", first):
+                    made.add(first)
+    preflight = (ROOT / "docs/lightgbm.md").read_text(encoding="utf-8").split("## Preflight")[1]
+    tables = (ROOT / "docs/findings.md").read_text(encoding="utf-8") + preflight
+    cells = " ".join(re.findall(r"^\| (`.*?) \|", tables, re.MULTILINE))
+    documented = set(re.findall(r"`(.*?)`", cells))
+    assert len(made) > 80
+    assert made <= documented <= strings
