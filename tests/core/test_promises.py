@@ -27,7 +27,9 @@ NAMES = {
 }
 PLUGINS = {
     "super_gradients": NAMES["checkrail.super_gradients"],
-    "detectron2": "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco",
+    "detectron2": (
+        "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco"
+    ),
     "lightgbm": "focal cross_entropy PiecewiseLinear",
     "nemo": "checkrail_2d_filter checkrail.bins checkrail.batch_sizes PiecewiseLinear",
 }

@@ -137,6 +137,19 @@ def test_lightgbms_own_config_and_files_give_its_own_model(problem, form):
     np.testing.assert_allclose(np.loadtxt("LightGBM_predict_result.txt"), expected, atol=1e-6)
 
 
+def test_training_goes_on_from_input_model(tmp_path):
+    arguments = launch.lightgbm(sample_data.digits(tmp_path))[0][3:]
+    for overrides in (
+        ["num_trees=6", "output_model=whole.txt"],
+        ["num_trees=3"],
+        ["num_trees=3", "input_model=model.txt"],
+    ):
+        assert cli(*arguments, *overrides).exit_code == 0
+    X = np.loadtxt("valid.csv", delimiter=",", skiprows=1)[:, 1:]
+    whole, parts = (lgb.Booster(model_file=name).predict(X) for name in ("whole.txt", "model.txt"))
+    np.testing.assert_allclose(parts, whole, atol=1e-6)
+
+
 def test_validation_columns_are_matched_by_name():
     first = read(CLEAN)
     Path("v.csv").write_text("y,b,größe\n1,2,3\n")
@@ -191,5 +204,6 @@ def test_check_finds_cuda_crashes_and_bad_labels_and_prints_only_json():
         "data: t.csv\nobjective: focal\nnum_class: 3\ncategorical_feature: [0]"
     )
     assert check("lightgbm", "check", "c.yaml")["findings"] == []
-    assert "cuda-too-many-bins" in check("lightgbm", "check", "c.yaml", "device=cuda")["counts"]
+    on_cuda = check("lightgbm", "check", "c.yaml", "device=cuda", "verbosity=1")
+    assert "cuda-too-many-bins" in on_cuda["counts"]
     assert check("lightgbm", "check", "c.yaml", "num_class=2")["counts"] == {"label-class": 1}

@@ -36,7 +36,8 @@ def limit_categories(dataset: Dataset, plan: Plan) -> Dataset:
     if is_frame:
         limited.data = frame = data.copy(deep=False)
     else:
-        limited.data = blocks = [b.astype(np.promote_types(b.dtype, np.float32)) for b in blocks]
+        blocks = [block.astype(np.promote_types(block.dtype, np.float32)) for block in blocks]
+        limited.data = blocks if isinstance(data, list) else blocks[0]
     for column, name in _categorical(dataset, plan).items():
         if is_frame:
             series = frame.iloc[:, column]

@@ -92,9 +92,7 @@ class _Completing(LGBMModel):
         else:
             for finding in plan.findings:
                 logger.warning("%s", finding)
-        return (
-            dataset.data[0] if isinstance(X, np.ndarray) and dataset.data is not X else dataset.data
-        )
+        return dataset.data
 
     def _start(
         self,

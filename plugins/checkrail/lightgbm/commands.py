@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -40,7 +42,8 @@ def predict(arguments: tuple[str, ...]) -> None:
 @json_option
 def check_config(arguments: tuple[str, ...], as_json: bool) -> None:
     """Test the parameters and the data as `train` would. This needs no GPU."""
-    with checking(as_json) as check:
+    # LightGBM prints its log on stdout.
+    with checking(as_json) as check, redirect_stdout(sys.stderr):
         config = _config(arguments)
         check.report.merge(_runs().Training.load(config).rehearse())
 

@@ -138,7 +138,9 @@ def read_dataset(
         len(order),
         table.describe(columns.label),
     )
-    return Dataset(features, values[columns.label], reference=reference, **fields)
+    # Blocks spare a copy, but LightGBM cannot predict on them to continue a model.
+    data = np.concatenate(features) if params.get("input_model") else features
+    return Dataset(data, values[columns.label], reference=reference, **fields)
 
 
 def in_order_of(reference: Dataset, table: Table, columns: Columns) -> list[int]:
@@ -149,13 +151,9 @@ def in_order_of(reference: Dataset, table: Table, columns: Columns) -> list[int]
             problem, remedy = "and the training data differ in columns", "Give both the same ones."
             raise BadValueError(error("bad-table", table.path, differing, problem, remedy))
         return [columns.features[columns.names.index(name)] for name in wanted]
-    if isinstance(reference.data, list) and (count := reference.data[0].shape[1]) != len(
-        columns.features
-    ):
-        problem, remedy = (
-            f"does not have the training data's {count} features",
-            "Give both the same.",
-        )
+    data: Any = reference.data
+    if not isinstance(data, Path) and (count := data[0].shape[-1]) != len(columns.features):
+        problem, remedy = f"does not have the training data's {count} features", "Match them."
         raise BadValueError(error("bad-table", table.path, len(columns.features), problem, remedy))
     return columns.features
 

@@ -7,7 +7,6 @@ import math
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from braceexpand import braceexpand
@@ -51,9 +50,7 @@ def read_manifest(
     """Every entry, good or bad. With `cuts_too`, Lhotse cuts are read as rows with no audio."""
     with ExitStack() as stack:
         with reading(path):
-            file: Any = stack.enter_context(
-                Path(path).open("rb") if opener is None else opener(path)
-            )
+            file: Any = stack.enter_context((opener or _open_local)(path))
             if opener is None and file.peek(2).startswith(b"\x1f\x8b"):
                 file = stack.enter_context(gzip.open(file))
         stream = JsonStream(file, path)
@@ -66,6 +63,10 @@ def read_manifest(
         except (EOFError, zlib.error) as cause:
             problem, remedy = "is a damaged archive", "Copy or compress it again."
             raise BadValueError(error("read-failed", path, str(cause), problem, remedy)) from None
+
+
+def _open_local(path: str) -> BinaryIO:
+    return open(path, "rb")
 
 
 def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
