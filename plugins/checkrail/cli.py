@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
 import logging
+import sys
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -53,6 +55,9 @@ class _Main(click.Group):
 @click.version_option(package_name="checkrail")
 def main() -> None:
     """Plugins for SuperGradients, detectron2, LightGBM and NeMo."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name from a user's file may be in a script that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     discovery.logger.setLevel(logging.INFO)
 

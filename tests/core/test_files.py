@@ -63,8 +63,15 @@ def test_yaml_reads_exponents_as_numbers():
         ("a: " + "[" * 3000, "not valid YAML"),
         ("- 1", "no keys"),
         ("", "no keys"),
+        ("a:\xa01\nb: 2", "no-break spaces"),
+        ("a: &a [*a]", "aliases written out"),
+        (
+            "k0: &k0 {a: 1}\n"
+            + "".join(f"k{n + 1}: &k{n + 1} {{<<: [*k{n}, *k{n}]}}\n" for n in range(60)),
+            "aliases written out",
+        ),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_bad_yaml_is_refused(text, words):
     Path("a.yaml").write_text(text)

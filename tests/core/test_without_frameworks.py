@@ -1,12 +1,13 @@
 """This environment has no framework, so whatever works here needs none."""
 
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 import sample_data
-from helpers import FRAMEWORK_MODULES, check, cli, python
+from helpers import FRAMEWORK_MODULES, check, cli, python, run
 
 
 def test_no_framework_is_installed():
@@ -26,6 +27,13 @@ def test_speech_data_is_checked_and_estimated(tmp_path):
     assert check("nemo", "check", data / "train.json")["summary"]["kept"]["rows"] == 60
     plan = check("nemo", "estimate", data / "train.json", "--tokenizer", data / "tokenizer")
     assert len(plan["summary"]["bucket_duration_bins"]) > 1
+
+
+def test_names_print_on_a_terminal_that_lacks_their_script(tmp_path):
+    data = sample_data.shapes(tmp_path, train=8, valid=2) / "data.yaml"
+    data.write_text("train: train/images\nnames: [細胞, b, c]", encoding="utf-8")
+    command = [sys.executable, "-m", "checkrail", "super-gradients", "check", data]
+    assert "\\u7d30\\u80de" in run(command, {"PYTHONIOENCODING": "cp1252"})
 
 
 @pytest.mark.parametrize("framework", ["super-gradients", "detectron2", "lightgbm", "nemo"])

@@ -16,6 +16,7 @@ from checkrail.lightgbm.datasets import read_dataset
 from helpers import check, cli, python, refused, run
 
 CLEAN = "y,größe,b\n1,0.5,12\n0,-1.25,\n1,3,7\n"
+BARE = CLEAN.split("\n", 1)[1]
 QUIET = {"verbosity": -1}
 
 
@@ -59,9 +60,11 @@ def test_the_shipped_config_writes_a_model_for_stock_lightgbm(tmp_path):
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace(",", ", ").replace(", \n", ", NA\n"),
         '"y","größe","b"\n"1","0,5","12"\n"0","-1,25",""\n"1","3","7"',
-        "\ufeff" + CLEAN.split("\n", 1)[1],
+        "\ufeff" + BARE,
+        "y,0,1\n" + BARE,
+        CLEAN.replace("\n", "\r") + " \t",
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_tables_as_people_save_them(content):
     data = read(content)
@@ -83,13 +86,30 @@ def test_tables_as_people_save_them(content):
         (CLEAN.encode("latin-1"), {}, "UTF-8"),
         ("y,a\n", {}, "no rows"),
         ("", {}, "is empty"),
+        ("exported,today\n" + CLEAN, {}, "title above the table"),
+        ("Sales 2024,,\n" + BARE, {}, "title above the table"),
+        ("1,#DIV/0!,12\n" + BARE, {}, "line 1: may be a header, or data"),
+        (CLEAN + "\n \n1,abc,2\n", {}, "row 7, column 1"),
+        (CLEAN + "1," * 2**23, {}, "line 5: is longer than"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_a_bad_table_is_refused_with_its_cause(content, params, words):
     with pytest.raises(CheckrailError) as caught:
         read(content, **params)
     assert words in str(caught.value)
+
+
+def test_quoted_line_breaks_survive_the_cuts_between_blocks():
+    rows = "".join(f'1,"two\nlines",{n}\n' for n in range(700_000))
+    blocks = read("y,note,x\n" + rows, ignore_column="name:note").data
+    assert len(blocks) > 1
+    np.testing.assert_array_equal(np.concatenate(blocks)[:, 1], np.arange(700_000))
+
+
+def test_a_row_in_a_later_block_is_named_by_its_line():
+    with refused("bad-table", "row 1500002", "'z'"):
+        read("y,x\n" + "1,2.5\n" * 1_500_000 + "1,z\n")
 
 
 @given(st.integers(0, len(CLEAN)), st.integers(0, 3), st.binary(max_size=3))

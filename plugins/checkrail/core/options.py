@@ -151,8 +151,9 @@ class Options:
 
 def suggest(name: object, known: Collection[str]) -> str:
     """The remedy for an unknown name: the closest known one, and the whole list."""
-    close = difflib.get_close_matches(str(name), known, n=1)
-    guess = f"Did you mean {close[0]!r}? " if close else ""
+    by_lower = {word.lower(): word for word in known}
+    close = difflib.get_close_matches(str(name).lower(), by_lower, n=1)
+    guess = f"Did you mean {by_lower[close[0]]!r}? " if close else ""
     if len(known) > _MOST_LISTED:
         return f"{guess}There are {len(known)} known ones."
-    return f"{guess}Known: {', '.join(sorted(known)) or 'none'}."
+    return f"{guess}Known: {', '.join(sorted(set(known))) or 'none'}."

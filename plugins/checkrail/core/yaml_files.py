@@ -1,4 +1,4 @@
-"""Read YAML safely, and without PyYAML's two silent surprises."""
+"""Read YAML safely, and without PyYAML's silent surprises."""
 
 from __future__ import annotations
 
@@ -12,10 +12,28 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.files import read_text
 from checkrail.core.findings import NO_VALUE, error
 
-MAX_BYTES = 16 * 2**20
+MAX_BYTES = 4 * 2**20
+MAX_VALUES = 200_000
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._values = 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        # A few lines of aliases can stand for more values than memory holds.
+        before, is_alias = self._values, self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if not is_alias:
+            self._sizes[node] = self._values - before + 1
+        # An alias with no size yet lies inside its own anchor.
+        self._values = before + self._sizes.get(node, MAX_VALUES + 1)
+        if self._values > MAX_VALUES:
+            raise yaml.YAMLError(f"with its aliases written out, over {MAX_VALUES:,} values")
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         # PyYAML keeps the last of two equal keys without a word.
         seen = set()
@@ -37,7 +55,7 @@ _Loader.add_implicit_resolver(
 
 
 def parse_yaml(text: str, place: object) -> Any:
-    remedy = "Correct the YAML."
+    remedy = "Make its no-break spaces plain ones." if "\xa0" in text else "Correct the YAML."
     try:
         return yaml.load(text, _Loader)  # noqa: S506 (a SafeLoader)
     except yaml.MarkedYAMLError as cause:

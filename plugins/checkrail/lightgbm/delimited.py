@@ -1,12 +1,15 @@
-"""Work out how a text table is written, from its first lines."""
+"""Work out how a text table is written, and read it in blocks of whole lines."""
 
 from __future__ import annotations
 
 import codecs
 import csv
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median_high
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.files import encoding_of, reading
@@ -19,6 +22,7 @@ _SAMPLE_LINES = 200
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_BLANK_LINE = re.compile(r"\n[ \t,;]+(?=\n)")
 _SPARSE_ROW = re.compile(r"[-+\d.eE]*(\s+(qid|\d+):\S+)+\s*")
 
 
@@ -58,15 +62,7 @@ def sniff(path: Path, header: bool | None) -> Dialect | None:
         raise BadValueError(error("bad-table", path, str(cause), "is no table", remedy)) from None
 
     first_line, first = numbered[0][0], rows[0]
-    wordy = [sum(c not in MISSING and not _NUMBER.fullmatch(c) for c in row) for row in rows]
-    filled = sum(map(bool, first))
-    if len(rows) > 2 and wordy[0] and wordy[1] > max(wordy[2], wordy[0]) and filled < len(rows[1]):
-        problem, remedy = "is a title above the table", "Delete the lines above the header."
-        raise BadValueError(
-            error("bad-table", f"{path}, line {first_line}", texts[0], problem, remedy)
-        )
-    if header is None:
-        header = wordy[0] > wordy[-1] or wordy[0] == len(first)
+    header = _has_header(rows, header, f"{path}, line {first_line}", texts[0])
     commas = [cell for row in rows[header:] for cell in row if _DECIMAL_COMMA.fullmatch(cell)]
     if commas and all(map(_MAYBE_THOUSANDS.fullmatch, commas)) and delimiter != ";":
         problem = "has commas that may mark decimals or thousands"
@@ -77,3 +73,54 @@ def sniff(path: Path, header: bool | None) -> Dialect | None:
     return Dialect(
         encoding, delimiter, decimal_point, skipped, len(first), first if header else None
     )
+
+
+def text_blocks(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:
+    """The rows in pieces that can be parsed apart, each with the number of its first line."""
+
+    def emptied(line: re.Match[str]) -> str:
+        return line[0] if line[0].count(dialect.delimiter) == dialect.columns - 1 else "\n"
+
+    with reading(path), path.open(encoding=dialect.encoding) as file:
+        for _ in range(dialect.skipped_lines):
+            file.readline()
+        number = dialect.skipped_lines + 1
+        while text := file.read(MAX_LINE_BYTES):
+            lines, room, quotes = [text], MAX_LINE_BYTES, text.count('"')
+            # On to the end of the line, and of a quoted cell that holds line breaks.
+            while room > 0 and (quotes % 2 or not lines[-1].endswith("\n")):
+                if not (line := file.readline(MAX_LINE_BYTES)):
+                    break
+                lines.append(line)
+                room, quotes = room - len(line), quotes + line.count('"')
+            text = "".join(lines)
+            if len(text) - text.rfind("\n", 0, -1) > MAX_LINE_BYTES:
+                place = f"{path}, line {number + text.count(chr(10), 0, -1)}"
+                problem = f"is longer than {MAX_LINE_BYTES:,} characters"
+                raise BadValueError(error("bad-table", place, NO_VALUE, problem, "Use Parquet."))
+            yield number, _BLANK_LINE.sub(emptied, f"\n{text}\n")[1:]
+            number += text.count("\n")
+
+
+def _has_header(rows: list[list[str]], stated: bool | None, place: str, text: str) -> bool:
+    """Refuses a first row that is neither clearly a header nor clearly data."""
+    first = rows[0]
+    words = [sum(c not in MISSING and not _NUMBER.fullmatch(c) for c in row) for row in rows]
+    above_header = len(rows) > 2 and words[1] > max(words[2], words[0])
+    alone = not any(first[1:]) and median_high(sum(map(bool, row)) for row in rows) > 1
+    short = len(first) < median_high(map(len, rows))
+    if words[0] and (short or alone or (above_header and not all(first))):
+        problem = "is a title above the table, or a header that lacks names"
+        remedy = "Delete the lines above the header, and name every column."
+        raise BadValueError(error("bad-table", place, text, problem, remedy))
+    if stated is not None or not (words[0] > words[-1] or words[0] == len(first)):
+        return bool(stated)
+    # Names that are numbers count up, as pandas' defaults and years do.
+    numbers = [cell for cell in first if _NUMBER.fullmatch(cell)]
+    if not all(cell.isdecimal() and len(cell) < 9 for cell in numbers) or (
+        numbers and {int(after) - int(before) for before, after in pairwise(numbers)} != {1}
+    ):
+        problem = "may be a header, or data with a cell that is no number"
+        remedy = "Set header to true or false, or correct the cell."
+        raise BadValueError(error("bad-table", place, text, problem, remedy))
+    return True

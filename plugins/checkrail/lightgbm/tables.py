@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.files import reading
 from checkrail.core.findings import error
 from checkrail.core.progress import progress
-from checkrail.lightgbm.delimited import MAX_LINE_BYTES, MISSING, Dialect, sniff
+from checkrail.lightgbm.delimited import MAX_LINE_BYTES, MISSING, Dialect, sniff, text_blocks
 
 _LIGHTGBM_BINARY = b"______LightGBM_Binary_File_Token______"
 _TEXT_REMEDY = "Code text as whole numbers, or list the column in ignore_column."
@@ -68,22 +68,20 @@ class Table:
     def describe(self, column: int) -> str:
         return f"column {column}" + (f" ({self.names[column]})" if self.names else "")
 
-    def _batches(self, wanted: list[int]) -> Any:
+    def _batches(self, wanted: list[int]) -> Iterator[Any]:
         dialect = self._dialect
         if dialect is None:
-            return self._parquet.iter_batches(columns=[(self.names or [])[c] for c in wanted])
+            yield from self._parquet.iter_batches(columns=[(self.names or [])[c] for c in wanted])
+            return
         csv = optional_module("pyarrow.csv", extra="lightgbm")
-        return csv.open_csv(
-            self.path,
+        options = (
             csv.ReadOptions(
                 column_names=[str(column) for column in range(self.columns)],
-                skip_rows=dialect.skipped_lines,
-                encoding=dialect.encoding.removesuffix("-sig"),
-                block_size=MAX_LINE_BYTES,
+                block_size=16 * MAX_LINE_BYTES,
                 # Only then do errors say which row.
                 use_threads=False,
             ),
-            csv.ParseOptions(delimiter=dialect.delimiter, invalid_row_handler=_skip_if_blank),
+            csv.ParseOptions(delimiter=dialect.delimiter),
             csv.ConvertOptions(
                 column_types={str(column): self._arrow.float64() for column in wanted},
                 include_columns=[str(column) for column in wanted],
@@ -91,6 +89,15 @@ class Table:
                 decimal_point=dialect.decimal_point,
             ),
         )
+        for first_line, text in text_blocks(self.path, dialect):
+            # Arrow gets its own copy: its threads abort Python's exit if they hold a Python object.
+            copy = self._arrow.BufferOutputStream()
+            copy.write(text.encode())
+            try:
+                yield from csv.read_csv(copy.getvalue(), *options).to_batches()
+            except self._arrow.ArrowException as cause:
+                filled = [n for n, line in enumerate(text.split("\n"), first_line) if line]
+                raise self._refusal(cause, filled) from None
 
     def _numbers(self, column: int, values: Any) -> NDArray[np.float64]:
         try:
@@ -101,19 +108,16 @@ class Table:
                 error("bad-table", place, str(cause), problem, _TEXT_REMEDY)
             ) from None
 
-    def _refusal(self, cause: Exception) -> BadValueError:
+    def _refusal(self, cause: Exception, lines: Sequence[int] = ()) -> BadValueError:
+        """`lines` numbers the rows that Arrow was given."""
         text, place = str(cause), str(self.path)
-        if row := re.search(r"Row #(\d+)", text):
-            place += f", row {row[1]}"
+        if (row := re.search(r"Row #(\d+): ", text)) and int(row[1]) <= len(lines):
+            place, text = f"{place}, row {lines[int(row[1]) - 1]}", text.replace(row[0], "")
         if cell := re.search(r"column #(\d+).*invalid value '(.*)'", text, re.DOTALL):
             place += f", {self.describe(int(cell[1]))}"
             return BadValueError(error("bad-table", place, cell[2], "is no number", _TEXT_REMEDY))
         remedy = "Give every row the same columns, with no title or total, and save it as UTF-8."
         return BadValueError(error("bad-table", place, text, "is not a regular table", remedy))
-
-
-def _skip_if_blank(row: Any) -> str:
-    return "error" if row.text.strip(" \t,;") else "skip"
 
 
 def _is_small(kind: Any) -> bool:
