@@ -19,6 +19,8 @@ _LEVELS = 80
 _TOKEN_BUCKETS = 8
 _ROWS_PER_BUCKET = 5
 _HEADROOM = 3.0
+_SMOOTHING = 0.45
+_ROWS_THAT_NEED_NO_SMOOTHING = 30_000
 
 
 def least_padding(
@@ -26,14 +28,15 @@ def least_padding(
 ) -> Bins:
     """At most `buckets` bins, fewer if the rows are too few or too alike to fill them."""
     buckets = max(1, min(buckets, lengths.count // _ROWS_PER_BUCKET))
-    edges = _candidates(lengths.seconds, lengths.rows, max(_EDGES, min(buckets + 20, 2 * _EDGES)))
+    smooth = _smoothed(lengths)
+    edges = _candidates(smooth.seconds, smooth.rows, max(_EDGES, min(buckets + 20, 2 * _EDGES)))
     most = min(buckets, max(_TOKEN_BUCKETS, 2 * math.ceil(buckets / len(edges))))
-    costs = _group_costs(lengths, edges, most, audio_weight)
+    costs = _group_costs(smooth, edges, most, audio_weight)
     bins: Bins = []
     top_cap = 0
-    groups = _cheapest_groups(costs, buckets)
-    for start, stop, splits in groups:
-        group = lengths.between(edges[start - 1] if start else 0, edges[stop - 1])
+    for start, stop, splits in _cheapest_groups(costs, buckets):
+        span = edges[start - 1] if start else 0, edges[stop - 1]
+        group = lengths.between(*span)
         usual = group.without_outliers(deviations)
         seconds = float(edges[stop - 1])
         if stop == len(edges):
@@ -41,8 +44,25 @@ def least_padding(
         # A longer group never gets a lower cap, and the last one's grows with its headroom.
         highest = usual.tokens.max() * seconds / edges[stop - 1]
         top_cap = max(top_cap, math.ceil(highest * _room(group.count) + 1))
-        bins += [(seconds, cap) for cap in [*_token_caps(usual, splits), top_cap]]
+        caps = _token_caps(smooth.between(*span).without_outliers(deviations), splits)
+        bins += [(seconds, cap) for cap in caps if cap < top_cap] + [(seconds, top_cap)]
     return bins
+
+
+def _smoothed(lengths: Lengths) -> Lengths:
+    """Each row at several nearby lengths and its own token rate, so that edges do not fit noise.
+
+    The width shrinks as a kernel density estimate's does. Only durations that occur are used, so
+    data of a few fixed lengths stays as it is.
+    """
+    if lengths.count > _ROWS_THAT_NEED_NO_SMOOTHING:
+        return lengths
+    factors = np.exp(np.linspace(-1, 1, 7) * _SMOOTHING * lengths.count**-0.2)[:, None]
+    known = np.unique(lengths.seconds)
+    seconds = known[np.searchsorted((known[1:] + known[:-1]) / 2, lengths.seconds * factors)]
+    tokens = np.rint(lengths.tokens * (seconds / lengths.seconds))
+    copies = Lengths(seconds.ravel(), tokens.ravel(), np.tile(lengths.rows, len(factors)))
+    return copies[np.argsort(copies.seconds, kind="stable")]
 
 
 def _room(rows: int) -> float:
