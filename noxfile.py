@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 import nox
@@ -46,15 +47,17 @@ _add_tests("lightgbm_oldest", "tests/lightgbm", opt_in=True)
 @nox.session(default=False)
 def demo(session: nox.Session) -> None:
     """Train in each framework, or in those named after --, on small generated data."""
-    for name in _chosen(session):
+    for name in _chosen(session, session.posargs, FRAMEWORKS):
         Environment(session, name).python("demos/run_demo.py", name, f"output/demo/{name}")
 
 
 @nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
-    """Measure checkrail beside each framework, or beside one: -- NAME [its options]."""
-    for name in _chosen(session, session.posargs[:1]):
-        Environment(session, name).python(f"benchmarks/bench_{name}.py", *session.posargs[1:])
+    """Run every benchmark, or one: -- NAME [its options]."""
+    environments = {**{name: name for name in FRAMEWORKS}, "readers": "lightgbm"}
+    for name in _chosen(session, session.posargs[:1], environments):
+        script = f"benchmarks/bench_{name}.py"
+        Environment(session, environments[name]).python(script, *session.posargs[1:])
 
 
 @nox.session(default=False)
@@ -63,9 +66,9 @@ def race(session: nox.Session) -> None:
     Environment(session, "detectron2_torch1").python("benchmarks/index_race.py", *session.posargs)
 
 
-def _chosen(session: nox.Session, given: list[str] | None = None) -> list[str]:
-    names = [name.replace("-", "_") for name in (session.posargs if given is None else given)]
+def _chosen(session: nox.Session, given: list[str], known: Collection[str]) -> list[str]:
+    names = [name.replace("-", "_") for name in given]
     for name in names:
-        if name not in FRAMEWORKS:
-            session.error(f"No framework {name!r}. Known: {', '.join(FRAMEWORKS)}.")
-    return names or list(FRAMEWORKS)
+        if name not in known:
+            session.error(f"Nothing is called {name!r}. Known: {', '.join(known)}.")
+    return names or list(known)

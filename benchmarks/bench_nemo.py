@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,6 +11,7 @@ from typing import Any
 
 import measuring
 import numpy as np
+import soundfile
 from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
 from nemo.collections.common.tokenizers import SentencePieceTokenizer
 from nemo.utils import logging
@@ -99,47 +97,40 @@ def enlarged(fit: Path, rows: int) -> Path:
     return path
 
 
-def whole_process(arguments: list[Any]) -> list[str]:
-    # A small go-between, because a child's recorded peak starts at its parent's size.
-    code = (
-        "import resource, subprocess, sys; "
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    began = time.perf_counter()
-    peak = subprocess.check_output(
-        [sys.executable, "-c", code, sys.executable, *map(str, arguments)]
-    )
-    return [f"{time.perf_counter() - began:.1f} s", f"{int(peak) * 1024 / 1e6:.0f} MB"]
-
-
 def estimator_rows(fit: Path, tokenizer: Path, script: Path | None) -> Iterator[list[str]]:
     for rows in (200_000, 2_000_000):
         inputs = [enlarged(fit, rows), "--tokenizer", tokenizer / "tokenizer.model", "--buckets"]
+        commands = {"checkrail": ["-m", "checkrail", "nemo", "estimate", *inputs, 60]}
         if script and rows == 200_000:
-            yield ["NeMo's script", f"{rows:,}", *whole_process([script, *inputs, 30])]
-        yield [
-            "checkrail",
-            f"{rows:,}",
-            *whole_process(["-m", "checkrail", "nemo", "estimate", *inputs, 60]),
-        ]
+            commands["NeMo's script"] = [script, *inputs, 30]
+        for name, got in measuring.alternate(commands, 3, measuring.whole_process).items():
+            yield [name, f"{rows:,}", f"{got['wall']:.1f} s", f"{got['peak']:.0f} MB"]
+
+
+def with_audio(manifest: Path) -> Path:
+    """The manifest with durations rounded to a tenth of a second, and silence for each."""
+    rows = [json.loads(line) for line in manifest.read_text(encoding="utf-8").splitlines()]
+    for row in rows:
+        row["duration"] = round(row["duration"], 1)
+        row["audio_filepath"] = path = str(FOLDER / f"{row['duration']}.flac")
+        if not Path(path).exists():
+            soundfile.write(path, np.zeros(round(row["duration"] * 16_000)), 16_000)
+    (FOLDER / "with_audio.json").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return FOLDER / "with_audio.json"
 
 
 def filter_rows(fit: Path, tokenizer: Path) -> Iterator[list[str]]:
-    plan, manifest = Planner(60).plan(lengths_of(fit, tokenizer)), enlarged(fit, 20_000)
-    work = partial(batches, manifest, tokenizer, plan, None)
-    works = {
-        "NeMo alone": work,
-        "NeMo alone, no reading thread": partial(work, concurrent_bucketing=False),
-        "behind the filter": partial(work, filtered=True),
-    }
-    got = measuring.alternate(works, 3)
-    for name, figures in got.items():
-        yield [
-            name,
-            f"{20_000 / figures['wall']:,.0f}",
-            f"{got['behind the filter']['wall'] / figures['wall']:.3f}x",
-        ]
+    plan, manifest = Planner(60).plan(lengths_of(fit, tokenizer)), with_audio(enlarged(fit, 20_000))
+    for name, metadata_only in {"audio files": False, "`metadata_only`": True}.items():
+        work = partial(batches, manifest, tokenizer, plan, None, metadata_only=metadata_only)
+        works = {
+            "default": work,
+            "no thread": partial(work, concurrent_bucketing=False),
+            "filtered": partial(work, filtered=True),
+        }
+        *stock, ours = (got["wall"] for got in measuring.alternate(works, 5).values())
+        rates = (f"{20_000 / seconds:,.0f}" for seconds in (*stock, ours))
+        yield [name, *rates, ", ".join(f"{seconds / ours - 1:+.0%}" for seconds in stock)]
 
 
 def main() -> None:
@@ -180,7 +171,7 @@ def main() -> None:
         )
     if arguments.only in (None, "filter"):
         measuring.table(
-            ["Sampler", "Rows a second", "The filter's time against it"],
+            ["Rows a second", "NeMo", "NeMo, no reading thread", "Filtered", "Against each"],
             filter_rows(fit, tokenizer),
         )
 

@@ -45,7 +45,27 @@ def measure(work: Callable[[], object]) -> dict[str, float]:
     }
 
 
-def alternate(works: dict[str, Callable[[], object]], rounds: int) -> dict[str, dict[str, float]]:
+def whole_process(arguments: Sequence[object], status: int = 0) -> dict[str, float]:
+    """Wall time, peak memory and printed lines of `python ARGUMENTS`, which ends with `status`."""
+    # A small go-between, because a child's recorded peak starts at its parent's size.
+    code = (
+        "import resource, subprocess, sys; "
+        "done = subprocess.run(sys.argv[1:], capture_output=True); "
+        "text = done.stdout + done.stderr; "
+        "print(done.returncode, text.count(b'Traceback'), len(text.splitlines()), "
+        "resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", code, sys.executable, *map(str, arguments)]
+    start = time.perf_counter()
+    ended, crashed, lines, peak = map(int, subprocess.check_output(command).split())
+    if crashed or ended != status:
+        raise RuntimeError(f"{arguments} ended with {ended}, or with a traceback")
+    return {"wall": time.perf_counter() - start, "peak": peak * 1024 / 1e6, "lines": lines}
+
+
+def alternate(
+    works: dict[str, Any], rounds: int, measure: Callable[[Any], dict[str, float]] = measure
+) -> dict[str, dict[str, float]]:
     """The median of each figure, with the contestants taking turns."""
     runs = [{name: measure(work) for name, work in works.items()} for _ in range(rounds)]
     return {

@@ -4,17 +4,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sentencepiece
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from PIL import Image
 
-from checkrail.nemo import estimator
 from checkrail.nemo.costs import CostModel, forecast
 from checkrail.nemo.lengths import Lengths
+from checkrail.nemo.manifest import Row
 from checkrail.nemo.plans import METHODS, Planner
 from checkrail.nemo.rules import Buckets
+from checkrail.nemo.tokens import Pieces, model_files
 from helpers import check, cli, examples, python, refused
 from speech_files import delivered, manifest
 
@@ -57,12 +59,51 @@ def test_the_search_finds_the_best_of_all_duration_edges():
     )
 
     def padding(bins):
-        return forecast(lengths, Buckets(bins), [estimator.TYPICAL_BATCH] * len(bins)).padding
+        return forecast(lengths, Buckets(bins), [32] * len(bins)).padding
 
     best = min(
         padding([(edge, 5) for edge in (*edges, 12)]) for edges in combinations(values[:-1], 3)
     )
     assert padding(Planner(4).plan(lengths).bins) == pytest.approx(best)
+
+
+def test_rows_of_one_length_get_one_duration_group():
+    bins = Planner(8).plan(lengths_of([(10.0, tokens) for tokens in range(20, 220)])).bins
+    assert (len(bins), len({seconds for seconds, _ in bins})) == (8, 1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"model_type": "unigram"},
+        {"byte_fallback": True},
+        {"split_by_whitespace": False},
+        {"add_dummy_prefix": False},
+        {"remove_extra_whitespaces": False},
+        {"treat_whitespace_as_suffix": True},
+        {"user_defined_symbols": ["on\u2581the"]},
+    ],
+    ids=str,
+)
+def test_token_counts_equal_sentencepieces_own(settings):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["the cat sat on the mat", "a bat on the hat"] * 20),
+        model_prefix="tokenizer",
+        **{"model_type": "bpe", "vocab_size": 300, "hard_vocab_limit": False, **settings},
+    )
+    pieces = Pieces(model_files("."))
+    words = st.sampled_from(["on", "the", "cat", "", "\t", "\u0301", "\u2581"]) | st.text(
+        max_size=3
+    )
+
+    @given(st.lists(st.lists(words).map(" ".join)))
+    def compare(texts):
+        rows = [Row("m", 1, {"text": text}) for text in texts]
+        expected = [len(pieces.models[""].encode(text)) for text in texts]
+        assert pieces.count(rows, "text", "lang") == expected
+
+    compare()
 
 
 def test_it_pads_less_than_equal_occupancy_on_unseen_rows():

@@ -16,9 +16,10 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.files import encoding_of, reading
 from checkrail.core.findings import error
 
-MAX_VALUE_CHARS = 64 * 2**20
+MAX_VALUE_CHARS = 16 * 2**20
 
-_CHUNK_BYTES = 2**20
+# Each parse error counts the lines of the whole buffer, so a large one makes bad files slow.
+_CHUNK_BYTES = 2**14
 # Longer than any literal or escape that the end of the buffer could cut in two.
 _MARGIN = 32
 _TOKEN = re.compile(r"[^ \t\r\n\ufeff]")
@@ -56,7 +57,8 @@ class JsonStream:
         return found
 
     def value(self) -> Any:
-        self.peek()
+        if not self._text.startswith("{", self._at):
+            self.peek()
         while True:
             try:
                 value, end = _decode(self._text, self._at)
@@ -74,6 +76,25 @@ class JsonStream:
             if len(self._text) - self._at > MAX_VALUE_CHARS:
                 raise self.refusal(f"one entry is longer than {MAX_VALUE_CHARS:,} characters")
             self._read_more()
+
+    def object_lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The numbered lines from here on that hold one object each, as far as they are read.
+
+        This is only a short cut: whatever stops it is left for `value`.
+        """
+        self.peek()
+        text, line = self._text, self.line
+        while text.startswith("{", self._at):
+            try:
+                value, end = _decode(text, self._at)
+            except (RecursionError, ValueError):
+                return
+            stop = text.find("\n", self._at, end + 2)
+            if stop != end and (stop < end or text[end] != "\r"):
+                return
+            self._at = stop + 1
+            yield line, value
+            line += 1
 
     def entries(self) -> Iterator[None]:
         """Stop before each entry of an array; the caller reads it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -61,6 +62,7 @@ def train(
             init_model=init_model,
             keep_training_booster=keep_training_booster,
             callbacks=[start, *plan.callbacks, *(callbacks or ())],
+            **_restated_categories(train_set),
         )
     if plan.metrics is not None:
         complete(booster, start.score, in_place=keep_training_booster)
@@ -115,6 +117,7 @@ def cv(
         callbacks=[*plan.callbacks, *(callbacks or ())],
         eval_train_metric=eval_train_metric,
         return_cvbooster=return_cvbooster,
+        **_restated_categories(train_set),
     )
     if return_cvbooster and plan.metrics is not None:
         for booster, start in zip(results["cvbooster"].boosters, starts, strict=True):
@@ -132,6 +135,12 @@ def _cleared(plan: Plan, train_set: Dataset, rounds: int, init_model: Any) -> Da
     report.raise_errors()
     report.log(logger)
     return train_set
+
+
+def _restated_categories(train_set: Dataset) -> dict[str, Any]:
+    """LightGBM before 4.6 sets them again, which a constructed Dataset allows only if unchanged."""
+    asks = "categorical_feature" in inspect.signature(lightgbm.train).parameters
+    return {"categorical_feature": train_set.categorical_feature} if asks else {}
 
 
 class _Start:

@@ -65,15 +65,9 @@ class Corpus:
         while block := list(islice(rows, _ROWS_PER_BLOCK)):
             if prompted is not None:
                 yield prompted(block, report)
-                continue
-            known = []
-            for row in block:
-                if problem := pieces.unknown_language(row, self.lang_field):
-                    report.reject(problem)
-                else:
-                    known.append(row)
-            texts = [row.fields[self.text_field] for row in known]
-            yield known, pieces.count(texts, [row.fields.get(self.lang_field) for row in known])
+            else:
+                known = pieces.known(block, self.lang_field, report)
+                yield known, pieces.count(known, self.text_field, self.lang_field)
 
     def lengths(self, report: Report) -> Lengths:
         blocks = self.counted(self.good_rows(report), report)

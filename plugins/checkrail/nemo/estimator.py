@@ -11,16 +11,16 @@ from checkrail.nemo.lengths import Doubles, Lengths
 
 Bins = list[tuple[float, int]]
 
-TYPICAL_BATCH = 32
-"""A batch is padded to its longest row, not to its bin. Costs assume batches of this size."""
-
+# A batch is padded to its longest row, not to its bin. Costs assume batches of 2^5 = 32 rows.
+_BATCH_DOUBLINGS = 5
 _EDGES = 120
 _LEVELS = 80
 _TOKEN_BUCKETS = 8
 _ROWS_PER_BUCKET = 5
 _HEADROOM = 3.0
 _SMOOTHING = 0.45
-_ROWS_THAT_NEED_NO_SMOOTHING = 30_000
+_MOST_SMOOTHED_ROWS = 30_000
+_ROWS_PER_FIXED_LENGTH = 25
 
 
 def least_padding(
@@ -52,13 +52,13 @@ def least_padding(
 def _smoothed(lengths: Lengths) -> Lengths:
     """Each row at several nearby lengths and its own token rate, so that edges do not fit noise.
 
-    The width shrinks as a kernel density estimate's does. Only durations that occur are used, so
-    data of a few fixed lengths stays as it is.
+    The width shrinks as a kernel density estimate's does. Only durations that occur are used. A
+    large sample, or one of a few fixed lengths, stays as it is.
     """
-    if lengths.count > _ROWS_THAT_NEED_NO_SMOOTHING:
+    known = np.unique(lengths.seconds)
+    if lengths.count > min(_MOST_SMOOTHED_ROWS, _ROWS_PER_FIXED_LENGTH * len(known)):
         return lengths
     factors = np.exp(np.linspace(-1, 1, 7) * _SMOOTHING * lengths.count**-0.2)[:, None]
-    known = np.unique(lengths.seconds)
     seconds = known[np.searchsorted((known[1:] + known[:-1]) / 2, lengths.seconds * factors)]
     tokens = np.rint(lengths.tokens * (seconds / lengths.seconds))
     copies = Lengths(seconds.ravel(), tokens.ravel(), np.tile(lengths.rows, len(factors)))
@@ -93,7 +93,8 @@ def _group_costs(lengths: Lengths, edges: Doubles, most: int, audio_weight: floa
     costs = np.full((len(edges) + 1, len(edges) + 1, most), np.inf)
     for stop in range(1, len(edges) + 1):
         audio = _tail_costs(table[1 : stop + 1].sum(1), edges[:stop])
-        tokens = _token_costs(below[stop] - below[:stop], levels, most)[0]
+        used = np.flatnonzero(below[stop])[-1] + 1
+        tokens = _token_costs(below[stop, :used] - below[:stop, :used], levels[:used], most)[0]
         costs[:stop, stop] = audio_price * audio[:, None] + token_price * tokens
     return costs
 
@@ -103,8 +104,10 @@ def _tail_costs(counts: Doubles, values: Doubles) -> Doubles:
     through = counts.cumsum(-1)
     before = through - counts
     rows = through[..., -1:] - before
-    inside = (through[..., None, :] - before[..., None]).clip(0) / np.maximum(rows, 1)[..., None]
-    all_below = inside**TYPICAL_BATCH
+    all_below = (through[..., None, :] - before[..., None]) / np.maximum(rows, 1)[..., None]
+    np.maximum(all_below, 0, out=all_below)
+    for _ in range(_BATCH_DOUBLINGS):
+        all_below *= all_below
     # The expected maximum of a batch, summed by parts.
     return rows * (values[-1] - all_below[..., :-1] @ np.diff(values))
 

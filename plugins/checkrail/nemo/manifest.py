@@ -20,7 +20,8 @@ Opener = Callable[[str], BinaryIO]
 
 MAX_SECONDS = 10**6
 
-_AUDIO_KEYS = ("audio_filepath", "audio_filename", "audio_file")
+_Fault = tuple[str, object, str, str]
+"""A finding's code, value, problem and remedy."""
 
 
 class Row(NamedTuple):
@@ -56,10 +57,15 @@ def read_manifest(
         stream = JsonStream(file, path)
         try:
             for line, entry in _entries(stream):
-                if isinstance(entry, Finding):
+                if type(entry) is dict:
+                    fault = _mend(entry, text_field, cuts_too)
+                    row = Row(path, line, entry)
+                    yield row if fault is None else _refused(row, *fault)
+                elif isinstance(entry, Finding):
                     yield Row(path, line, {}, entry)
                 else:
-                    yield _checked(Row(path, line, entry), text_field, cuts_too)
+                    fault = "manifest-row", entry, "is not a JSON object", "Write one a line."
+                    yield _refused(Row(path, line, {}), *fault)
         except (EOFError, zlib.error) as cause:
             problem, remedy = "is a damaged archive", "Copy or compress it again."
             raise BadValueError(error("read-failed", path, str(cause), problem, remedy)) from None
@@ -70,7 +76,10 @@ def _open_local(path: str) -> BinaryIO:
 
 
 def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
-    while start := stream.peek():
+    while True:
+        yield from stream.object_lines()
+        if not (start := stream.peek()):
+            return
         if start == ",":
             stream.take(",")
             continue
@@ -90,46 +99,41 @@ def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
         yield line, entry
 
 
-def _checked(row: Row, text_field: str, cuts_too: bool) -> Row:
-    fields = row.fields
-
-    def bad(code: str, value: object, problem: str, remedy: str) -> Row:
-        known = fields if type(fields) is dict else {}
-        return Row(row.manifest, row.line, known, error(code, row.place, value, problem, remedy))
-
-    if type(fields) is not dict:
-        return bad("manifest-row", fields, "is not a JSON object", "Write one object a line.")
+def _mend(fields: dict[str, Any], text_field: str, cuts_too: bool) -> _Fault | None:
+    """Put `fields` in NeMo's form, or say what prevents that."""
     if fields.get("_skipme"):
-        return row
-    if type(parts := fields.get("supervisions")) is list and "audio_filepath" not in fields:
-        if not cuts_too:
-            return bad("manifest-row", NO_VALUE, "is a Lhotse cut", "Use type: lhotse, cuts_path.")
-        parts = [part for part in parts if type(part) is dict]
-        fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
-        fields["lang"] = parts[0].get("language") if parts else None
-    else:
-        key = next((key for key in _AUDIO_KEYS if key in fields), _AUDIO_KEYS[0])
-        audio = fields["audio_filepath"] = fields.pop(key, None)
-        if type(audio) is not str or not audio:
-            return bad("manifest-audio", audio, "has no audio_filepath", "Give the file's path.")
+        return None
+    is_cut = False
+    if "audio_filepath" not in fields:
+        if is_cut := type(fields.get("supervisions")) is list:
+            if not cuts_too:
+                return "manifest-row", NO_VALUE, "is a Lhotse cut", "Use type: lhotse, cuts_path."
+            parts = [part for part in fields["supervisions"] if type(part) is dict]
+            fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
+            fields["lang"] = parts[0].get("language") if parts else None
+        else:
+            key = "audio_filename" if "audio_filename" in fields else "audio_file"
+            fields["audio_filepath"] = fields.pop(key, None)
+    if not is_cut and (type(audio := fields["audio_filepath"]) is not str or not audio):
+        return "manifest-audio", audio, "has no audio_filepath", "Give the file's path."
     if not (duration := _seconds(fields.get("duration"))) > 0:
         remedy = "Give the audio's length in seconds, above 0, as in 3.25."
-        return bad("manifest-duration", fields.get("duration"), "has no valid duration", remedy)
+        return "manifest-duration", fields.get("duration"), "has no valid duration", remedy
     fields["duration"] = duration
-    if fields.get("offset") is None:
-        fields.pop("offset", None)
-    elif (offset := _seconds(fields["offset"])) >= 0:
-        fields["offset"] = offset
-    else:
-        return bad(
-            "manifest-offset", fields["offset"], "has no valid offset", "Give it in seconds."
-        )
+    if (offset := fields.pop("offset", None)) is not None:
+        if not _seconds(offset) >= 0:
+            return "manifest-offset", offset, "has no valid offset", "Give it in seconds."
+        fields["offset"] = _seconds(offset)
     if type(text := fields.get(text_field)) is not str:
         remedy = 'Give the transcript, or "" for no speech; text_field names another key.'
-        return bad("manifest-text", text, f"has no text under {text_field!r}", remedy)
+        return "manifest-text", text, f"has no text under {text_field!r}", remedy
     if not text.isascii() and not _is_unicode(text):
-        return bad("manifest-text", text, "has half of a surrogate pair", "Correct the text.")
-    return row
+        return "manifest-text", text, "has half of a surrogate pair", "Correct the text."
+    return None
+
+
+def _refused(row: Row, code: str, value: object, problem: str, remedy: str) -> Row:
+    return row._replace(problem=error(code, row.place, value, problem, remedy))
 
 
 def _seconds(value: Any) -> float:

@@ -14,14 +14,12 @@ class Tally:
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
         self.seconds: dict[str, float] = {}
+        self.read = 0
 
     def add(self, outcome: str, seconds: float, rows: int = 1) -> None:
         self.rows[outcome] = self.rows.get(outcome, 0) + rows
         self.seconds[outcome] = self.seconds.get(outcome, 0.0) + seconds
-
-    @property
-    def read(self) -> int:
-        return sum(self.rows.values())
+        self.read += rows
 
     @property
     def dropped(self) -> int:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import Finding, error
+from checkrail.core.findings import error
 from checkrail.core.options import Options, suggest
+from checkrail.core.report import Report
 from checkrail.nemo.manifest import Row
 
 ANY_LANGUAGE = ""
+
+_SPACE = "\u2581"
 
 
 def model_files(given: Any) -> dict[str, Path]:
@@ -33,21 +36,42 @@ def model_files(given: Any) -> dict[str, Path]:
 class Pieces:
     def __init__(self, files: Mapping[str, Path]) -> None:
         self.models = {language: _load(path) for language, path in files.items()}
+        self._by_word = ANY_LANGUAGE in files and _keeps_words_apart(self.models[ANY_LANGUAGE])
 
-    def unknown_language(self, row: Row, lang_field: str) -> Finding | None:
-        language = row.fields.get(lang_field)
-        if ANY_LANGUAGE in self.models or (type(language) is str and language in self.models):
-            return None
-        remedy = f"Give the row a {lang_field!r}. {suggest(language, self.models)}"
-        return error(
-            "manifest-language", row.place, language, "has a language with no tokenizer", remedy
-        )
-
-    def count(self, texts: Sequence[str], languages: Sequence[Any]) -> list[int]:
+    def known(self, rows: list[Row], lang_field: str, report: Report) -> list[Row]:
+        """The rows whose language has a model. The others are rejected."""
         if ANY_LANGUAGE in self.models:
-            return list(map(len, self.models[ANY_LANGUAGE].encode(list(texts))))
-        pairs = zip(texts, languages, strict=True)
-        return [len(self.models[language].encode(text)) for text, language in pairs]
+            return rows
+        known = []
+        for row in rows:
+            if type(language := row.fields.get(lang_field)) is str and language in self.models:
+                known.append(row)
+            else:
+                problem = "has a language with no tokenizer"
+                remedy = f"Give the row a {lang_field!r}. {suggest(language, self.models)}"
+                report.reject(error("manifest-language", row.place, language, problem, remedy))
+        return known
+
+    def count(self, rows: list[Row], text_field: str, lang_field: str) -> list[int]:
+        texts = [row.fields[text_field] for row in rows]
+        if ANY_LANGUAGE not in self.models:
+            models = [self.models[row.fields[lang_field]] for row in rows]
+            return [len(model.encode(text)) for model, text in zip(models, texts, strict=True)]
+        # Most words recur, so encoding each once is several times faster.
+        parts = [text.split(" ") if self._by_word else [text] for text in texts]
+        distinct = list(set().union(*parts))
+        tokens = map(len, self.models[ANY_LANGUAGE].encode(distinct))
+        tokens_of = dict(zip(distinct, tokens, strict=True)).__getitem__
+        return [sum(map(tokens_of, own)) for own in parts]
+
+
+def _keeps_words_apart(model: SentencePieceProcessor) -> bool:
+    """Whether the tokens of a text are those of its words, as they are by default."""
+    if any(_SPACE in piece[1:] for piece in model.id_to_piece(list(range(len(model))))):
+        return False
+    # Spaces may be kept or left unmarked, and neighbouring unknown characters become one token.
+    words = ["", "a", "", "b", "\u2603", "\u2603", ""]
+    return model.encode(" ".join(words)) == [n for word in words for n in model.encode(word)]
 
 
 def _load(path: Path) -> SentencePieceProcessor:
