@@ -66,6 +66,7 @@ def objective_rows(sizes: list[int], rounds: int) -> Iterator[list[str]]:
                 f"{rows:,}",
                 name,
                 f"{figures['wall']:.3f} s",
+                f"{figures['user']:.3f} s",
                 f"{figures['peak']:,.0f} MB",
                 ratios,
             ]
@@ -112,7 +113,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.full:
         return full_size()
-    header = ["Rows", "Focal objective", "Time", "Scratch", "Faster than NumPy, imlightgbm"]
+    header = ["Rows", "Focal objective", "Time", "User CPU", "Scratch", "Faster than each"]
     measuring.table(header, objective_rows(arguments.rows, arguments.rounds))
     header = ["Rows", "A round of `multiclass`", "A round of `focal`", "Ratio"]
     measuring.table(header, round_rows(arguments.rows, 2 * arguments.rounds + 1))

@@ -77,7 +77,8 @@ class LongTailed(DetectionDataset):
 
 def comparison(name: str, works: dict[str, Callable[[], object]], rounds: int) -> list[str]:
     stock, ours = measuring.alternate(works, rounds).values()
-    ratios = f"{stock['user'] / ours['user']:.2f}x faster, {stock['peak'] / ours['peak']:.2f}x less"
+    user, wall, peak = (stock[key] / ours[key] for key in ("user", "wall", "peak"))
+    ratios = f"{user:.2f}x faster ({wall:.2f}x by the clock), {peak:.2f}x less"
     return [name, *(f"{got['user']:.2f} s, {got['peak']:,.0f} MB" for got in (stock, ours)), ratios]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import marshal
 import os
 from array import array
@@ -64,12 +65,17 @@ class CocoFile:
         return np.bincount(self._category[self._kept], minlength=len(self.categories)).tolist()
 
     def records(self, image_root: str, contiguous_ids: bool) -> Iterator[dict[str, Any]]:
+        if self._spill is None:
+            raise RuntimeError("records need a spill file")
+        self._spill.flush()
+        # Reads are scattered, so a buffer would only be filled in vain.
+        spill = io.FileIO(self._spill.fileno(), closefd=False)
         order = self._kept[np.argsort(self._image[self._kept], kind="stable")]
         starts = np.searchsorted(self._image[order], np.arange(len(self.images) + 1)).tolist()
         category_ids = range(len(self.categories)) if contiguous_ids else self.category_order
         for number, image_id in enumerate(self._image_order):
             own = order[starts[number] : starts[number + 1]]
-            annotations = [self._recall(position) for position in own.tolist()]
+            annotations = [self._recall(spill, position) for position in own.tolist()]
             for annotation, category in zip(annotations, self._category[own].tolist(), strict=True):
                 annotation["category_id"] = category_ids[category]
                 annotation["bbox_mode"] = XYWH_ABS
@@ -148,14 +154,13 @@ class CocoFile:
         self._image_ids.append(image_id)
         self._category_ids.append(annotation["category_id"])
         if self._spill is not None:
-            self._offsets.append(self._offsets[-1] + self._spill.write(marshal.dumps(annotation)))
+            # Version 2 does not look for shared objects, so it is faster.
+            size = self._spill.write(marshal.dumps(annotation, 2))
+            self._offsets.append(self._offsets[-1] + size)
 
-    def _recall(self, position: int) -> dict[str, Any]:
-        if self._spill is None:
-            raise RuntimeError("records need a spill file")
-        start, stop = self._offsets[position : position + 2]
-        self._spill.seek(start)
-        return marshal.loads(self._spill.read(stop - start))
+    def _recall(self, spill: IO[bytes], position: int) -> dict[str, Any]:
+        start = spill.seek(self._offsets[position])
+        return marshal.loads(spill.read(self._offsets[position + 1] - start))
 
     def _resolve(self, key: str, given: list[Any], known: list[Any]) -> Any:
         """Each annotation's place in `known`, or -1."""

@@ -46,7 +46,7 @@ class CocoSource:
     def write(self, path: Path, key: str | None = None) -> None:
         """With `key`, refuse to finish if the file has changed since that key was taken."""
         report, usability = Report(skip_bad=self.skip_bad), Usability()
-        with writing(path), tempfile.TemporaryFile(dir=path.parent, buffering=2**12) as spill:
+        with writing(path), tempfile.TemporaryFile(dir=path.parent, buffering=2**16) as spill:
             coco = CocoFile(self.json_file, report, spill, self.extra_keys)
             report.raise_errors()
             if key is not None and key != self._key():

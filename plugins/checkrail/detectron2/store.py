@@ -35,7 +35,8 @@ _WORD = 8
 
 _DICTIONARY_BYTES = 2**14
 _SAMPLE_BYTES = 2**22
-_LEVEL = 3
+# A fast level: stores are a fifth larger than at the default, and quicker to read.
+_LEVEL = -1
 
 _MALFORMED = (
     ValueError,

@@ -139,8 +139,12 @@ def _softmax(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array
 
 def _true_class(xp: Any, own: Array, other: Array, margin: Array) -> tuple[Array, ...]:
     """1 - p is summed from the other classes, so it keeps its digits when p is nearly 1."""
-    share = 1 / (own + other)
-    return share, own * share, other * share, margin - xp.log1p(other + (own - 1))
+    excess = other + (own - 1)
+    total = 1 + excess
+    share = 1 / total
+    # log1p(excess), which NumPy vectorises only with AVX-512: add back what `total` rounded off.
+    log_total = xp.log(total) + (excess - (total - 1)) * share
+    return share, own * share, other * share, margin - log_total
 
 
 def _add_up(by_class: Array) -> Array:
