@@ -1,5 +1,3 @@
-"""What users write against. Add to these lists; never take from them."""
-
 import ast
 import re
 from importlib import import_module
@@ -9,49 +7,8 @@ import click
 
 from checkrail.cli import main
 from helpers import ROOT
+from promised import FLAGS, NAMES, PLUGINS
 
-NAMES = {
-    "checkrail": "register",
-    "checkrail.core": (
-        "CheckrailError PiecewiseLinear checked_cast checked_index checked_product partition"
-    ),
-    "checkrail.super_gradients": (
-        "CheckedDetectionCollateFN CheckedPPYoloELoss CheckedYoloDataset "
-        "PiecewiseLinearLRScheduler RepeatFactorSampler"
-    ),
-    "checkrail.detectron2": (
-        "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
-        "setup_environment wrap_dataset"
-    ),
-    "checkrail.lightgbm": "ChunkedObjective Classifier DaskClassifier cv objective preflight train",
-}
-PLUGINS = {
-    "super_gradients": NAMES["checkrail.super_gradients"],
-    "detectron2": (
-        "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco"
-    ),
-    "lightgbm": "focal cross_entropy PiecewiseLinear",
-    "nemo": "checkrail_2d_filter checkrail.bins checkrail.batch_sizes PiecewiseLinear",
-}
-CORPUS = "--tokenizer --prompt-format --text-field --lang-field --json"
-FLAGS = {
-    "list": "--json",
-    "configs": "",
-    "super-gradients check": "--plot --json",
-    "detectron2 check": "--image-root --json",
-    "detectron2 pack": "--output -o --skip-bad --json",
-    "detectron2 verify": "--json",
-    "detectron2 cache": "--clear",
-    "lightgbm train": "",
-    "lightgbm predict": "",
-    "lightgbm check": "--json",
-    "nemo check": f"{CORPUS} --config --no-audio",
-    "nemo estimate": (
-        f"{CORPUS} --buckets --output -o --method --sub-buckets --audio-weight --min-duration "
-        "--max-duration --outlier-deviations --perturb-speed --budget --fits --skip-bad --plot "
-        "--quadratic-duration --token-seconds --joint-weight"
-    ),
-}
 
 
 def test_public_names():

@@ -67,6 +67,13 @@ def test_stock_skips_its_filter_for_a_dataset():
     assert len(get_detection_dataset_dicts(name, filter_empty=True)) == 4
 
 
+def test_stock_filters_a_mix_of_list_and_dataset_by_which_comes_first():
+    name, source = uuid.uuid4().hex, stock()
+    DatasetCatalog.register(name, lambda: SerializedList(DatasetCatalog.get(source)))
+    assert len(get_detection_dataset_dicts([name, source])) == 8
+    assert len(get_detection_dataset_dicts([source, name])) == 4
+
+
 def test_the_catalog_itself_gives_every_image():
     records = DatasetCatalog.get(wrap_dataset(stock()))
     assert (type(records), len(records)) == (SerializedList, 4)

@@ -164,6 +164,30 @@ def test_other_spellings_give_the_clean_records(variant):
 
 
 @pytest.mark.parametrize(
+    ("changes", "failure"),
+    [
+        ({"id": 6}, AssertionError),
+        ({"id": ...}, KeyError),
+        ({"category_id": 1}, KeyError),
+        ({"encoding": "utf-8-sig"}, json.JSONDecodeError),
+    ],
+    ids=str,
+)
+def test_stock_fails(changes, failure):
+    with pytest.raises(failure):
+        load_coco_json(write(**changes), "r", name())
+
+
+def test_stock_loses_or_misreads_an_annotation_without_a_word():
+    def annotations(**changes):
+        return load_coco_json(write(**changes), "r", name())[-1]["annotations"]
+
+    assert len(annotations(image_id="9")) == len(annotations()) - 1
+    assert annotations(iscrowd="0")[0]["iscrowd"] != 0
+    assert math.isnan(annotations(bbox=[math.nan, 2, 8, 6])[0]["bbox"][0])
+
+
+@pytest.mark.parametrize(
     ("changes", "code", "place", "kept"),
     [
         ({"id": 6}, "coco-annotation-id", "annotation id 6", 3),

@@ -136,11 +136,6 @@ def test_useless_results_are_refused(function, code, words, device):
         ChunkedObjective(function, chunk_rows=10, device=device).derivatives(scores, labels)
 
 
-def test_stock_trains_on_nan_without_a_word(problem):
-    params = problem.params | {"objective": lambda scores, _: (scores * np.nan, scores * 0 + 1)}
-    assert len(np.unique(lgb.train(params, problem.dataset(), 3).predict(problem.X))) == 1
-
-
 def test_bad_inputs_and_options():
     scores, labels = sample(3)
     with refused("objective-shape", "transpose"):

@@ -235,23 +235,6 @@ def test_too_many_drops_stop_training(loader, rows):
         delivered(loader(manifest([])))
 
 
-def test_stock_nemo_hangs_on_a_blank_line(speech):
-    Path("m.json").write_text('\n{"audio_filepath": "a.wav", "duration": 1, "text": "go"}\n')
-    printed = python("""
-        import os, threading, time
-        from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config as get
-        config = dict(manifest_filepath="m.json", metadata_only=True)
-        config.update(bucket_duration_bins=[2], batch_size=1)
-        reader = threading.Thread(target=list, args=[get(config, 0, 1, {})])
-        reader.start()
-        reader.join(3)
-        print("still waiting:", reader.is_alive(), flush=True)
-        os._exit(0)
-    """)
-    assert "JSONDecodeError" in printed
-    assert "still waiting: True" in printed
-
-
 def test_a_sampler_behind_the_filter_pickles(loader, rows):
     sampler = pickle.loads(pickle.dumps(loader(manifest(rows)).sampler))
     assert sum(len(batch) for batch in sampler) == 39

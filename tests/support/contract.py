@@ -1,9 +1,12 @@
 """What must hold in every environment that has a framework. Each test folder subclasses it."""
 
+import inspect
 import json
+import pkgutil
 from typing import ClassVar
 
 from helpers import FRAMEWORK_MODULES, cli, python
+from promised import ARGUMENTS
 
 _LOADED = f"print(sorted(set(sys.modules) & {FRAMEWORK_MODULES}))"
 
@@ -16,6 +19,14 @@ class PluginContract:
     def test_list_knows_that_it_is_installed(self):
         plugins = json.loads(cli("list", self.framework, "--json").stdout)
         assert {plugin["installed"] for plugin in plugins} == {True}
+
+    def test_arguments_and_config_keys_are_the_promised_ones(self):
+        for target, promised in ARGUMENTS[self.framework].items():
+            found = pkgutil.resolve_name(f"checkrail.{self.framework}{target}")
+            if callable(found):
+                assert list(inspect.signature(found).parameters) == promised.split()
+            else:
+                assert set(found) == set(promised.split())
 
     def test_list_and_help_import_no_framework(self):
         printed = python(f"""

@@ -160,12 +160,12 @@ class ChunkedObjective:
             for number in share:
                 work.on_cpu(*chunks[number])
 
-        threads = min(len(chunks), threads)
-        if threads == 1:
-            return run(range(len(chunks)))
+        own, *shares = partition(len(chunks), min(len(chunks), threads))
         with ThreadPoolExecutor(threads) as pool:
+            others = pool.map(run, shares)
             # Results come in order, so an error names the same row at any number of threads.
-            list(pool.map(run, partition(len(chunks), threads)))
+            run(own)
+            list(others)
 
 
 def objective(name: str, **options: Any) -> ChunkedObjective:

@@ -1,0 +1,98 @@
+"""What users write against. Add to these lists; never take from them."""
+
+NAMES = {
+    "checkrail": "register",
+    "checkrail.core": (
+        "CheckrailError PiecewiseLinear checked_cast checked_index checked_product partition"
+    ),
+    "checkrail.super_gradients": (
+        "CheckedDetectionCollateFN CheckedPPYoloELoss CheckedYoloDataset "
+        "PiecewiseLinearLRScheduler RepeatFactorSampler"
+    ),
+    "checkrail.detectron2": (
+        "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
+        "setup_environment wrap_dataset"
+    ),
+    "checkrail.lightgbm": "ChunkedObjective Classifier DaskClassifier cv objective preflight train",
+}
+PLUGINS = {
+    "super_gradients": NAMES["checkrail.super_gradients"],
+    "detectron2": (
+        "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco"
+    ),
+    "lightgbm": "focal cross_entropy PiecewiseLinear",
+    "nemo": "checkrail_2d_filter checkrail.bins checkrail.batch_sizes PiecewiseLinear",
+}
+CORPUS = "--tokenizer --prompt-format --text-field --lang-field --json"
+FLAGS = {
+    "list": "--json",
+    "configs": "",
+    "super-gradients check": "--plot --json",
+    "detectron2 check": "--image-root --json",
+    "detectron2 pack": "--output -o --skip-bad --json",
+    "detectron2 verify": "--json",
+    "detectron2 cache": "--clear",
+    "lightgbm train": "",
+    "lightgbm predict": "",
+    "lightgbm check": "--json",
+    "nemo check": f"{CORPUS} --config --no-audio",
+    "nemo estimate": (
+        f"{CORPUS} --buckets --output -o --method --sub-buckets --audio-weight --min-duration "
+        "--max-duration --outlier-deviations --perturb-speed --budget --fits --skip-bad --plot "
+        "--quadratic-duration --token-seconds --joint-weight"
+    ),
+}
+
+# A callable's arguments in order, or a collection of config keys.
+ARGUMENTS = {
+    "super_gradients": {
+        ":CheckedPPYoloELoss": (
+            "num_classes use_varifocal_loss use_static_assigner reg_max classification_loss_weight "
+            "iou_loss_weight dfl_loss_weight use_batched_assignment target_format check_layout "
+            "assign_nearest class_weights"
+        ),
+        ":RepeatFactorSampler": (
+            "dataset precomputed_factors_file oversample_threshold oversample_aggressiveness "
+            "num_samples generator mode max_repeat shuffle seed num_replicas rank"
+        ),
+        ":CheckedYoloDataset": (
+            "data_dir images_dir labels_dir classes class_ids_to_ignore ignore_invalid_labels "
+            "show_all_warnings ignore_empty_annotations kwargs"
+        ),
+        ":PiecewiseLinearLRScheduler": "lr_knots lr_values kwargs",
+        ".balance:MODES": "image instance irfs",
+    },
+    "detectron2": {
+        ":SerializedList": "records path allow_pickle",
+        ":SerializedList.open": "path allow_pickle",
+        ":load_coco": "json_file image_root dataset_name extra_annotation_keys skip_bad",
+        ":wrap_dataset": "name",
+        ":PlainIndexSampler": "sampler",
+        ":PiecewiseLinearParamScheduler": "knots values num_updates",
+        ".declarations:_KEYS": "json_file image_root extra_annotation_keys skip_bad metadata",
+    },
+    "lightgbm": {
+        ":ChunkedObjective": "function chunk_rows threads device probabilities by_group",
+        ":ChunkedObjective.from_loss": "loss hessian options",
+        ":objective": "name options",
+        ":preflight": "params train_set",
+        ".losses:Focal": "gamma alpha hessian",
+        ".losses:CrossEntropy": "alpha hessian",
+        ".scheduler:piecewise_linear": "knots values",
+        ".parameters:OWN_KEYS": "objective_params preflight_ignore max_categories",
+    },
+    "nemo": {
+        ".parser:_OWN_KEYS": (
+            "type weight tags input_cfg tokenizer prompt_format bins strict max_tps max_tpt "
+            "max_drop_share skip_bad verify_audio report_dir"
+        ),
+        ".plans:Planner": (
+            "buckets method sub_buckets audio_weight outlier_deviations min_duration max_duration "
+            "perturb_speed"
+        ),
+        ".plans:METHODS": "least-padding equal-occupancy",
+        ".costs:CostModel": "quadratic_duration token_seconds joint_weight",
+        ".resolvers:_CORPUS_KEYS": "prompt_format text_field lang_field",
+        ".scheduler:PiecewiseLinearScheduler.Params": "knots values last_epoch",
+    },
+}
