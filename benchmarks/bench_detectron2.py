@@ -110,10 +110,14 @@ def pss_of(kind: str, children: int) -> int:
 
 def rows(images: int) -> Iterator[list[str]]:
     path = generate(images)
-    shutil.rmtree(os.environ["CHECKRAIL_CACHE"], ignore_errors=True)
-    stock, first, warm = (
-        measuring.in_new_process(start, path, ours) for ours in (False, True, True)
-    )
+
+    def started(kind: str) -> dict[str, float]:
+        if kind == "first":
+            shutil.rmtree(os.environ["CHECKRAIL_CACHE"], ignore_errors=True)
+        return measuring.in_new_process(start, path, kind != "stock")
+
+    kinds = {kind: kind for kind in ("stock", "first", "warm")}
+    stock, first, warm = measuring.alternate(kinds, 5 if images < 50_000 else 1, started).values()
     yield [
         "start with a warm cache",
         f"{stock['wall']:.1f} s",

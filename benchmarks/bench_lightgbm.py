@@ -19,6 +19,11 @@ from checkrail.lightgbm import objective, train
 CLASSES, FEATURES, GAMMA = 4, 48, 2.0
 
 
+def turns(rows: int) -> int:
+    """Short runs are noisier, so they are repeated more often."""
+    return 31 if rows <= 10**6 else 7
+
+
 def whole_array(scores: Any, dataset: lgb.Dataset) -> tuple[Any, Any]:
     """The same gradient and safe Hessian as one would first write them, with LightGBM's cast."""
     truth = np.eye(CLASSES)[dataset.get_label().astype(int)]
@@ -37,7 +42,7 @@ def as_lightgbm_takes(gradient: Any, hessian: Any) -> tuple[Any, Any]:
     return tuple(np.asarray(part.ravel(order="F"), np.float32) for part in (gradient, hessian))
 
 
-def objective_rows(sizes: list[int], rounds: int) -> Iterator[list[str]]:
+def objective_rows(sizes: list[int]) -> Iterator[list[str]]:
     for rows in sizes:
         rng = np.random.default_rng(0)
         scores = np.asfortranarray(rng.normal(size=(rows, CLASSES)))
@@ -58,7 +63,7 @@ def objective_rows(sizes: list[int], rounds: int) -> Iterator[list[str]]:
             works["imlightgbm"] = lambda s=scores, d=dataset: as_lightgbm_takes(
                 *theirs(s, d, GAMMA, CLASSES)
             )
-        got = measuring.alternate(works, rounds)
+        got = measuring.alternate(works, turns(rows))
         for name, figures in got.items():
             faster = [got[other]["wall"] / figures["wall"] for other in got if other not in ours]
             ratios = ", ".join(f"{ratio:.1f}x" for ratio in faster) if name in ours else ""
@@ -80,7 +85,7 @@ def synthetic(rows: int) -> lgb.Dataset:
     return lgb.Dataset(features, labels, params={"verbosity": -1})
 
 
-def round_rows(sizes: list[int], rounds: int) -> Iterator[list[str]]:
+def round_rows(sizes: list[int]) -> Iterator[list[str]]:
     for rows in sizes:
         dataset = synthetic(rows).construct()
         params = {"num_class": CLASSES, "verbosity": -1, "force_row_wise": True}
@@ -88,7 +93,7 @@ def round_rows(sizes: list[int], rounds: int) -> Iterator[list[str]]:
         custom, focal = lgb.Booster({**params, "objective": "none"}, dataset), objective("focal")
         works = {"built-in": built_in.update, "focal": partial(custom.update, fobj=focal)}
         measuring.alternate(works, 1)
-        stock, ours = (got["wall"] for got in measuring.alternate(works, rounds).values())
+        stock, ours = (got["wall"] for got in measuring.alternate(works, turns(rows)).values())
         yield [f"{rows:,}", f"{stock:.2f} s", f"{ours:.2f} s", f"{ours / stock:.2f}x"]
 
 
@@ -108,15 +113,14 @@ def full_size() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[10**6, 10**7])
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--full", action="store_true", help="only train at 35,322,835 rows")
     arguments = parser.parse_args()
     if arguments.full:
         return full_size()
     header = ["Rows", "Focal objective", "Time", "User CPU", "Scratch", "Faster than each"]
-    measuring.table(header, objective_rows(arguments.rows, arguments.rounds))
+    measuring.table(header, objective_rows(arguments.rows))
     header = ["Rows", "A round of `multiclass`", "A round of `focal`", "Ratio"]
-    measuring.table(header, round_rows(arguments.rows, 2 * arguments.rounds + 1))
+    measuring.table(header, round_rows(arguments.rows))
 
 
 if __name__ == "__main__":

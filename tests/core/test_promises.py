@@ -10,7 +10,6 @@ from helpers import ROOT
 from promised import FLAGS, NAMES, PLUGINS
 
 
-
 def test_public_names():
     for module, names in NAMES.items():
         assert set(import_module(module).__all__) == set(names.split())

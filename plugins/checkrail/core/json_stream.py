@@ -44,6 +44,9 @@ class JsonStream:
 
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
+        # Most calls find it at once. Every blank is below "!", and a BOM above "~".
+        if "!" <= (first := self._text[self._at : self._at + 1]) <= "~":
+            return first
         while not (token := _TOKEN.search(self._text, self._at)):
             self._at = len(self._text)
             if not self._read_more():
@@ -57,8 +60,7 @@ class JsonStream:
         return found
 
     def value(self) -> Any:
-        if not self._text.startswith("{", self._at):
-            self.peek()
+        self.peek()
         while True:
             try:
                 value, end = _decode(self._text, self._at)

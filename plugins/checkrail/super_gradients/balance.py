@@ -44,13 +44,16 @@ class ClassCounts:
                 what = f"classes of images {images} to {images + len(block) - 1}"
                 table = _joined(block if sizes.all() else list(compress(block, sizes)))
                 labels = checked_cast(table[:, column].copy(), np.uint32, what=what)
-                owners = np.repeat(np.arange(images, images + len(block)), sizes)
-                # The pairs are nearly in order already, which a stable sort makes use of.
-                pairs = np.sort(owners << 32 | labels, kind="stable")
-                firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
-                distinct, boxes = pairs[firsts], np.diff(firsts, append=len(pairs))
-                columns = np.stack([distinct >> 32, distinct & 0xFFFFFFFF, boxes])
-                parts.append(checked_cast(columns, np.int32, what=what))
+                # A pair is one integer: the image within the block above the class. They are
+                # nearly in order already, which a stable sort makes use of.
+                pairs = np.repeat(np.arange(len(block), dtype=np.int64) << 32, sizes)
+                pairs |= labels
+                pairs.sort(kind="stable")
+                edges = np.flatnonzero(np.concatenate([[True], pairs[1:] != pairs[:-1], [True]]))
+                distinct = pairs[edges[:-1]]
+                columns = (distinct >> 32) + images, distinct & 0xFFFFFFFF, np.diff(edges)
+                checked_cast([column.max() for column in columns], np.int32, what=what)
+                parts.append(np.array(columns, np.int32))
             images += len(block)
         image, label, count = np.concatenate(parts, axis=1)
         return cls(images, max(classes, int(label.max(initial=-1)) + 1), image, label, count)
