@@ -42,6 +42,7 @@ for _name in ("core", *FRAMEWORKS):
     _add_tests(_name, f"tests/{_name}")
 _add_tests("detectron2_torch1", "tests/detectron2", opt_in=True)
 _add_tests("lightgbm_oldest", "tests/lightgbm", opt_in=True)
+_add_tests("nemo_oldest", "tests/nemo", opt_in=True)
 
 
 @nox.session(default=False)

@@ -62,6 +62,11 @@ RECIPES = {
         ),
         extras="detectron2",
     ),
+    "nemo_oldest": Recipe(
+        ("python=3.11", "pytorch-cpu=2.10", "torchaudio * cpu*", "numpy=1.26"),
+        extras="nemo,plot",
+        pip=("nemo-toolkit==2.2.1", "setuptools<81"),
+    ),
     "lightgbm_oldest": Recipe(
         ("python=3.10", "pytorch-cpu=2.10", "numpy=1.26"),
         extras="lightgbm",

@@ -28,6 +28,7 @@ model:
     sample_rate: 16000
     shuffle: true
     num_workers: 0
+    use_bucketing: true
     bucket_duration_bins: ${checkrail.bins:${manifest},${tokenizer_dir},${buckets}}
     bucket_batch_size: ${checkrail.batch_sizes:${.bucket_duration_bins},${batch_seconds}}
     input_cfg:

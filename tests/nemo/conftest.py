@@ -41,6 +41,7 @@ def loader(speech):
             sources = [{"type": "checkrail_2d_filter", "input_cfg": sources, **dict(own)}]
         buckets = {"bucket_duration_bins": [[1.5, 20], [3, 40]], "bucket_batch_size": [4, 4]}
         config = {"input_cfg": sources, "shard_seed": 0, **buckets, **options}
+        config.setdefault("use_bucketing", config["bucket_duration_bins"] is not None)
         return get_lhotse_dataloader_from_config(config, 0, 1, Cuts(), tokenizer)
 
     return make

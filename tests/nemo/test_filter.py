@@ -14,7 +14,7 @@ from nemo.collections.common.tokenizers import (
 )
 
 import sample_data
-from helpers import check, python, ranks, refused
+from helpers import check, ranks, refused
 from speech_files import counts, delivered, drops, manifest, tarred
 
 TIGHT = {
@@ -24,9 +24,9 @@ TIGHT = {
 ANY_SHARE = {"max_drop_share": 1}
 
 
-def assert_accounted_for(loader, sources, total, **options):
+def assert_accounted_for(loader, sources, total, *, for_stock=None, **options):
     """NeMo alone delivers the same rows, and the report adds up to them."""
-    stock = delivered(loader(sources, None, concurrent_bucketing=False, **options))
+    stock = delivered(loader(for_stock or sources, None, concurrent_bucketing=False, **options))
     assert delivered(loader(sources, ANY_SHARE, **options)) == stock
     tally = sum(map(Counter, counts().values()), Counter())
     assert (tally["kept"], tally.total(), len(drops())) == (len(stock), total, total - len(stock))
@@ -156,7 +156,10 @@ def test_other_sources(loader, rows, kind):
     elif kind == "file":
         Path("inputs.yaml").write_text(json.dumps([source]))
         source = {"type": "group", "input_cfg": "inputs.yaml"}
-    assert_accounted_for(loader, [source], 40, **TIGHT, force_finite=True, shuffle=True)
+    # NeMo 2.2 takes neither a plain list of manifests nor a group's file.
+    for_stock = {"listed": "m.json", "file": [tarred(rows)]}.get(kind)
+    options = TIGHT | {"force_finite": True, "shuffle": True}
+    assert_accounted_for(loader, [source], 40, for_stock=for_stock, **options)
 
 
 def test_weighted_groups_keep_their_weights_and_run_on(loader, rows):
@@ -171,7 +174,7 @@ def test_weighted_groups_keep_their_weights_and_run_on(loader, rows):
     batches = islice(
         loader(sources, metadata_only=False, bucket_buffer_size=50, shuffle_buffer_size=None), 200
     )
-    names = [int(name) for name, _ in chain(*batches)]
+    names = [int(name.split("_")[0]) for name, _ in chain(*batches)]
     assert sum(name < 20 for name in names) / len(names) == pytest.approx(0.75, abs=0.05)
     assert set(counts()) == {"a.json", "b.json"}
     assert len(drops()) == 1
@@ -258,7 +261,7 @@ def test_counts_add_up_over_two_ranks_and_their_workers(rows, speech):
         for name, source in dict(plain=plain, tarred={source}).items():
             own = dict(type="checkrail_2d_filter", report_dir=name, input_cfg=[source])
             config = dict(input_cfg=[own], bucket_duration_bins=[[3, 40]], bucket_batch_size=[4])
-            config.update(force_finite=True, num_workers=2, shard_seed=0)
+            config.update(use_bucketing=True, force_finite=True, num_workers=2, shard_seed=0)
             loader = get_lhotse_dataloader_from_config(config, rank, 2, Size(), tokenizer)
             dist.barrier()
             total = torch.tensor(sum(loader))

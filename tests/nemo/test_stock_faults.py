@@ -32,7 +32,7 @@ def test_the_loader_hangs(rows):
     printed = python(f"""
         import os, threading
         from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config as get
-        shared = dict(bucket_duration_bins=[2], batch_size=1)
+        shared = dict(use_bucketing=True, bucket_duration_bins=[2], batch_size=1)
         loaders = [get(source | shared, 0, 1, {{}}) for source in {sources}]
         readers = [threading.Thread(target=list, args=[loader]) for loader in loaders]
         for reader in readers:

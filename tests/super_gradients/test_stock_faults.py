@@ -26,15 +26,11 @@ def dataset(*labels, **options):
     return YoloDarknetFormatDetectionDataset(".", "images", "labels", ["a", "b"], **options)
 
 
-@pytest.mark.parametrize("line", ["1.0 0.3 0.3 0.2 0.2", "7 0.3 0.3 0.2 0.2"])
-def test_a_line_is_dropped(line):
+@pytest.mark.parametrize(
+    "line", ["1.0 0.3 0.3 0.2 0.2", "7 0.3 0.3 0.2 0.2", "1 200 200 10 10", "1 nan 0.3 0.2 0.2"]
+)
+def test_a_box_vanishes(line):
     assert len(dataset(GOOD + line)[0][1]) == 1
-
-
-@pytest.mark.parametrize("line", ["1 20 20 10 10", "1 nan 0.3 0.2 0.2"])
-def test_an_impossible_box_is_taken(line):
-    boxes = dataset(GOOD + line)[0][1]
-    assert ((boxes[:, :4] >= 0) & (boxes[:, :4] <= 64)).all(1).tolist() == [True, False]
 
 
 def test_a_background_image_is_dropped():

@@ -56,7 +56,7 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
             count = _token_counter(own, loader, call.get("tokenizer"), options)
 
     settings = Settings(Judge(rules, count, loader), skip_bad, verify_audio, report_dir)
-    inherited = {key: _LOADER_DEFAULTS[key] for key in _INHERITED_KEYS}
+    inherited = {key: value for key, value in _LOADER_DEFAULTS.items() if key in _INHERITED_KEYS}
     inherited |= {key: value for key, value in own.items() if key not in _OWN_KEYS}
     cuts, is_tarred = tree.open(inherited, settings)
 

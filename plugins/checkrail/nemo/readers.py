@@ -97,6 +97,7 @@ class TarReader(ManifestReader):
         super().__init__(config, verify_audio=False)
         self._whole: dict[Any, list[Row]] = defaultdict(list)
         self._homeless: list[Row] = []
+        self._slicing = {key: config[key] for key in ["slice_length"] if config.get(key)}
         with tempfile.TemporaryDirectory() as folder:
             manifest: Any = self.name if len(self.paths) > 1 else self._stand_in(Path(folder))
             skip = config.get("skip_missing_manifest_entries") or config.get("tarred_random_access")
@@ -105,7 +106,7 @@ class TarReader(ManifestReader):
                 config["tarred_audio_filepaths"],
                 # A row that was skipped as bad leaves its audio without an entry.
                 skip_missing_manifest_entries=bool(skip) or skip_bad,
-                slice_length=config.get("slice_length"),
+                **self._slicing,
                 **self._arguments,
             )
         self._manifests = dict(zip(self._stock.shard_id_to_manifest, self.paths, strict=False))
@@ -153,7 +154,7 @@ class TarReader(ManifestReader):
                 _attach(item, rows[number], cut)
                 yield item
             # With slice_length, most rows are left out on purpose.
-            for item in awaited.values() if stock.slice_length is None else ():
+            for item in () if self._slicing else awaited.values():
                 item.lost = "missing-from-tar"
                 yield item
 
