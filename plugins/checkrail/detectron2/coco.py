@@ -67,10 +67,8 @@ def set_metadata(dataset_name: str, **values: object) -> None:
     metadata = import_module("detectron2.data").MetadataCatalog.get(dataset_name)
     for key, value in values.items():
         if (old := metadata.get(key, value)) != value:
-            place, problem = (
-                f"dataset {dataset_name}",
-                f"already has another {key} than {value!r:.200}",
-            )
+            place = f"dataset {dataset_name}"
+            problem = f"already has another {key} than {value!r:.200}"
             remedy = "Use another name, or let the annotation file set it."
             raise BadValueError(error("metadata-conflict", place, old, problem, remedy))
     metadata.set(**values)

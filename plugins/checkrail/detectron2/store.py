@@ -128,10 +128,8 @@ class Store:
 
     def _check_header(self, header: bytes) -> None:
         if len(header) < _HEADER.size or not header.startswith(MAGIC):
-            problem, remedy = (
-                "is no store, or its start is damaged",
-                "Check the path, or rebuild it.",
-            )
+            problem = "is no store, or its start is damaged"
+            remedy = "Check the path, or rebuild it."
             raise DamagedStoreError(error("not-a-store", self.path, header, problem, remedy))
         self.format: int = _HEADER.unpack(header)[1]
         if self.format > FORMAT:

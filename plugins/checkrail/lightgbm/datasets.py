@@ -183,9 +183,8 @@ def _read_companion(path: Path, rows: int, of_groups: bool) -> NDArray[Any]:
 
 
 def _require_finite(values: NDArray[Any], place: str) -> None:
-    if not (
-        finite := np.isfinite(values).reshape(len(values), -1 if len(values) else 1).all(1)
-    ).all():
+    finite = np.isfinite(values).reshape(len(values), -1 if len(values) else 1).all(1)
+    if not finite.all():
         row = int(np.argmin(finite))
         place, remedy = f"{place}, data row {row + 1}", "Fill it in, or delete the row."
         raise BadValueError(

@@ -95,7 +95,8 @@ def text_blocks(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:
                 room, quotes = room - len(line), quotes + line.count('"')
             text = "".join(lines)
             if len(text) - text.rfind("\n", 0, -1) > MAX_LINE_BYTES:
-                place = f"{path}, line {number + text.count(chr(10), 0, -1)}"
+                number += text.count("\n", 0, -1)
+                place = f"{path}, line {number}"
                 problem = f"is longer than {MAX_LINE_BYTES:,} characters"
                 raise BadValueError(error("bad-table", place, NO_VALUE, problem, "Use Parquet."))
             yield number, _BLANK_LINE.sub(emptied, f"\n{text}\n")[1:]

@@ -16,7 +16,7 @@ from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.report import SHOWN_PER_CODE
 from checkrail.nemo.ledger import DROPS_FILE, ledger_for
 from checkrail.nemo.measure import Judge, not_tokenized
-from checkrail.nemo.readers import Item, unreadable_source
+from checkrail.nemo.readers import Item, reading_source
 from checkrail.nemo.rules import REMEDIES
 from checkrail.nemo.tally import KEPT, Tally
 
@@ -43,6 +43,10 @@ class FilteredSource:
         self._warnings: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Any]:
+        with reading_source(self._name):
+            yield from self._one_pass()
+
+    def _one_pass(self) -> Iterator[Any]:
         settings, speeds = self._settings, self._settings.judge.rules.speeds
         ledger = ledger_for(settings.report_dir, logging) if settings.reports else None
         # perturb_speed makes three passes at once. Each one answers for one of the three copies.
@@ -63,11 +67,10 @@ class FilteredSource:
                     passed_on += 1
                     yield item.example
             self._check_share(tally, passed_on)
-        except Exception as cause:
+        except Exception:
             if ledger is not None:
                 ledger.write()
-            refusal = unreadable_source(self._name, cause)
-            raise refusal from (cause.__cause__ if refusal is cause else cause)
+            raise
         if ledger is not None and first_round:
             ledger.write(always_log=True)
 

@@ -40,11 +40,8 @@ class Ledger:
     """Counts in memory, and adds to the folder's two files under a lock now and then."""
 
     def __init__(self, folder: Path, logger: Logger) -> None:
-        self._summary, self._drops, self._logger = (
-            folder / SUMMARY_FILE,
-            folder / DROPS_FILE,
-            logger,
-        )
+        self._summary, self._drops = folder / SUMMARY_FILE, folder / DROPS_FILE
+        self._logger = logger
         self._guard = threading.RLock()
         self._pending: defaultdict[str, Tally] = defaultdict(Tally)
         self._pending_drops: list[dict[str, Any]] = []

@@ -78,9 +78,8 @@ class Lengths:
         seconds = np.ceil(np.round(np.concatenate(copies) * 1000, 6)) / 1000
         order = np.argsort(seconds, kind="stable")
         tokens, rows = (np.tile(column, len(speeds)) for column in (self.tokens, self.rows))
-        return Lengths(seconds, tokens, rows, self.step / min(speeds) + 0.002 * (len(speeds) > 1))[
-            order
-        ]
+        step = self.step / min(speeds) + 0.002 * (len(speeds) > 1)
+        return Lengths(seconds, tokens, rows, step)[order]
 
     def without_outliers(self, deviations: float) -> Lengths:
         """Leave out rows whose tokens per second lie that many deviations above the mean."""

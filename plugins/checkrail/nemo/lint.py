@@ -40,10 +40,8 @@ class TrainingConfig:
             entries = loader["input_cfg"] if isinstance(loader.get("input_cfg"), list) else []
             own = next((e for e in entries if isinstance(e, dict) and e.get("type") == FILTER), {})
             if loader.get("use_multimodal_sampling"):
-                problem, remedy = (
-                    "is not covered by this check",
-                    "Run the filter with metadata_only.",
-                )
+                problem = "is not covered by this check"
+                remedy = "Run the filter with metadata_only."
                 options.refuse("use_multimodal_sampling", True, problem, remedy)
             rules = read_rules(own, loader, options)
             tokenizer = own.get("tokenizer")

@@ -48,10 +48,8 @@ def not_tokenized(place: str, cause: Exception) -> Finding:
 class TokenCounter:
     def __init__(self, tokenizer: Any, prompt_format: str | None) -> None:
         wrapped = isinstance(tokenizer, TokenizerWrapper)
-        self._tokenizer, self._wrapper = (
-            tokenizer,
-            tokenizer if wrapped else TokenizerWrapper(tokenizer),
-        )
+        self._tokenizer = tokenizer
+        self._wrapper = tokenizer if wrapped else TokenizerWrapper(tokenizer)
         self._prompt = None
         if prompt_format is not None:
             try:

@@ -9,6 +9,7 @@ import random
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -180,16 +181,17 @@ class ExampleReader:
             yield item
 
 
-def unreadable_source(name: str, cause: Exception) -> CheckrailError:
-    if isinstance(cause, CheckrailError):
-        return cause
-    reason, remedy = (
-        f"{type(cause).__name__}: {cause}",
-        "Correct the source, or its input_cfg entry.",
-    )
-    return CheckrailError(
-        error("source-failed", name, NO_VALUE, f"cannot be read ({reason})", remedy)
-    )
+@contextmanager
+def reading_source(name: str) -> Iterator[None]:
+    """Turn whatever NeMo or Lhotse raises over a source into a refusal that names it."""
+    try:
+        yield
+    except CheckrailError:
+        raise
+    except Exception as cause:
+        problem = f"cannot be read ({type(cause).__name__}: {cause})"
+        remedy = "Correct the source, or its input_cfg entry."
+        raise CheckrailError(error("source-failed", name, NO_VALUE, problem, remedy)) from cause
 
 
 def _item_of(row: Row) -> Item:

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.filtering import FilteredSource, Settings
-from checkrail.nemo.readers import ExampleReader, ManifestReader, TarReader, unreadable_source
+from checkrail.nemo.readers import ExampleReader, ManifestReader, TarReader, reading_source
 from checkrail.nemo.rules import FILTER
 
 _LEAF = f"{FILTER}.leaf"
@@ -87,13 +87,10 @@ def _read_leaf(node: DictConfig) -> tuple[CutSet, bool]:
     opening: _Opening = config.pop(_LEAF).opening
     config["type"], tags = config.pop("leaf_type"), config.pop("leaf_tags")
     name = str(next((config[key] for key in _PATH_KEYS if config.get(key)), config["type"]))
-    try:
+    with reading_source(name):
         if config["type"] in _MANIFEST_TYPES:
             return _read_manifests(config, tags, opening)
         return _read_other(name, config, tags, opening.settings)
-    except Exception as cause:
-        refusal = unreadable_source(name, cause)
-        raise refusal from (cause.__cause__ if refusal is cause else cause)
 
 
 def _read_manifests(config: dict[str, Any], tags: Any, opening: _Opening) -> tuple[CutSet, bool]:

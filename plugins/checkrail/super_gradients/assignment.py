@@ -176,9 +176,8 @@ class Assigner:
         if best.shape[1] > topk:
             # As above, a tie is broken over the whole row.
             points = self._points[level.anchors]
-            for rows in self._split(
-                (best[:, topk] == best[:, topk - 1]).nonzero()[:, 0], len(points)
-            ):
+            tied = best[:, topk] == best[:, topk - 1]
+            for rows in self._split(tied.nonzero()[:, 0], len(points)):
                 whole = self._distance(boxes[rows.cpu().numpy()], points)
                 closest[rows] = level.first + whole.topk(topk, dim=1, largest=False).indices
         return closest
