@@ -107,6 +107,13 @@ def test_quoted_line_breaks_survive_the_cuts_between_blocks():
     np.testing.assert_array_equal(np.concatenate(blocks)[:, 1], np.arange(700_000))
 
 
+def test_an_open_quote_swallows_no_rows():
+    rows = "y,x,note\n1,2,a\n0,3,{}\n1,4,c\n"
+    assert read(rows.format('a 5" disk'), ignore_column="name:note").label.tolist() == [1, 0, 1]
+    with refused("bad-table", "from row 3", "never closed"):
+        read(rows.format('"open'), ignore_column="name:note")
+
+
 def test_a_row_in_a_later_block_is_named_by_its_line():
     with refused("bad-table", "row 1500002", "'z'"):
         read("y,x\n" + "1,2.5\n" * 1_500_000 + "1,z\n")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from checkrail.core.discovery import optional_module
 from checkrail.core.errors import BadValueError
 from checkrail.core.files import reading
-from checkrail.core.findings import error
+from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.progress import progress
 from checkrail.lightgbm.delimited import MAX_LINE_BYTES, MISSING, Dialect, sniff, text_blocks
 
@@ -94,10 +94,15 @@ class Table:
             copy = self._arrow.BufferOutputStream()
             copy.write(text.encode())
             try:
-                yield from csv.read_csv(copy.getvalue(), *options).to_batches()
+                rows = csv.read_csv(copy.getvalue(), *options)
             except self._arrow.ArrowException as cause:
-                filled = [n for n, line in enumerate(text.split("\n"), first_line) if line]
-                raise self._refusal(cause, filled) from None
+                raise self._refusal(cause, _filled_lines(text, first_line)) from None
+            # Arrow lets an open quote swallow the remaining rows.
+            if text.count('"') % 2 and len(rows) < len(lines := _filled_lines(text, first_line)):
+                place = f"{self.path}, from row {lines[len(rows) - 1]}"
+                problem, remedy = "has a quote that is never closed", "Close or remove it."
+                raise BadValueError(error("bad-table", place, NO_VALUE, problem, remedy))
+            yield from rows.to_batches()
 
     def _numbers(self, column: int, values: Any) -> NDArray[np.float64]:
         try:
@@ -118,6 +123,10 @@ class Table:
             return BadValueError(error("bad-table", place, cell[2], "is no number", _TEXT_REMEDY))
         remedy = "Give every row the same columns, with no title or total, and save it as UTF-8."
         return BadValueError(error("bad-table", place, text, "is not a regular table", remedy))
+
+
+def _filled_lines(text: str, first_line: int) -> list[int]:
+    return [number for number, line in enumerate(text.split("\n"), first_line) if line]
 
 
 def _is_small(kind: Any) -> bool:
