@@ -229,6 +229,8 @@ def test_a_third_partys_objective_trains_by_name_and_numpy_needs_no_torch(tmp_pa
         lightgbm.train(params, lightgbm.Dataset(X, X[:, 0] > 49))
         print("torch" in sys.modules)
     """
-    # LightGBM 4.3 forgets its verbosity under any custom objective.
     printed = python(code, variables=variables).splitlines()
-    assert [line for line in printed if "[LightGBM]" not in line] == ["[5. 6.]", "False"]
+    # LightGBM 4.3 forgets its verbosity under any custom objective.
+    if lgb.__version__.startswith("4.3."):
+        printed = [line for line in printed if "[LightGBM]" not in line]
+    assert printed == ["[5. 6.]", "False"]

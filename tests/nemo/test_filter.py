@@ -1,6 +1,7 @@
 import json
 import pickle
 from collections import Counter
+from importlib.metadata import version
 from itertools import chain, islice
 from pathlib import Path
 
@@ -157,7 +158,9 @@ def test_other_sources(loader, rows, kind):
         Path("inputs.yaml").write_text(json.dumps([source]))
         source = {"type": "group", "input_cfg": "inputs.yaml"}
     # NeMo 2.2 takes neither a plain list of manifests nor a group's file.
-    for_stock = {"listed": "m.json", "file": [tarred(rows)]}.get(kind)
+    for_stock = None
+    if version("nemo-toolkit").startswith("2.2."):
+        for_stock = {"listed": "m.json", "file": [tarred(rows)]}.get(kind)
     options = TIGHT | {"force_finite": True, "shuffle": True}
     assert_accounted_for(loader, [source], 40, for_stock=for_stock, **options)
 

@@ -121,9 +121,9 @@ def _mend(fields: dict[str, Any], text_field: str, cuts_too: bool) -> _Fault | N
         return "manifest-duration", fields.get("duration"), "has no valid duration", remedy
     fields["duration"] = duration
     if (offset := fields.pop("offset", None)) is not None:
-        if not _seconds(offset) >= 0:
+        if not (start := _seconds(offset)) >= 0:
             return "manifest-offset", offset, "has no valid offset", "Give it in seconds."
-        fields["offset"] = _seconds(offset)
+        fields["offset"] = start
     if type(text := fields.get(text_field)) is not str:
         remedy = 'Give the transcript, or "" for no speech; text_field names another key.'
         return "manifest-text", text, f"has no text under {text_field!r}", remedy

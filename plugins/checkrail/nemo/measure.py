@@ -23,13 +23,6 @@ from checkrail.core.findings import Finding, error
 from checkrail.nemo.rules import Rules
 from checkrail.nemo.tokens import ANY_LANGUAGE, Pieces
 
-# NeMo's filters on a row's own fields: the class, the loader's key, and its default.
-_FIELD_FILTERS = {
-    "validation-status": ("ValidationStatusFilter", "keep", "pass"),
-    "max-cer": ("CERFilter", "max_cer", None),
-    "speaker-similarity": ("ContextSpeakerSimilarityFilter", "min_context_speaker_similarity", -1),
-}
-
 
 def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Any:
     Pieces(files)  # For its clear refusal of a file that is no model.
@@ -80,12 +73,7 @@ class Judge:
         self._token_seconds: Any = loader.get("token_equivalent_duration")
         self._flat = rules.buckets.bins[0][1] == math.inf
         self._total = loader.get("measure_total_length", True)
-        self._filters = {}
-        for reason, (name, key, default) in _FIELD_FILTERS.items():
-            limit = loader.get(key, default)
-            # NeMo before 2.7 has none of them.
-            if hasattr(sampling, name) and limit not in (None, -1, math.inf):
-                self._filters[reason] = getattr(sampling, name)(limit)
+        self._filters = _field_filters(loader)
         self._text_filters = {
             "token-count": sampling.TokenCountFilter(
                 loader.get("min_tokens"), loader.get("max_tokens"), self._total
@@ -115,3 +103,15 @@ class Judge:
 
     def _lengths(self, source: int, target: int) -> tuple[int, int]:
         return (source + target if self._flat and self._total else source), target
+
+
+def _field_filters(loader: Mapping[str, Any]) -> dict[str, Any]:
+    """NeMo's filters on a row's own fields, by reason. Before 2.7 it has none."""
+    if not hasattr(sampling, "ValidationStatusFilter"):
+        return {}
+    filters = {"validation-status": sampling.ValidationStatusFilter(loader.get("keep", "pass"))}
+    if (cer := loader.get("max_cer")) not in (None, math.inf):
+        filters["max-cer"] = sampling.CERFilter(cer)
+    if (similarity := loader.get("min_context_speaker_similarity")) not in (None, -1):
+        filters["speaker-similarity"] = sampling.ContextSpeakerSimilarityFilter(similarity)
+    return filters

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,10 @@ def model_files(given: Any) -> dict[str, Path]:
 class Pieces:
     def __init__(self, files: Mapping[str, Path]) -> None:
         self.models = {language: _load(path) for language, path in files.items()}
-        self._by_word = ANY_LANGUAGE in files and _keeps_words_apart(self.models[ANY_LANGUAGE])
+
+    @cached_property
+    def _by_word(self) -> bool:
+        return _keeps_words_apart(self.models[ANY_LANGUAGE])
 
     def known(self, rows: list[Row], lang_field: str, report: Report) -> list[Row]:
         """The rows whose language has a model. The others are rejected."""
