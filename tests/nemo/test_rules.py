@@ -87,6 +87,8 @@ BINS = {"bucket_duration_bins": [[1, 5], [2, 9]]}
         ({"bins": [1], "max_tps": [1, 2]}, {}, "max_tps"),
         ({"bins": [1], "max_tpt": [1]}, {}, "NeMo would ignore"),
         ({}, {}, "bins: is not set"),
+        ({"bins": [1]}, {"cut_into_windows_duration": 2}, "makes new rows"),
+        ({"bins": [1]}, {"cut_text_into_windows_tokens": 2}, "makes new rows"),
     ],
 )
 def test_conflicts_are_found_up_front(own, loader, words):

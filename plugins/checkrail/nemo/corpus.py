@@ -56,6 +56,16 @@ class Corpus:
                 if empty:
                     report.reject(error("no-rows", path, NO_VALUE, "is empty", "Check the path."))
 
+    def with_translations(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Each row, followed by those that NeMo makes from its `alt_text`."""
+        for row in rows:
+            yield row
+            if texts := row.fields.get("alt_text"):
+                audio = {key: row.fields.get(key) for key in ("audio_filepath", "duration")}
+                for key, given in texts.items():
+                    said = {self.text_field: given["text"], self.lang_field: given["lang"]}
+                    yield row._replace(fields=given | audio | said, translation=key)
+
     def counted(self, rows: Iterator[Row], report: Report) -> Iterator[tuple[list[Row], list[int]]]:
         """Blocks of rows with their token counts."""
         pieces, prompted = Pieces(self.tokenizer), None
@@ -70,7 +80,7 @@ class Corpus:
                 yield known, pieces.count(known, self.text_field, self.lang_field)
 
     def lengths(self, report: Report) -> Lengths:
-        blocks = self.counted(self.good_rows(report), report)
+        blocks = self.counted(self.with_translations(self.good_rows(report)), report)
         lengths = Lengths.of(([r.fields["duration"] for r in rows], n) for rows, n in blocks)
         report.raise_errors()
         if lengths.count == 0:

@@ -15,7 +15,8 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.report import SHOWN_PER_CODE
 from checkrail.nemo.ledger import DROPS_FILE, ledger_for
-from checkrail.nemo.measure import Judge, not_tokenized
+from checkrail.nemo.manifest import place_of_text
+from checkrail.nemo.measure import Judge, not_tokenized, translations
 from checkrail.nemo.readers import Item, reading_source
 from checkrail.nemo.rules import REMEDIES
 from checkrail.nemo.tally import KEPT, Tally
@@ -56,15 +57,16 @@ class FilteredSource:
         try:
             for item in self._items:
                 reasons, tokens = self._examine(item)
-                reason = reasons[turn]
-                tally.add(reason or KEPT, item.seconds / speeds[turn])
-                if ledger is not None:
-                    drop = None if reason is None else _describe(item, tokens, speeds[turn])
-                    ledger.count(self._name, reason or KEPT, item.seconds / speeds[turn], drop)
-                if tally.read % _ROWS_BETWEEN_CHECKS == 0:
-                    self._check_share(tally, passed_on)
-                if None in reasons:
-                    passed_on += 1
+                seconds, wanted = item.seconds / speeds[turn], None in reasons
+                passed_on += wanted
+                for key, reason in zip(tokens, reasons[turn :: len(speeds)], strict=True):
+                    tally.add(reason or KEPT, seconds)
+                    if ledger is not None:
+                        drop = _describe(item, key, tokens[key], speeds[turn]) if reason else None
+                        ledger.count(self._name, reason or KEPT, seconds, drop)
+                    if tally.read % _ROWS_BETWEEN_CHECKS == 0:
+                        self._check_share(tally, passed_on)
+                if wanted:
                     yield item.example
             self._check_share(tally, passed_on)
         except Exception:
@@ -74,15 +76,21 @@ class FilteredSource:
         if ledger is not None and first_round:
             ledger.write(always_log=True)
 
-    def _examine(self, item: Item) -> tuple[list[str | None], int | None]:
+    def _examine(self, item: Item) -> tuple[list[str | None], Mapping[str | None, int | None]]:
+        """The objection to each copy, and the tokens of each text by its `alt_text` key."""
         judge = self._settings.judge
         reasons: list[str | None] = []
-        tokens = None
+        tokens: dict[str | None, int] = {}
         if item.example is not None and (item.finding is None or item.finding.severity != "error"):
             try:
                 # Prompts read tags, which NeMo would only attach later.
-                tokens = judge.count(attach_tags(item.example, self._tags))
-                reasons = judge.objections(item.example, tokens)
+                example = attach_tags(item.example, self._tags)
+                tokens[None] = judge.count(example)
+                texts = [(example, tokens[None])]
+                for key, translation in translations(example).items():
+                    tokens[key] = judge.count(translation)
+                    texts.append((translation, tokens[key]))
+                reasons = judge.objections(texts)
             except Exception as cause:
                 item.finding = not_tokenized(item.place, cause)
         if (finding := item.finding) is not None:
@@ -95,11 +103,9 @@ class FilteredSource:
             self._warnings[finding.code] += 1
             if self._warnings[finding.code] <= SHOWN_PER_CODE:
                 logging.warning(str(finding))
-        # Only a sampler with these same bins can drop one copy of a row and keep the others.
-        whole = item.lost or (
-            None if judge.rules.sampler_drops_too else next(filter(None, reasons), None)
-        )
-        return ([whole] * len(judge.rules.speeds) if whole else reasons), tokens
+        if item.lost:
+            return [item.lost] * len(judge.rules.speeds), {None: None}
+        return reasons, tokens
 
     def _check_share(self, tally: Tally, passed_on: int) -> None:
         marked, limit = tally.rows.get("skipme", 0), self._settings.judge.rules.max_drop_share
@@ -120,8 +126,9 @@ class FilteredSource:
         )
 
 
-def _describe(item: Item, tokens: int | None, speed: float) -> dict[str, Any]:
-    drop = {"place": item.place, "name": item.name, "duration": item.seconds, "tokens": tokens}
+def _describe(item: Item, key: str | None, tokens: int | None, speed: float) -> dict[str, Any]:
+    place = place_of_text(item.place, key)
+    drop = {"place": place, "name": item.name, "duration": item.seconds, "tokens": tokens}
     if speed != 1:
         drop["speed"] = speed
     if item.finding is not None:

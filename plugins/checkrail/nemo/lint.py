@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +75,7 @@ def _resolved(content: dict[str, Any], keys: list[str], path: Path) -> Any:
 
 def lint(corpus: Corpus, config: TrainingConfig | None, audio: bool, report: Report) -> Tally:
     rows = corpus.good_rows(report)
-    if audio:
-        rows = _with_audio(rows, report)
+    rows = corpus.with_translations(_with_audio(rows, report) if audio else rows)
     tally = Tally()
     if config is None:
         for block, _ in corpus.counted(rows, report) if corpus.tokenizer else ():
@@ -86,17 +86,11 @@ def lint(corpus: Corpus, config: TrainingConfig | None, audio: bool, report: Rep
         return tally
 
     rules = config.rules
-    for block, counts in corpus.counted(rows, report):
-        for row, tokens in zip(block, counts, strict=True):
-            for speed in rules.speeds:
-                seconds = rules.seconds(row.fields["duration"], speed)
-                reason = rules.objection(seconds, tokens)
-                tally.add(reason or KEPT, seconds)
-                if reason is not None:
-                    problem = "would be dropped" + (f" at speed {speed}" if speed != 1 else "")
-                    problem += f", with {seconds:g} s and {tokens} tokens"
-                    name = row.fields.get("audio_filepath")
-                    report.add(warning(reason, row.place, name, problem, REMEDIES[reason]))
+    counted = chain.from_iterable(
+        zip(*block, strict=True) for block in corpus.counted(rows, report)
+    )
+    for texts in _by_utterance(counted):
+        _foresee(texts, rules, tally, report)
     if tally.dropped > rules.max_drop_share * tally.read:
         problem = (
             f"would stop training, as they lose more than max_drop_share = {rules.max_drop_share:g}"
@@ -104,6 +98,34 @@ def lint(corpus: Corpus, config: TrainingConfig | None, audio: bool, report: Rep
         share, remedy = round(tally.dropped / tally.read, 4), "Estimate the bins on this data."
         report.add(error("too-many-drops", "the manifests", share, problem, remedy))
     return tally
+
+
+def _by_utterance(counted: Iterator[tuple[Row, int]]) -> Iterator[list[tuple[Row, int]]]:
+    """Each row together with its translations."""
+    texts: list[tuple[Row, int]] = []
+    for row, tokens in counted:
+        if texts and row.translation is None:
+            yield texts
+            texts = []
+        texts.append((row, tokens))
+    if texts:
+        yield texts
+
+
+def _foresee(texts: list[tuple[Row, int]], rules: Rules, tally: Tally, report: Report) -> None:
+    copies = [
+        (row, speed, rules.seconds(row.fields["duration"], speed), tokens)
+        for row, tokens in texts
+        for speed in rules.speeds
+    ]
+    reasons = rules.for_copies(lambda these: [these.objection(*copy[2:]) for copy in copies])
+    for (row, speed, seconds, tokens), reason in zip(copies, reasons, strict=True):
+        tally.add(reason or KEPT, seconds)
+        if reason is not None:
+            problem = "would be dropped" + (f" at speed {speed}" if speed != 1 else "")
+            problem += f", with {seconds:g} s and {tokens} tokens"
+            name = row.fields.get("audio_filepath")
+            report.add(warning(reason, row.place, name, problem, REMEDIES[reason]))
 
 
 def _with_audio(rows: Iterator[Row], report: Report) -> Iterator[Row]:

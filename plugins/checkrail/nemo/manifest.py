@@ -31,10 +31,16 @@ class Row(NamedTuple):
     line: int
     fields: dict[str, Any]
     problem: Finding | None = None
+    translation: str | None = None
+    """For a row that NeMo makes from another's `alt_text`, its key there."""
 
     @property
     def place(self) -> str:
-        return f"{self.manifest}, line {self.line}"
+        return place_of_text(f"{self.manifest}, line {self.line}", self.translation)
+
+
+def place_of_text(place: str, translation: str | None) -> str:
+    return place if translation is None else f"{place}, alt_text {translation}"
 
 
 def expand_shards(pattern: str) -> list[str]:
@@ -111,6 +117,8 @@ def _mend(fields: dict[str, Any], text_field: str, cuts_too: bool) -> _Fault | N
             parts = [part for part in fields["supervisions"] if type(part) is dict]
             fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
             fields["lang"] = parts[0].get("language") if parts else None
+            if type(custom := fields.get("custom")) is dict:
+                fields["alt_text"] = custom.get("alt_text")
         else:
             key = "audio_filename" if "audio_filename" in fields else "audio_file"
             fields["audio_filepath"] = fields.pop(key, None)
@@ -129,7 +137,19 @@ def _mend(fields: dict[str, Any], text_field: str, cuts_too: bool) -> _Fault | N
         return "manifest-text", text, f"has no text under {text_field!r}", remedy
     if not text.isascii() and not _is_unicode(text):
         return "manifest-text", text, "has half of a surrogate pair", "Correct the text."
+    if (others := fields.get("alt_text")) is not None and not _are_translations(others):
+        remedy = 'Give it as in {"de": {"text": "Norden", "lang": "de"}}.'
+        return "manifest-text", others, "has no valid alt_text", remedy
     return None
+
+
+def _are_translations(given: Any) -> bool:
+    return type(given) is dict and all(
+        type(entry) is dict
+        and type(entry.get("text")) is type(entry.get("lang")) is str
+        and _is_unicode(entry["text"])
+        for entry in given.values()
+    )
 
 
 def _refused(row: Row, code: str, value: object, problem: str, remedy: str) -> Row:

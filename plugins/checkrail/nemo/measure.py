@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,20 @@ def not_tokenized(place: str, cause: Exception) -> Finding:
     remedy = "Give the row the text, language and fields that the model needs."
     reason = f"{type(cause).__name__}: {cause}"
     return error("not-tokenized", place, reason, "cannot be tokenised", remedy)
+
+
+def translations(example: Any) -> dict[str, Cut]:
+    """The cuts that NeMo will make from a cut's `alt_text`. They inherit no field and no tag."""
+    if not isinstance(example, Cut) or not (texts := (example.custom or {}).get("alt_text")):
+        return {}
+    cuts = {}
+    for key, fields in texts.items():
+        cut = example.map_supervisions(
+            partial(replace, text=fields["text"], language=fields["lang"])
+        )
+        cut.custom = dict(fields)
+        cuts[key] = cut
+    return cuts
 
 
 class TokenCounter:
@@ -82,24 +98,32 @@ class Judge:
             "max-duration": sampling.DurationFilter(*rules.durations),
         }
 
-    def objections(self, example: Any, tokens: int) -> list[str | None]:
-        """For each speed at which NeMo will copy `example`, why that copy is dropped, or None."""
-        speeds, is_speech = self.rules.speeds, isinstance(example, Cut)
+    def objections(self, texts: Sequence[tuple[Any, int]]) -> list[str | None]:
+        """Why each copy of one row is dropped, or None: for each text in turn, at each speed.
+
+        `texts` holds the row and its translations, each with its token count.
+        """
+        return self.rules.for_copies(
+            lambda rules: [reason for text in texts for reason in self._at_speeds(rules, *text)]
+        )
+
+    def _at_speeds(self, rules: Rules, example: Any, tokens: int) -> list[str | None]:
+        speeds, is_speech = rules.speeds, isinstance(example, Cut)
         for reason, passes in (self._filters if is_speech else self._text_filters).items():
             if not passes(example):
                 return [reason] * len(speeds)
         if not is_speech:
-            verdict = self.rules.buckets.place(
+            verdict = rules.buckets.place(
                 *self._lengths(example.input_length, example.output_length)
             )
             return [verdict if isinstance(verdict, str) else None] * len(speeds)
-        return [self._for_speech(self.rules.seconds(example.duration, s), tokens) for s in speeds]
+        return [self._for_speech(rules, rules.seconds(example.duration, s), tokens) for s in speeds]
 
-    def _for_speech(self, seconds: float, tokens: int) -> str | None:
+    def _for_speech(self, rules: Rules, seconds: float, tokens: int) -> str | None:
         if not self._by_tokens:
-            return self.rules.objection(seconds, tokens)
+            return rules.objection(seconds, tokens)
         frames = math.ceil(seconds / self._token_seconds)
-        return self.rules.objection(seconds, tokens, self._lengths(frames, tokens))
+        return rules.objection(seconds, tokens, self._lengths(frames, tokens))
 
     def _lengths(self, source: int, target: int) -> tuple[int, int]:
         return (source + target if self._flat and self._total else source), target

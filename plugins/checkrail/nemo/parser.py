@@ -43,6 +43,8 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
     """
     call = next(variables_of_callers(dataloader.__name__, "tokenizer"), {})
     own, loader = _plain(config), _plain(call.get("config", {}))
+    if call.get("tokenizer") is None:
+        loader["pretokenize"] = False
     with Options(FILTER) as options:
         handed_down = next(variables_of_callers(cutset.__name__, "propagate_attrs"), {})
         options.only(own, {*_OWN_KEYS, *_INHERITED_KEYS, *handed_down.get("propagate_attrs", ())})

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +20,8 @@ SPEEDS = (1.0, 0.9, 1.1)
 FILTER = "checkrail_2d_filter"
 FILTER_KEYS = ("bins", "strict", "max_tps", "max_tpt", "max_drop_share")
 DEFAULT_DROP_SHARE = 0.5
+
+_NO_BINS = [(math.inf, math.inf)]
 
 REMEDIES = {
     "too-long": "Add a longer bin.",
@@ -63,8 +65,9 @@ class Rules:
     padded_to: float
     speeds: tuple[float, ...]
     sample_rate: int
-    sampler_drops_too: bool
     max_drop_share: float
+    stock: Rules | None = None
+    """The part of these rules that NeMo would apply without the filter."""
 
     def seconds(self, duration: float, speed: float) -> float:
         """The length that the sampler will see, after NeMo's augmentation."""
@@ -83,6 +86,19 @@ class Rules:
         verdict = self.buckets.place(*(lengths or (seconds, tokens)))
         return verdict if isinstance(verdict, str) else None
 
+    def for_copies(self, objections: Callable[[Rules], list[str | None]]) -> list[str | None]:
+        """The `objections` to the copies that NeMo makes of one row, as they will take effect.
+
+        The copies are made behind the filter, so only NeMo can drop one and keep another. If it
+        would keep one that the filter objects to, the whole row has to go.
+        """
+        reasons = objections(self)
+        if any(reasons) and None in reasons:
+            for reason, nemos in zip(reasons, objections(self.stock or self), strict=True):
+                if reason and not nemos:
+                    return [own or reason for own in reasons]
+        return reasons
+
 
 def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> Rules:
     """From the filter's `own` keys and the data loader's. Neither need repeat the other."""
@@ -93,9 +109,8 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
 
     bins = _agreed_bins(own, loader, options)
     strict = loader.get("bucketing_2d_strict_mode", True)
-    sampler_drops_too = loader.get("bucket_batch_size") is not None
     if "strict" in own and options.flag("strict", own["strict"]) != strict:
-        if sampler_drops_too and not own["strict"]:
+        if loader.get("bucket_batch_size") is not None and not own["strict"]:
             problem = "would pass rows that the strict sampler then drops"
             options.refuse("strict", False, problem, "Set bucketing_2d_strict_mode to false.")
         strict = own["strict"]
@@ -113,15 +128,12 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
                 options.refuse(key, given, problem, f"Give one number, or use {listed_key}.")
             elif _one_for_each(key, given, bins, options):
                 by_bucket.append(options.numbers(key, given, minimum=0))
-    if loader.get("cut_into_windows_duration") is not None:
-        problem, remedy = "makes new rows after the filter", "Cut the rows up beforehand."
-        options.refuse(
-            "cut_into_windows_duration", loader["cut_into_windows_duration"], problem, remedy
-        )
-    return Rules(
-        Buckets(
-            bins or [(math.inf, math.inf)], strict, [min(r) for r in zip(*by_bucket, strict=True)]
-        ),
+    for key in ("cut_into_windows_duration", "cut_text_into_windows_tokens"):
+        if loader.get(key) is not None:
+            problem, remedy = "makes new rows after the filter", "Cut the rows up beforehand."
+            options.refuse(key, loader[key], problem, remedy)
+    rules = Rules(
+        Buckets(bins or _NO_BINS, strict, [min(r) for r in zip(*by_bucket, strict=True)]),
         durations=(limit("min_duration", -1), limit("max_duration", math.inf)),
         token_rates=(limit("min_tps", -1), ceilings["max_tps"]),
         max_tpt=ceilings["max_tpt"],
@@ -129,11 +141,25 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
         padded_to=limit("pad_min_duration", 0),
         speeds=SPEEDS if loader.get("perturb_speed") else SPEEDS[:1],
         sample_rate=options.integer("sample_rate", loader.get("sample_rate", 16000), minimum=1),
-        sampler_drops_too=sampler_drops_too,
         max_drop_share=options.number(
             "max_drop_share", own.get("max_drop_share", DEFAULT_DROP_SHARE), minimum=0, maximum=1
         ),
     )
+    return replace(rules, stock=_without_filter(rules, loader, listed_key))
+
+
+def _without_filter(rules: Rules, loader: Mapping[str, Any], listed_key: str) -> Rules:
+    buckets = Buckets(_NO_BINS)
+    if loader.get("bucket_batch_size") is not None:
+        bins, strict = rules.buckets.bins, loader.get("bucketing_2d_strict_mode", True)
+        listed = loader.get(listed_key)
+        heeded = isinstance(listed, (list, tuple)) and strict and bins[0][1] < math.inf
+        buckets = Buckets(bins, strict, loader[listed_key] if heeded else ())
+    rates = -1.0, math.inf
+    if loader.get("pretokenize", True):
+        ceiling = loader.get("max_tps")
+        rates = rules.token_rates[0], ceiling if isinstance(ceiling, (int, float)) else math.inf
+    return replace(rules, buckets=buckets, token_rates=rates)
 
 
 def read_bins(name: str, given: Any, options: Options) -> list[Bin]:
