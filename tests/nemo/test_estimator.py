@@ -8,15 +8,18 @@ import sentencepiece
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from lhotse import MonoCut, SupervisionSegment
+from nemo.collections.common.tokenizers import SentencePieceTokenizer
 from omegaconf import OmegaConf
 from PIL import Image
 
 from checkrail.nemo.costs import CostModel, forecast
 from checkrail.nemo.lengths import Lengths
 from checkrail.nemo.manifest import Row
+from checkrail.nemo.measure import TokenCounter
 from checkrail.nemo.plans import METHODS, Planner
 from checkrail.nemo.rules import Buckets
-from checkrail.nemo.tokens import Pieces, model_files
+from checkrail.nemo.tokens import Pieces, WordCounts, model_files
 from helpers import check, cli, examples, python, refused
 from speech_files import delivered, manifest
 
@@ -93,6 +96,9 @@ def test_token_counts_equal_sentencepieces_own(settings):
         **{"model_type": "bpe", "vocab_size": 300, "hard_vocab_limit": False, **settings},
     )
     pieces = Pieces(model_files("."))
+    variants = [{}, {"legacy": True, "special_tokens": ["on the"]}]
+    nemos = [SentencePieceTokenizer("tokenizer.model", **options) for options in variants]
+    counters = [TokenCounter(tokenizer, None) for tokenizer in nemos]
     words = st.sampled_from(["on", "the", "cat", "", "\t", "\u0301", "\u2581"]) | st.text(
         max_size=3
     )
@@ -102,8 +108,18 @@ def test_token_counts_equal_sentencepieces_own(settings):
         rows = [Row("m", 1, {"text": text}) for text in texts]
         expected = [len(pieces.models[""].encode(text)) for text in texts]
         assert pieces.count(rows, "text", "lang") == expected
+        for text in texts:
+            cut = MonoCut("c", 0, 1, 0, [SupervisionSegment("s", "r", 0, 1, text=text)])
+            assert [count(cut) for count in counters] == [len(t.text_to_ids(text)) for t in nemos]
 
     compare()
+
+
+def test_remembered_words_are_bounded(speech):
+    model = Pieces(model_files(speech / "tokenizer")).models[""]
+    words, text = WordCounts(model), " ".join(map(str, range(120_000)))
+    assert words.of(text) == len(model.encode(text))
+    assert len(words) <= 100_000
 
 
 def test_it_pads_less_than_equal_occupancy_on_unseen_rows():

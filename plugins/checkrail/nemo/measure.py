@@ -23,7 +23,7 @@ from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrap
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, error
 from checkrail.nemo.rules import Rules
-from checkrail.nemo.tokens import ANY_LANGUAGE, Pieces
+from checkrail.nemo.tokens import ANY_LANGUAGE, Pieces, WordCounts, keeps_words_apart
 
 
 def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Any:
@@ -59,6 +59,7 @@ class TokenCounter:
         wrapped = isinstance(tokenizer, TokenizerWrapper)
         self._tokenizer = tokenizer
         self._wrapper = tokenizer if wrapped else TokenizerWrapper(tokenizer)
+        self._words = _word_counts(tokenizer)
         self._prompt = None
         if prompt_format is not None:
             try:
@@ -77,7 +78,23 @@ class TokenCounter:
         texts = [part for part in example.supervisions if part.text is not None]
         if not texts:
             raise ValueError("it has no transcript")
+        if self._words is not None:
+            return sum(self._words.of(part.text) for part in texts)
         return sum(len(self._wrapper(part.text, part.language)) for part in texts)
+
+
+def _word_counts(tokenizer: Any) -> WordCounts | None:
+    """NeMo tokenises each row again, so the filter takes the short way where that is exact."""
+    plain = (
+        type(tokenizer) is SentencePieceTokenizer
+        and not tokenizer.legacy
+        and getattr(tokenizer, "ignore_extra_whitespaces", True)
+    )
+    return (
+        WordCounts(tokenizer.tokenizer)
+        if plain and keeps_words_apart(tokenizer.tokenizer)
+        else None
+    )
 
 
 class Judge:

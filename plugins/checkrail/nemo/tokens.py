@@ -18,6 +18,7 @@ from checkrail.nemo.manifest import Row
 ANY_LANGUAGE = ""
 
 _SPACE = "\u2581"
+_MOST_WORDS = 100_000
 
 
 def model_files(given: Any) -> dict[str, Path]:
@@ -40,7 +41,7 @@ class Pieces:
 
     @cached_property
     def _by_word(self) -> bool:
-        return _keeps_words_apart(self.models[ANY_LANGUAGE])
+        return keeps_words_apart(self.models[ANY_LANGUAGE])
 
     def known(self, rows: list[Row], lang_field: str, report: Report) -> list[Row]:
         """The rows whose language has a model. The others are rejected."""
@@ -69,7 +70,23 @@ class Pieces:
         return [sum(map(tokens_of, own)) for own in parts]
 
 
-def _keeps_words_apart(model: SentencePieceProcessor) -> bool:
+class WordCounts(dict[str, int]):
+    """Counts a text at a time, for a model that `keeps_words_apart`, and remembers its words."""
+
+    def __init__(self, model: SentencePieceProcessor) -> None:
+        self._model = model
+
+    def __missing__(self, word: str) -> int:
+        if len(self) >= _MOST_WORDS:
+            self.clear()
+        self[word] = count = len(self._model.encode(word))
+        return count
+
+    def of(self, text: str) -> int:
+        return sum(map(self.__getitem__, text.split(" ")))
+
+
+def keeps_words_apart(model: SentencePieceProcessor) -> bool:
     """Whether the tokens of a text are those of its words, as they are by default."""
     if any(_SPACE in piece[1:] for piece in model.id_to_piece(list(range(len(model))))):
         return False
