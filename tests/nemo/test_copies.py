@@ -9,16 +9,11 @@ from checkrail.core.report import Report
 from checkrail.nemo.corpus import Corpus
 from checkrail.nemo.tokens import model_files
 from helpers import check, refused
-from speech_files import counts, delivered, drops, manifest
+from speech_files import ANY_SHARE, TIGHT, counts, delivered, drops, manifest
 
-BINS = {
-    "bucket_duration_bins": [[1.2, 6], [1.2, 9], [2.2, 8], [2.2, 16]],
-    "bucket_batch_size": [4] * 4,
-}
 FLAT = {"bucket_duration_bins": [1, 2], "bucket_batch_size": [4, 4]}
-LENIENT = BINS | {"bucketing_2d_strict_mode": False}
+LENIENT = TIGHT | {"bucketing_2d_strict_mode": False}
 BY_DURATION = {"bucket_duration_bins": [1, 2], "bucket_batch_size": None, "batch_duration": 9}
-ANY_SHARE = {"max_drop_share": 1}
 
 
 @pytest.fixture
@@ -47,9 +42,9 @@ def assert_report_is_true(loader, speech, own, options, total):
 @pytest.mark.parametrize(
     "options",
     [
-        BINS,
-        BINS | {"perturb_speed": True, "max_tps": 6},
-        BINS | {"perturb_speed": True, "max_tps": [5, 7, 5, 7]},
+        TIGHT,
+        TIGHT | {"perturb_speed": True, "max_tps": 6},
+        TIGHT | {"perturb_speed": True, "max_tps": [5, 7, 5, 7]},
         BY_DURATION | {"perturb_speed": True, "max_duration": 2, "max_tps": 6},
     ],
     ids=str,
@@ -64,7 +59,7 @@ def test_each_copy_that_nemo_drops_is_counted_and_no_other(loader, speech, trans
 @pytest.mark.parametrize(
     ("own", "options"),
     [
-        ({"max_tps": 5}, BINS),
+        ({"max_tps": 5}, TIGHT),
         ({"strict": True}, LENIENT | {"bucket_duration_bins": [[1, 4], [1.5, 6], [2, 8], [3, 40]]}),
         ({}, LENIENT | {"max_tps": [5, 5, 5, 5]}),
         ({"max_tps": [5, 5]}, FLAT),

@@ -16,13 +16,7 @@ from nemo.collections.common.tokenizers import (
 
 import sample_data
 from helpers import check, ranks, refused
-from speech_files import counts, delivered, drops, manifest, tarred
-
-TIGHT = {
-    "bucket_duration_bins": [[1.2, 6], [1.2, 9], [2.2, 8], [2.2, 16]],
-    "bucket_batch_size": [4] * 4,
-}
-ANY_SHARE = {"max_drop_share": 1}
+from speech_files import ANY_SHARE, TIGHT, counts, delivered, drops, manifest, tarred
 
 
 def assert_accounted_for(loader, sources, total, *, for_stock=None, **options):

@@ -1,8 +1,14 @@
-"""Manifests to write, and reports to read."""
+"""Manifests to write, options that drop some of their rows, and reports to read."""
 
 import json
 import tarfile
 from pathlib import Path
+
+TIGHT = {
+    "bucket_duration_bins": [[1.2, 6], [1.2, 9], [2.2, 8], [2.2, 16]],
+    "bucket_batch_size": [4] * 4,
+}
+ANY_SHARE = {"max_drop_share": 1}
 
 
 def manifest(rows, path="m.json"):

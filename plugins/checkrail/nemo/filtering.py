@@ -85,12 +85,9 @@ class FilteredSource:
             try:
                 # Prompts read tags, which NeMo would only attach later.
                 example = attach_tags(item.example, self._tags)
-                tokens[None] = judge.count(example)
-                texts = [(example, tokens[None])]
-                for key, translation in translations(example).items():
-                    tokens[key] = judge.count(translation)
-                    texts.append((translation, tokens[key]))
-                reasons = judge.objections(texts)
+                texts = {None: example} | translations(example)
+                tokens = {key: judge.count(text) for key, text in texts.items()}
+                reasons = judge.objections([(texts[key], tokens[key]) for key in texts])
             except Exception as cause:
                 item.finding = not_tokenized(item.place, cause)
         if (finding := item.finding) is not None:

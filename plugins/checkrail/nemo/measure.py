@@ -23,7 +23,7 @@ from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrap
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, error
 from checkrail.nemo.rules import Rules
-from checkrail.nemo.tokens import ANY_LANGUAGE, Pieces, WordCounts, keeps_words_apart
+from checkrail.nemo.tokens import ANY_LANGUAGE, Pieces, WordCounts, word_counts
 
 
 def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Any:
@@ -59,7 +59,7 @@ class TokenCounter:
         wrapped = isinstance(tokenizer, TokenizerWrapper)
         self._tokenizer = tokenizer
         self._wrapper = tokenizer if wrapped else TokenizerWrapper(tokenizer)
-        self._words = _word_counts(tokenizer)
+        self._words = _short_way(tokenizer) if prompt_format is None else None
         self._prompt = None
         if prompt_format is not None:
             try:
@@ -83,18 +83,14 @@ class TokenCounter:
         return sum(len(self._wrapper(part.text, part.language)) for part in texts)
 
 
-def _word_counts(tokenizer: Any) -> WordCounts | None:
-    """NeMo tokenises each row again, so the filter takes the short way where that is exact."""
+def _short_way(tokenizer: Any) -> WordCounts | None:
+    """NeMo tokenises each row again, so the filter counts by word where that is exact."""
     plain = (
         type(tokenizer) is SentencePieceTokenizer
         and not tokenizer.legacy
         and getattr(tokenizer, "ignore_extra_whitespaces", True)
     )
-    return (
-        WordCounts(tokenizer.tokenizer)
-        if plain and keeps_words_apart(tokenizer.tokenizer)
-        else None
-    )
+    return word_counts(tokenizer.tokenizer) if plain else None
 
 
 class Judge:

@@ -21,7 +21,7 @@ FILTER = "checkrail_2d_filter"
 FILTER_KEYS = ("bins", "strict", "max_tps", "max_tpt", "max_drop_share")
 DEFAULT_DROP_SHARE = 0.5
 
-_NO_BINS = [(math.inf, math.inf)]
+_ENDLESS: Bin = math.inf, math.inf
 
 REMEDIES = {
     "too-long": "Add a longer bin.",
@@ -133,7 +133,7 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
             problem, remedy = "makes new rows after the filter", "Cut the rows up beforehand."
             options.refuse(key, loader[key], problem, remedy)
     rules = Rules(
-        Buckets(bins or _NO_BINS, strict, [min(r) for r in zip(*by_bucket, strict=True)]),
+        Buckets(bins or [_ENDLESS], strict, [min(r) for r in zip(*by_bucket, strict=True)]),
         durations=(limit("min_duration", -1), limit("max_duration", math.inf)),
         token_rates=(limit("min_tps", -1), ceilings["max_tps"]),
         max_tpt=ceilings["max_tpt"],
@@ -149,7 +149,7 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
 
 
 def _without_filter(rules: Rules, loader: Mapping[str, Any], listed_key: str) -> Rules:
-    buckets = Buckets(_NO_BINS)
+    buckets = Buckets([_ENDLESS])
     if loader.get("bucket_batch_size") is not None:
         bins, strict = rules.buckets.bins, loader.get("bucketing_2d_strict_mode", True)
         listed = loader.get(listed_key)
@@ -207,7 +207,7 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
         options.refuse("batch_duration", loader.get("batch_duration"), problem, remedy)
     elif sampler_bins and "bins" not in found:
         # With batch_duration, 1D bins are the edges between buckets, and the last has no end.
-        return [*bins, (math.inf, math.inf)]
+        return [*bins, _ENDLESS]
     return bins
 
 

@@ -40,8 +40,8 @@ class Pieces:
         self.models = {language: _load(path) for language, path in files.items()}
 
     @cached_property
-    def _by_word(self) -> bool:
-        return keeps_words_apart(self.models[ANY_LANGUAGE])
+    def _words(self) -> WordCounts | None:
+        return word_counts(self.models[ANY_LANGUAGE])
 
     def known(self, rows: list[Row], lang_field: str, report: Report) -> list[Row]:
         """The rows whose language has a model. The others are rejected."""
@@ -62,16 +62,13 @@ class Pieces:
         if ANY_LANGUAGE not in self.models:
             models = [self.models[row.fields[lang_field]] for row in rows]
             return [len(model.encode(text)) for model, text in zip(models, texts, strict=True)]
-        # Most words recur, so encoding each once is several times faster.
-        parts = [text.split(" ") if self._by_word else [text] for text in texts]
-        distinct = list(set().union(*parts))
-        tokens = map(len, self.models[ANY_LANGUAGE].encode(distinct))
-        tokens_of = dict(zip(distinct, tokens, strict=True)).__getitem__
-        return [sum(map(tokens_of, own)) for own in parts]
+        if self._words is not None:
+            return list(map(self._words.of, texts))
+        return list(map(len, self.models[ANY_LANGUAGE].encode(texts)))
 
 
 class WordCounts(dict[str, int]):
-    """Counts a text at a time, for a model that `keeps_words_apart`, and remembers its words."""
+    """The tokens of each word. Most words recur, so encoding each once is several times faster."""
 
     def __init__(self, model: SentencePieceProcessor) -> None:
         self._model = model
@@ -86,7 +83,12 @@ class WordCounts(dict[str, int]):
         return sum(map(self.__getitem__, text.split(" ")))
 
 
-def keeps_words_apart(model: SentencePieceProcessor) -> bool:
+def word_counts(model: SentencePieceProcessor) -> WordCounts | None:
+    """None for a model whose tokens cannot be counted by word."""
+    return WordCounts(model) if _keeps_words_apart(model) else None
+
+
+def _keeps_words_apart(model: SentencePieceProcessor) -> bool:
     """Whether the tokens of a text are those of its words, as they are by default."""
     if any(_SPACE in piece[1:] for piece in model.id_to_piece(list(range(len(model))))):
         return False
