@@ -20,6 +20,9 @@ class Environment:
     def __init__(self, session: nox.Session, name: str) -> None:
         self._session, self._recipe = session, RECIPES[name]
         self._prefix = ROOT / ".nox" / "envs" / name
+        self._python = self._prefix / "bin" / "python"
+        path = f"{self._python.parent}{os.pathsep}{os.environ['PATH']}"
+        self._variables = {"PATH": path, "PYTHONNOUSERSITE": "1"}
         constraints = ROOT / "environments" / self._recipe.constraints
         if self._is_stale("conda", f"{self._prefix} {self._recipe.conda}"):
             session.log(f"Building {self._prefix} from conda-forge")
@@ -29,13 +32,13 @@ class Environment:
         project = (ROOT / "pyproject.toml").read_text() + constraints.read_text()
         if self._is_stale("pip", f"{self._recipe} {TESTING} {project}"):
             wanted = ["-e", f".[{self._recipe.extras}]", *self._recipe.pip, *TESTING]
-            self.python("-m", "pip", "install", "-c", str(constraints), *wanted, silent=True)
+            pip = ["-m", "pip", "install", "-c", str(constraints), *wanted]
+            # Unlike `run`, this is not skipped under --install-only.
+            session.run_install(self._python, *pip, env=self._variables, silent=True)
             self._stamp()
 
-    def python(self, *arguments: str, silent: bool = False) -> None:
-        scripts = self._prefix / "bin"
-        variables = {"PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}", "PYTHONNOUSERSITE": "1"}
-        self._session.run(scripts / "python", *arguments, env=variables, silent=silent)
+    def python(self, *arguments: str) -> None:
+        self._session.run(self._python, *arguments, env=self._variables)
 
     async def _create(self) -> None:
         specs = [*self._recipe.conda, "pip"]
