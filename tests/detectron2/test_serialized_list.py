@@ -26,7 +26,7 @@ from checkrail.core import CheckrailError
 from checkrail.detectron2 import SerializedList
 from checkrail.detectron2.codec import Encoder
 from checkrail.detectron2.store import write_store
-from helpers import check, python, refused
+from helpers import RELEASED, check, python, refused
 
 RECORDS = [{"image_id": n, "annotations": [{"bbox": [n / 3, 2.5, 7, 9]}] * n} for n in range(6)]
 
@@ -220,7 +220,7 @@ def test_a_newer_format_asks_for_an_upgrade():
 
 
 def test_a_store_of_format_1_opens():
-    records = SerializedList.open(Path(__file__).with_name("format_1.store"))
+    records = SerializedList.open(RELEASED / "detectron2/format_1.store")
     first = {
         "bbox_mode": BoxMode.XYWH_ABS,
         "size": (2, 3),

@@ -6,7 +6,7 @@ import pkgutil
 from typing import ClassVar
 
 from helpers import FRAMEWORK_MODULES, cli, python
-from promised import ARGUMENTS
+from promised import ARGUMENTS, PATHS
 
 _LOADED = f"print(sorted(set(sys.modules) & {FRAMEWORK_MODULES}))"
 
@@ -27,6 +27,10 @@ class PluginContract:
                 assert list(inspect.signature(found).parameters) == promised.split()
             else:
                 assert set(found) == set(promised.split())
+
+    def test_released_module_paths_lead_to_their_names(self):
+        for path in PATHS[self.framework].split():
+            assert pkgutil.resolve_name(f"checkrail.{path}").__name__ == path.split(":")[1]
 
     def test_list_and_help_import_no_framework(self):
         printed = python(f"""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from checkrail.cli import main
 from checkrail.core import CheckrailError
 
 ROOT = Path(__file__).resolve().parents[2]
+RELEASED = ROOT / "tests/released"
 FRAMEWORK_MODULES = {"super_gradients", "detectron2", "lightgbm", "nemo", "torch", "lhotse"}
 
 
@@ -27,6 +29,10 @@ def refused(code, *fragments):
     assert code in [finding.code for finding in caught.value.findings], str(caught.value)
     for fragment in fragments:
         assert fragment in str(caught.value)
+
+
+def unpickled(name):
+    return pickle.loads((RELEASED / name).read_bytes())
 
 
 def cli(*arguments):

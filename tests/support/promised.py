@@ -15,6 +15,37 @@ NAMES = {
     ),
     "checkrail.lightgbm": "ChunkedObjective Classifier DaskClassifier cv objective preflight train",
 }
+# Where entry points, the docs and users' pickles say that a name is, after "checkrail.".
+PATHS = {
+    "core": (
+        "cli:main core.discovery:Framework core.findings:Finding core.options:Options "
+        "core.report:Report core.schedule:PiecewiseLinear core.errors:CheckrailError "
+        "super_gradients:FRAMEWORK detectron2:FRAMEWORK lightgbm:FRAMEWORK nemo:FRAMEWORK "
+        "super_gradients.commands:group detectron2.commands:group lightgbm.commands:group "
+        "nemo.commands:group"
+    ),
+    "super_gradients": (
+        "super_gradients.loss:CheckedPPYoloELoss super_gradients.layouts:Layout "
+        "super_gradients.dataset:CheckedYoloDataset super_gradients.yolo_split:Sample "
+        "super_gradients.sampler:RepeatFactorSampler "
+        "super_gradients.collate:CheckedDetectionCollateFN "
+        "super_gradients.scheduler:PiecewiseLinearLRScheduler"
+    ),
+    "detectron2": (
+        "detectron2.catalog:register_datasets detectron2.sampler:PlainIndexSampler "
+        "detectron2.serialized_list:SerializedList detectron2.serialized_list:_reopen "
+        "detectron2.scheduler:PiecewiseLinearParamScheduler"
+    ),
+    "lightgbm": (
+        "lightgbm.losses:Focal lightgbm.losses:CrossEntropy lightgbm.scheduler:piecewise_linear "
+        "lightgbm.chunked:ChunkedObjective lightgbm.autograd:Differentiated "
+        "lightgbm.classifier:Classifier lightgbm.dask_classifier:DaskClassifier"
+    ),
+    "nemo": (
+        "nemo.parser:read_filtered nemo.resolvers:bins nemo.resolvers:batch_sizes "
+        "nemo.scheduler:PiecewiseLinearScheduler"
+    ),
+}
 PLUGINS = {
     "super_gradients": NAMES["checkrail.super_gradients"],
     "detectron2": (
