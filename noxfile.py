@@ -31,11 +31,12 @@ def _add_tests(environment: str, folder: str, *, opt_in: bool = False) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and mypy on the source."""
+    """Run ruff on all code, and mypy and the layer check on the source."""
     core = Environment(session, "core")
     core.python("-m", "ruff", "check", ".")
     core.python("-m", "ruff", "format", "--check", ".")
     core.python("-m", "mypy")
+    core.python(".nox/envs/core/bin/lint-imports", "--no-cache")
 
 
 for _name in ("core", *FRAMEWORKS):

@@ -19,10 +19,10 @@ from nemo.utils import logging
 import checkrail
 import sample_data
 from checkrail.core.report import Report
-from checkrail.nemo.corpus import Corpus
-from checkrail.nemo.costs import DEFAULT_BUDGET, CostModel, forecast
-from checkrail.nemo.plans import Plan, Planner
-from checkrail.nemo.tokens import model_files
+from checkrail.nemo.data.corpus import Corpus
+from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel, forecast
+from checkrail.nemo.buckets.plans import Plan, Planner
+from checkrail.nemo.data.tokens import model_files
 
 FOLDER = measuring.SCRATCH / "nemo"
 

@@ -28,7 +28,7 @@ RECIPES = {
     "core": Recipe(
         ("python=3.13",),
         extras="plot",
-        pip=("build", "hydra-core", "mypy", "ruff", "types-PyYAML", "types-tqdm"),
+        pip=("build", "hydra-core", "import-linter", "mypy", "ruff", "types-PyYAML", "types-tqdm"),
     ),
     "super_gradients": Recipe(
         ("python=3.10", "pytorch-cpu=2.10", "torchvision * cpu*", "numpy=1.23", *_OPENCV_LIBRARIES),

@@ -14,10 +14,10 @@ from typing import Any
 import click
 
 from checkrail.core import discovery
-from checkrail.core.checking import json_option
+from checkrail.core.console.check_output import json_option
+from checkrail.core.console.listing import inventory
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import printable
-from checkrail.core.inventory import inventory
 from checkrail.core.options import suggest
 
 _COMMANDS = "checkrail.commands"

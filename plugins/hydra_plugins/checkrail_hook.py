@@ -6,35 +6,50 @@ import logging
 import sys
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
-_REGISTRY_MODULES = {
-    "super_gradients": "super_gradients.common.registry.registry",
-    "nemo": "nemo.core.optim.lr_scheduler",
+
+def _register_super_gradients() -> None:
+    from checkrail.super_gradients.registration import on_compose
+
+    on_compose()
+
+
+def _register_nemo() -> None:
+    from checkrail.nemo.registration import on_compose
+
+    on_compose()
+
+
+# By the module that holds the framework's registry.
+_REGISTRATIONS = {
+    "super_gradients.common.registry.registry": _register_super_gradients,
+    "nemo.core.optim.lr_scheduler": _register_nemo,
 }
 
 
 class CheckrailSearchPathPlugin(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         search_path.append(provider="checkrail", path="pkg://checkrail_configs")
-        for framework, registry in _REGISTRY_MODULES.items():
+        for registry, register in _REGISTRATIONS.items():
             if registry in sys.modules:
                 try:
-                    import_module(f"checkrail.{framework}.registration").on_compose()
+                    register()
                 except Exception:
                     # A program that names no checkrail plugin must still run.
-                    logger = logging.getLogger("checkrail")
+                    logger, framework = logging.getLogger("checkrail"), registry.split(".")[0]
                     logger.warning("No plugins were registered with %s", framework, exc_info=True)
 
 
 def _on_first_use(name: str) -> Callable[..., Any]:
     def resolve(*arguments: Any) -> Any:
-        return getattr(import_module("checkrail.nemo.resolvers"), name)(*arguments)
+        from checkrail.nemo import resolvers
+
+        return getattr(resolvers, name)(*arguments)
 
     return resolve
 

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrail.core.errors import CheckrailError
-from checkrail.core.files import atomic_write
 from checkrail.core.findings import error
-from checkrail.core.json_stream import MAX_VALUE_CHARS, JsonStream
+from checkrail.core.io.files import atomic_write
+from checkrail.core.io.json_stream import MAX_VALUE_CHARS, JsonStream
+from checkrail.core.io.yaml_files import parse_yaml, read_yaml_mapping
 from checkrail.core.report import Report
-from checkrail.core.yaml_files import parse_yaml, read_yaml_mapping
 from helpers import refused
 
 JSON = st.recursive(

@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 
 import checkrail
 from checkrail.detectron2 import SerializedList, wrap_dataset
-from checkrail.detectron2.declarations import read_declarations
+from checkrail.detectron2.datasets_file import read_declarations
 from helpers import examples, python, ranks, refused
 
 

@@ -24,8 +24,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from checkrail.core import CheckrailError
 from checkrail.detectron2 import SerializedList
-from checkrail.detectron2.codec import Encoder
-from checkrail.detectron2.store import write_store
+from checkrail.detectron2.storage.codec import Encoder
+from checkrail.detectron2.storage.store import write_store
 from helpers import RELEASED, check, python, refused
 
 RECORDS = [{"image_id": n, "annotations": [{"bbox": [n / 3, 2.5, 7, 9]}] * n} for n in range(6)]

@@ -11,8 +11,8 @@ from sklearn.datasets import dump_svmlight_file
 import launch
 import sample_data
 from checkrail.core import CheckrailError
-from checkrail.lightgbm.config import Config
-from checkrail.lightgbm.datasets import read_dataset
+from checkrail.lightgbm.runner.config import Config
+from checkrail.lightgbm.runner.datasets import read_dataset
 from helpers import check, cli, python, refused, run
 
 CLEAN = "y,größe,b\n1,0.5,12\n0,-1.25,\n1,3,7\n"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from checkrail.lightgbm import Classifier, preflight, train
-from checkrail.lightgbm.cuda_rules import Run, any_device, on_cuda
+from checkrail.lightgbm.checks.cuda_rules import Run, any_device, on_cuda
 from helpers import refused
 
 CUDA = {"objective": "binary", "device": "cuda", "verbosity": -1}

@@ -8,7 +8,7 @@ from nemo.collections.common.tokenizers import SentencePieceTokenizer
 
 import checkrail
 import sample_data
-from checkrail.nemo import ledger
+from checkrail.nemo.loader import report_writer
 
 
 @pytest.fixture(scope="session")
@@ -51,5 +51,5 @@ def loader(speech):
 def _closed_reports():
     """Otherwise they are closed at exit, when pytest's streams are gone."""
     yield
-    for report in ledger._ledgers.values():
+    for report in report_writer._writers.values():
         report.close()

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from checkrail.core.report import Report
-from checkrail.nemo.corpus import Corpus
-from checkrail.nemo.tokens import model_files
+from checkrail.nemo.data.corpus import Corpus
+from checkrail.nemo.data.tokens import model_files
 from helpers import check, refused
 from speech_files import ANY_SHARE, TIGHT, counts, delivered, drops, manifest
 

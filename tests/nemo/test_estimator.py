@@ -13,13 +13,13 @@ from nemo.collections.common.tokenizers import SentencePieceTokenizer
 from omegaconf import OmegaConf
 from PIL import Image
 
-from checkrail.nemo.costs import CostModel, forecast
-from checkrail.nemo.lengths import Lengths
-from checkrail.nemo.manifest import Row
-from checkrail.nemo.measure import TokenCounter
-from checkrail.nemo.plans import METHODS, Planner
-from checkrail.nemo.rules import Buckets
-from checkrail.nemo.tokens import Pieces, WordCounts, model_files
+from checkrail.nemo.buckets.costs import CostModel, forecast
+from checkrail.nemo.buckets.plans import METHODS, Planner
+from checkrail.nemo.buckets.rules import Buckets
+from checkrail.nemo.data.lengths import Lengths
+from checkrail.nemo.data.manifest import Row
+from checkrail.nemo.data.nemo_tokens import TokenCounter
+from checkrail.nemo.data.tokens import Pieces, WordCounts, model_files
 from helpers import check, cli, examples, python, refused
 from speech_files import delivered, manifest
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrail.core import CheckrailError
-from checkrail.nemo.manifest import read_manifest
+from checkrail.nemo.data.manifest import read_manifest
 from helpers import check, refused
 from speech_files import counts, delivered, drops, manifest
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from checkrail.nemo.tally import Tally
+from checkrail.nemo.loader.tally import Tally
 from helpers import RELEASED, check
 from speech_files import counts, delivered, drops, manifest
 

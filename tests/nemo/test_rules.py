@@ -8,7 +8,8 @@ from lhotse.testing.dummies import dummy_cut
 from nemo.collections.common.data.lhotse.sampling import FixedBucketBatchSizeConstraint2D
 
 from checkrail.core.options import Options
-from checkrail.nemo.rules import Buckets, read_rules
+from checkrail.nemo.buckets.config import read_rules
+from checkrail.nemo.buckets.rules import Buckets
 from helpers import refused
 
 SECONDS = st.integers(1, 12).map(lambda n: n / 2)
@@ -64,7 +65,7 @@ def test_a_list_of_rates_applies_where_nemo_ignores_it(own):
         stock.select_bucket(None, example_len=(2.0, 12) if np.ndim(own["bins"]) == 2 else 2.0) == 0
     )
     rules = rules_of(own | {"max_tps": [5, 9]}, {})
-    assert (rules.objection(2, 12), rules.objection(2.1, 13)) == ("token-rate", None)
+    assert (rules.drop_reason(2, 12), rules.drop_reason(2.1, 13)) == ("token-rate", None)
 
 
 BINS = {"bucket_duration_bins": [[1, 5], [2, 9]]}

@@ -13,7 +13,7 @@ from super_gradients.training.utils.collate_fn import DetectionCollateFN
 import sample_data
 from checkrail.core.report import Report
 from checkrail.super_gradients import CheckedDetectionCollateFN, CheckedYoloDataset
-from checkrail.super_gradients.yolo_labels import read_labels
+from checkrail.super_gradients.yolo.label_files import read_labels
 from helpers import check, cli, refused
 
 CLEAN = "2 0.5 0.25 0.4 0.1\n0 0.75 0.5 0.1 0.6\n"

@@ -14,7 +14,7 @@ from super_gradients.training.datasets.samplers import ClassBalancedSampler
 from super_gradients.training.datasets.samplers.class_balanced_sampler import ClassBalancer
 
 import sample_data
-from checkrail.super_gradients import CheckedYoloDataset, RepeatFactorSampler, balance
+from checkrail.super_gradients import CheckedYoloDataset, RepeatFactorSampler, class_balance
 from helpers import ranks, refused
 
 
@@ -113,8 +113,8 @@ def test_more_than_2_to_the_24_images():
         torch.multinomial(torch.ones(images), 1, True)
     factors = np.ones(images)
     factors[-1] = 3
-    draws = balance.draw(
-        balance.expected_draws(factors, images + 2), images + 2, np.random.default_rng(0)
+    draws = class_balance.draw(
+        class_balance.expected_draws(factors, images + 2), images + 2, np.random.default_rng(0)
     )
     assert (draws.sum(), draws.min(), draws[-1]) == (images + 2, 1, 3)
 

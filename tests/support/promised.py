@@ -91,7 +91,7 @@ ARGUMENTS = {
             "show_all_warnings ignore_empty_annotations kwargs"
         ),
         ":PiecewiseLinearLRScheduler": "lr_knots lr_values kwargs",
-        ".balance:MODES": "image instance irfs",
+        ".class_balance:MODES": "image instance irfs",
     },
     "detectron2": {
         ":SerializedList": "records path allow_pickle",
@@ -100,7 +100,7 @@ ARGUMENTS = {
         ":wrap_dataset": "name",
         ":PlainIndexSampler": "sampler",
         ":PiecewiseLinearParamScheduler": "knots values num_updates",
-        ".declarations:_KEYS": "json_file image_root extra_annotation_keys skip_bad metadata",
+        ".datasets_file:_KEYS": "json_file image_root extra_annotation_keys skip_bad metadata",
     },
     "lightgbm": {
         ":ChunkedObjective": "function chunk_rows threads device probabilities by_group",
@@ -110,19 +110,19 @@ ARGUMENTS = {
         ".losses:Focal": "gamma alpha hessian",
         ".losses:CrossEntropy": "alpha hessian",
         ".scheduler:piecewise_linear": "knots values",
-        ".parameters:OWN_KEYS": "objective_params preflight_ignore max_categories",
+        ".fitting.parameters:OWN_KEYS": "objective_params preflight_ignore max_categories",
     },
     "nemo": {
         ".parser:_OWN_KEYS": (
             "type weight tags input_cfg tokenizer prompt_format bins strict max_tps max_tpt "
             "max_drop_share skip_bad verify_audio report_dir"
         ),
-        ".plans:Planner": (
+        ".buckets.plans:Planner": (
             "buckets method sub_buckets audio_weight outlier_deviations min_duration max_duration "
             "perturb_speed"
         ),
-        ".plans:METHODS": "least-padding equal-occupancy",
-        ".costs:CostModel": "quadratic_duration token_seconds joint_weight",
+        ".buckets.plans:METHODS": "least-padding equal-occupancy",
+        ".buckets.costs:CostModel": "quadratic_duration token_seconds joint_weight",
         ".resolvers:_CORPUS_KEYS": "prompt_format text_field lang_field",
         ".scheduler:PiecewiseLinearScheduler.Params": "knots values last_epoch",
     },

@@ -74,7 +74,7 @@ class Framework:
             if name not in modules:
                 raise AttributeError(f"module {package!r} has no attribute {name!r}")
             if name in torch_only:
-                optional_module("torch", extra=self.module)
+                require_package("torch", extra=self.module)
             else:
                 self.require()
             return getattr(import_module(f"{package}.{modules[name]}"), name)
@@ -106,10 +106,10 @@ def register_own(framework: Framework) -> None:
                 continue
 
 
-def optional_module(name: str, *, extra: str) -> Any:
-    """Import a module that only one of checkrail's extras installs."""
+def require_package(name: str, *, extra: str) -> None:
+    """Call this before importing a package that only one of checkrail's extras installs."""
     try:
-        return import_module(name)
+        import_module(name)
     except ImportError as cause:
         remedy = f"Install checkrail with the extra [{extra}]."
         raise CheckrailError(

@@ -8,7 +8,7 @@ from checkrail.core.discovery import Framework, Kind, register
 
 if TYPE_CHECKING:
     from checkrail.detectron2.catalog import wrap_dataset
-    from checkrail.detectron2.coco import load_coco
+    from checkrail.detectron2.coco_loader import load_coco
     from checkrail.detectron2.sampler import PlainIndexSampler
     from checkrail.detectron2.scheduler import PiecewiseLinearParamScheduler
     from checkrail.detectron2.serialized_list import SerializedList
@@ -43,7 +43,7 @@ __getattr__ = FRAMEWORK.exporter(
         "PiecewiseLinearParamScheduler": "scheduler",
         "PlainIndexSampler": "sampler",
         "SerializedList": "serialized_list",
-        "load_coco": "coco",
+        "load_coco": "coco_loader",
         "wrap_dataset": "catalog",
     },
     torch_only=("PlainIndexSampler", "SerializedList"),

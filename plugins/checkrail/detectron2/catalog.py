@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from torch.utils.data import Dataset
@@ -16,13 +16,13 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, error, warning
 from checkrail.core.options import suggest
 from checkrail.core.report import Report
-from checkrail.detectron2.cache import cached_store, logger, temporary_store
-from checkrail.detectron2.coco import coco_store, set_metadata
-from checkrail.detectron2.codec import Encoder
-from checkrail.detectron2.declarations import Declaration, read_declarations
+from checkrail.detectron2.coco_loader import coco_store, set_metadata
+from checkrail.detectron2.datasets_file import Declaration, read_declarations
 from checkrail.detectron2.serialized_list import view_of
-from checkrail.detectron2.store import Store, write_store
-from checkrail.detectron2.usability import Usability, usable
+from checkrail.detectron2.storage.cache import cached_store, logger, temporary_store
+from checkrail.detectron2.storage.codec import Encoder
+from checkrail.detectron2.storage.filter_counts import FilterCounts, kept_images
+from checkrail.detectron2.storage.store import Store, write_store
 
 PREFIX = "checkrail/"
 
@@ -38,7 +38,7 @@ def add_datasets(name: str, register: Callable[[], None]) -> None:
 
 
 def register_datasets() -> None:
-    """Add the declared datasets, and a twin of each one that the catalog has so far."""
+    """Add the declared datasets, and `checkrail/<name>` for each that the catalog has so far."""
     declared = read_declarations()
     for name, declaration in declared.items():
         _serve(PREFIX + name, partial(_open_declared, PREFIX + name, declaration))
@@ -54,23 +54,25 @@ def wrap_dataset(name: str) -> str:
     if name not in catalog:
         remedy = f"Register it first. {suggest(name, catalog.list())}"
         raise BadValueError(error("unknown-name", "dataset", name, "is not in the catalog", remedy))
-    twin = PREFIX + name.removeprefix(PREFIX)
-    if twin not in catalog:
+    shared_name = PREFIX + name.removeprefix(PREFIX)
+    if shared_name not in catalog:
         # Such a dataset is a COCO file and nothing more, so it can be streamed.
         plain_coco = getattr(catalog[name], "__qualname__", "").startswith(
             "register_coco_instances."
         )
         if plain_coco and catalog[name].__module__.startswith("detectron2."):
-            _serve(twin, partial(_open_coco, name, twin))
+            _serve(shared_name, partial(_open_coco, name, shared_name))
         else:
-            _serve(twin, cache(partial(_open_loaded, name, twin)))
-        _copy_metadata(name, twin)
-    return twin
+            _serve(shared_name, cache(partial(_open_loaded, name, shared_name)))
+        _copy_metadata(name, shared_name)
+    return shared_name
 
 
-def _data() -> Any:
+def _data() -> ModuleType:
     # Imported late, because importing detectron2 may import this module.
-    return import_module("detectron2.data")
+    import detectron2.data
+
+    return detectron2.data
 
 
 def _serve(name: str, opener: Callable[[], Store]) -> None:
@@ -105,7 +107,7 @@ def _records(name: str) -> Sequence[Any]:
     if call.get("check_consistency", True) and first_classes not in (None, classes):
         problem, remedy = f"has other classes than {names[0]}", "Give both the same categories."
         raise BadValueError(error("metadata-conflict", name, classes, problem, remedy))
-    kept = usable(store.metadata, call["filter_empty"], call["min_keypoints"])
+    kept = kept_images(store.metadata, call["filter_empty"], call["min_keypoints"])
     if len(kept) == 0:
         problem = f"has no usable annotation in any of its {len(store):,} images"
         remedy = "Check the annotations, or turn off DATALOADER.FILTER_EMPTY_ANNOTATIONS."
@@ -117,17 +119,19 @@ def _records(name: str) -> Sequence[Any]:
 
 def _open_declared(name: str, declared: Declaration) -> Store:
     files = declared.json_file, declared.image_root
-    return _evaluable(name, coco_store(*files, name, declared.extra_keys, declared.skip_bad))
+    return _correct_evaluation(
+        name, coco_store(*files, name, declared.extra_keys, declared.skip_bad)
+    )
 
 
-def _open_coco(name: str, twin: str) -> Store:
+def _open_coco(name: str, shared_name: str) -> Store:
     metadata = _data().MetadataCatalog.get(name)
     store = coco_store(metadata.json_file, metadata.image_root, name)
-    _copy_metadata(name, twin)
-    return _evaluable(twin, store)
+    _copy_metadata(name, shared_name)
+    return _correct_evaluation(shared_name, store)
 
 
-def _evaluable(name: str, store: Store) -> Store:
+def _correct_evaluation(name: str, store: Store) -> Store:
     """Without a `json_file`, COCOEvaluator takes its ground truth from the records."""
     codes = {code for _, code in Report.from_plain(store.metadata["report"]).counts}
     metadata = _data().MetadataCatalog.get(name)
@@ -138,26 +142,33 @@ def _evaluable(name: str, store: Store) -> Store:
     return store
 
 
-def _open_loaded(name: str, twin: str) -> Store:
+def _open_loaded(name: str, shared_name: str) -> Store:
     """Run the dataset's own loader. Ranks that get equal records end up on one file."""
     records = _data().DatasetCatalog.get(name)
     if isinstance(records, Dataset) and not isinstance(records, Sequence):
         problem, remedy = "is a torch Dataset, not a list of records", f"Name it as {name}."
-        raise BadValueError(error("not-records", twin, type(records).__name__, problem, remedy))
-    _copy_metadata(name, twin)
-    encode, usability, digest, payloads = Encoder(allow_pickle=True), Usability(), xxh3_128(), []
+        raise BadValueError(
+            error("not-records", shared_name, type(records).__name__, problem, remedy)
+        )
+    _copy_metadata(name, shared_name)
+    encode, filter_counts, digest, payloads = (
+        Encoder(allow_pickle=True),
+        FilterCounts(),
+        xxh3_128(),
+        [],
+    )
     for number, record in enumerate(records):
-        usability.note(record)
+        filter_counts.add(record)
         payloads.append(encode(record, f"{name}, record {number}"))
         digest.update(payloads[-1])
 
     def build(path: Path) -> None:
-        about = {"source": name, "pickled": encode.pickled, **usability.metadata()}
+        about = {"source": name, "pickled": encode.pickled, **filter_counts.metadata()}
         write_store(path, payloads, lambda: about)
 
     return temporary_store(build) if encode.pickled else cached_store(digest.hexdigest(), build)
 
 
-def _copy_metadata(name: str, twin: str) -> None:
-    source, target = (_data().MetadataCatalog.get(n) for n in (name, twin))
+def _copy_metadata(name: str, shared_name: str) -> None:
+    source, target = (_data().MetadataCatalog.get(n) for n in (name, shared_name))
     target.set(**{k: v for k, v in source.as_dict().items() if k not in target.as_dict()})

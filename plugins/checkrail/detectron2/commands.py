@@ -1,4 +1,4 @@
-"""`checkrail detectron2`. Imports no framework."""
+"""`checkrail detectron2`."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ from pathlib import Path
 
 import click
 
-from checkrail.core.checking import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.console.progress import progress
 from checkrail.core.errors import CheckrailError
-from checkrail.core.files import locked, writing
 from checkrail.core.findings import NO_VALUE, error, info, printable
-from checkrail.core.progress import progress
+from checkrail.core.io.files import locked, writing
 from checkrail.core.report import Report
-from checkrail.detectron2.cache import SUFFIX, replace_store, stores_folder
-from checkrail.detectron2.coco_file import CocoFile
-from checkrail.detectron2.coco_store import CocoSource
-from checkrail.detectron2.codec import Decoder
-from checkrail.detectron2.store import DamagedStoreError, Store
+from checkrail.detectron2.coco.packing import CocoSource
+from checkrail.detectron2.coco.reader import CocoFile
+from checkrail.detectron2.storage.cache import SUFFIX, replace_store, stores_folder
+from checkrail.detectron2.storage.codec import Decoder
+from checkrail.detectron2.storage.store import DamagedStoreError, Store
 
 
 @click.group()

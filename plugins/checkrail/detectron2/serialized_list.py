@@ -16,9 +16,9 @@ from checkrail.core.errors import BadValueError, CheckrailError
 from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.integers import checked_index
 from checkrail.core.options import Options
-from checkrail.detectron2.cache import replace_store, temporary_store
-from checkrail.detectron2.codec import Decoder, Encoder
-from checkrail.detectron2.store import Store, write_store
+from checkrail.detectron2.storage.cache import replace_store, temporary_store
+from checkrail.detectron2.storage.codec import Decoder, Encoder
+from checkrail.detectron2.storage.store import Store, write_store
 
 _WILD_INDEX = (
     "If the sampler yields tensors (`yield from tensor`), data loader workers can read indices "

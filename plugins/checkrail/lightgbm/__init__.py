@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 from checkrail.core.discovery import Framework, Kind
 
 if TYPE_CHECKING:
-    from checkrail.lightgbm.checks import preflight
-    from checkrail.lightgbm.chunked import ChunkedObjective, objective
+    from checkrail.lightgbm.checks.preflight import preflight
+    from checkrail.lightgbm.chunked import ChunkedObjective
     from checkrail.lightgbm.classifier import Classifier
     from checkrail.lightgbm.dask_classifier import DaskClassifier
+    from checkrail.lightgbm.objectives import objective
     from checkrail.lightgbm.training import cv, train
 
 __all__ = [
@@ -37,9 +38,9 @@ __getattr__ = FRAMEWORK.exporter(
     {
         "ChunkedObjective": "chunked",
         "cv": "training",
-        "objective": "chunked",
+        "objective": "objectives",
         "train": "training",
-        "preflight": "checks",
+        "preflight": "checks.preflight",
         "Classifier": "classifier",
         "DaskClassifier": "dask_classifier",
     },

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import inspect
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from checkrail.core import discovery
+from checkrail.core.discovery import require_package
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, error
-from checkrail.core.integers import checked_product, partition
+from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
-from checkrail.lightgbm import FRAMEWORK
-from checkrail.lightgbm.labels import blocks, class_totals
-from checkrail.lightgbm.work import Chunk, Floats, RowFunction, Work
+from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
+from checkrail.lightgbm.derivatives.labels import blocks, class_totals
+from checkrail.lightgbm.derivatives.on_threads import default_threads, run_on_threads
+
+if TYPE_CHECKING:
+    from lightgbm import Dataset
+    from torch import Tensor
 
 _VALUES_PER_CHUNK = 2**17
 _VALUES_PER_DEVICE_CHUNK = 2**22
-# More threads than this wait for the interpreter lock, and each holds its own scratch.
-MOST_THREADS = 4
 
 
 class ChunkedObjective:
@@ -63,7 +61,10 @@ class ChunkedObjective:
                     options.flag(name, flag)
             if device is not None:
                 with options.including():
-                    _with_torch("device").check_device(device, options)
+                    require_package("torch", extra="torch")
+                    from checkrail.lightgbm.derivatives.on_device import check_device
+
+                    check_device(device, options)
         self.device = device
         self.function, self.chunk_rows, self.threads = function, chunk_rows, threads
         self.probabilities = _or_attribute(probabilities, function, "probabilities")
@@ -72,7 +73,7 @@ class ChunkedObjective:
 
     @classmethod
     def from_loss(
-        cls, loss: Callable[[Any, Any], Any], *, hessian: str = "safe", **options: Any
+        cls, loss: Callable[[Tensor, Tensor], Tensor], *, hessian: str = "safe", **options: Any
     ) -> ChunkedObjective:
         """From a torch `loss(scores, labels)` with one value for each row, by autograd.
 
@@ -81,10 +82,13 @@ class ChunkedObjective:
         with Options("ChunkedObjective.from_loss") as checks:
             exact = checks.choice("hessian", hessian, ("safe", "exact")) == "exact"
         classes = options.get("probabilities") is not False
-        function = _with_torch("autograd").Differentiated(loss, exact, classes)
+        require_package("torch", extra="torch")
+        from checkrail.lightgbm.autograd import Differentiated
+
+        function = Differentiated(loss, exact, classes)
         return cls(function, **{"device": "cpu", **options})
 
-    def __call__(self, scores: NDArray[Any], dataset: Any) -> tuple[Floats, Floats]:
+    def __call__(self, scores: NDArray[Any], dataset: Dataset) -> tuple[Floats, Floats]:
         if not hasattr(dataset, "get_label"):
             place, remedy = "ChunkedObjective", "For scikit-learn, use checkrail's Classifier."
             raise BadValueError(
@@ -104,7 +108,11 @@ class ChunkedObjective:
         return None
 
     def derivatives(
-        self, scores: Any, labels: Any, weights: Any = None, groups: Any = None
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        weights: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> tuple[Floats, Floats]:
         scores, labels = np.asarray(scores), np.asarray(labels)
         weights = None if weights is None else np.asarray(weights)
@@ -120,27 +128,29 @@ class ChunkedObjective:
 
         function, classes = self.function, self.classes(outputs)
         if classes is not None:
-            function = fitted(function, classes, lambda: class_totals(labels, weights, classes))
-        work = Work(function, scores, labels, weights, classes, gradient, hessian)
-        threads = self.threads or min(_processors(), MOST_THREADS)
+            function = with_class_weights(
+                function, classes, lambda: class_totals(labels, weights, classes)
+            )
+        evaluation = Evaluation(function, scores, labels, weights, classes, gradient, hessian)
+        threads = self.threads or default_threads()
         # Longer chunks let two threads hand over the interpreter lock half as often.
         values = _VALUES_PER_CHUNK * (2 if threads == 2 else 1)
         values = values if self.device in (None, "cpu") else _VALUES_PER_DEVICE_CHUNK
         chunk_rows = self.chunk_rows or max(1, values // max(outputs, 4))
         chunks_of = partial(self._chunks, len(scores), groups)
         if self.device is None:
-            self._run(work, chunks_of(chunk_rows), threads)
+            run_on_threads(evaluation, chunks_of(chunk_rows), threads)
         else:
-            self.chunk_rows = _with_torch("device").run_on_device(
-                work, self.device, chunk_rows, chunks_of
-            )
-        if not work.curved:
+            from checkrail.lightgbm.derivatives.on_device import run_on_device
+
+            self.chunk_rows = run_on_device(evaluation, self.device, chunk_rows, chunks_of)
+        if not evaluation.has_nonzero_hessian:
             place, problem = f"rows 0 to {len(scores) - 1}", "all have a Hessian of zero"
             remedy = "LightGBM cannot split on that: return a positive Hessian, such as 1."
             raise BadValueError(error("hessian-zero", place, NO_VALUE, problem, remedy))
         return gradient, hessian
 
-    def _chunks(self, rows: int, groups: Any, size: int) -> list[Chunk]:
+    def _chunks(self, rows: int, groups: ArrayLike | None, size: int) -> list[Chunk]:
         if self.by_group is None and groups is not None:
             problem = "would cut through the ranking groups of this Dataset"
             remedy = "Pass by_group=True for whole groups, or by_group=False if rows stand alone."
@@ -155,32 +165,10 @@ class ChunkedObjective:
         cuts = np.unique([*np.searchsorted(starts, range(0, rows, size)), len(sizes)]).tolist()
         return [(slice(starts[a], starts[b]), sizes[a:b]) for a, b in pairwise(cuts)]
 
-    def _run(self, work: Work, chunks: Sequence[Chunk], threads: int) -> None:
-        def run(share: range) -> None:
-            for number in share:
-                work.on_cpu(*chunks[number])
 
-        own, *shares = partition(len(chunks), min(len(chunks), threads))
-        with ThreadPoolExecutor(threads) as pool:
-            others = pool.map(run, shares)
-            # Results come in order, so an error names the same row at any number of threads.
-            run(own)
-            list(others)
-
-
-def objective(name: str, **options: Any) -> ChunkedObjective:
-    """The objective of this name. `options` go to it, or to `ChunkedObjective`."""
-    factory = discovery.load(FRAMEWORK.group("objectives"), name, what="objective")
-    adapter_keys = list(inspect.signature(ChunkedObjective).parameters)[1:]
-    adapter_options = {key: options.pop(key) for key in adapter_keys if key in options}
-    with Options(f"objective {name}") as checks:
-        function = checks.construct(factory, options, also_known=adapter_keys)
-        with checks.including():
-            adapter = ChunkedObjective(function or factory, **adapter_options)
-    return adapter
-
-
-def fitted(function: Any, classes: int, totals: Callable[[], NDArray[np.float64]]) -> Any:
+def with_class_weights(
+    function: Any, classes: int, totals: Callable[[], NDArray[np.float64]]
+) -> Any:
     """`function`, with class weights for the data at hand. Nothing is kept for the next call."""
     if getattr(function, "balanced", False):
         function = function.for_classes(totals())
@@ -189,14 +177,5 @@ def fitted(function: Any, classes: int, totals: Callable[[], NDArray[np.float64]
     return function
 
 
-def _with_torch(module: str) -> Any:
-    discovery.optional_module("torch", extra="torch")
-    return import_module(f"checkrail.lightgbm.{module}")
-
-
 def _or_attribute(given: bool | None, function: Any, name: str) -> bool | None:
     return getattr(function, name, None) if given is None else given
-
-
-def _processors() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

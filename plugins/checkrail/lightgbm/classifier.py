@@ -14,14 +14,15 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import error
-from checkrail.lightgbm.categories import limit_categories
-from checkrail.lightgbm.checks import examine
-from checkrail.lightgbm.chunked import ChunkedObjective, fitted
-from checkrail.lightgbm.completion import Doubles, complete, initial_score
-from checkrail.lightgbm.labels import class_totals
-from checkrail.lightgbm.metrics import Metrics, probabilities
-from checkrail.lightgbm.parameters import OWN_KEYS, device_of, listed
-from checkrail.lightgbm.plan import Plan, make_plan
+from checkrail.lightgbm.checks.preflight import run_preflight
+from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
+from checkrail.lightgbm.derivatives.labels import class_totals
+from checkrail.lightgbm.fitting.finishing import finish_model
+from checkrail.lightgbm.fitting.initial_score import Doubles, initial_score
+from checkrail.lightgbm.fitting.metrics import Metrics, probabilities
+from checkrail.lightgbm.fitting.parameters import OWN_KEYS, device_of, listed
+from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.setup import Setup, make_setup
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ SHARED_TOTALS = "class_totals"
 """Where several machines train one model, this parameter gives each the totals of all."""
 
 
-class _Completing(LGBMModel):
+class _CustomObjectiveFit(LGBMModel):
     """Sits between LGBMClassifier, which has encoded the labels by now, and LGBMModel."""
 
     _fit_params: dict[str, Any] | None = None
@@ -47,28 +48,28 @@ class _Completing(LGBMModel):
         stated = [name for name in listed(params["metric"]) if name != self._objective]
         default = "multi_logloss" if self._n_classes > 2 else "binary_logloss"
         names = [metric for metric in wanted if isinstance(metric, str)]
-        plan = make_plan({**params, "metric": [*names, *(stated or [default])]})
+        setup = make_setup({**params, "metric": [*names, *(stated or [default])]})
 
-        X = self._rehearse(plan, X, y, arguments)
-        start = None
-        if plan.objective is not None:
-            start = self._start(plan, plan.objective, y, shared_totals, arguments)
-            plan.params["objective"] = plan.objective
-        if plan.metrics is not None:
+        X = self._preflight(setup, X, y, arguments)
+        initial = None
+        if setup.objective is not None:
+            initial = self._set_initial_scores(setup, setup.objective, y, shared_totals, arguments)
+            setup.params["objective"] = setup.objective
+        if setup.metrics is not None:
             arguments["eval_metric"] = [
-                _evaluator(plan.metrics),
+                _evaluator(setup.metrics),
                 *map(_on_probabilities, functions),
             ]
         else:
-            plan.params["metric"] = params["metric"]
-        arguments["callbacks"] = [*plan.callbacks, *(arguments.get("callbacks") or ())]
-        self._fit_params = plan.params
+            setup.params["metric"] = params["metric"]
+        arguments["callbacks"] = [*setup.callbacks, *(arguments.get("callbacks") or ())]
+        self._fit_params = setup.params
         try:
             super().fit(X, y, **arguments)
         finally:
             self._fit_params = None
-        if plan.metrics is not None:
-            complete(self.booster_, start)
+        if setup.metrics is not None:
+            finish_model(self.booster_, initial)
             self._objective = self.booster_.params["objective"]
         return self
 
@@ -79,31 +80,31 @@ class _Completing(LGBMModel):
         unknown_to_lightgbm = (*OWN_KEYS, SHARED_TOTALS, "learning_rate")
         return {key: value for key, value in params.items() if key not in unknown_to_lightgbm}
 
-    def _rehearse(self, plan: Plan, X: Any, y: Any, arguments: dict[str, Any]) -> Any:
+    def _preflight(self, setup: Setup, X: Any, y: Any, arguments: dict[str, Any]) -> Any:
         """Run the preflight, and return the features to train on."""
         columns = {
             key: arguments.get(key, "auto") for key in ("feature_name", "categorical_feature")
         }
-        dataset = limit_categories(Dataset(X, y, **columns), plan)
-        if device_of(plan.params) == "cuda":
-            report = examine(plan, dataset, rehearsal=True)
+        dataset = limit_categories(Dataset(X, y, **columns), setup)
+        if device_of(setup.params) == "cuda":
+            report = run_preflight(setup, dataset, dry_run=True)
             report.raise_errors()
             report.log(logger)
         else:
-            for finding in plan.findings:
+            for finding in setup.findings:
                 logger.warning("%s", finding)
         return dataset.data
 
-    def _start(
+    def _set_initial_scores(
         self,
-        plan: Plan,
+        setup: Setup,
         objective: ChunkedObjective,
         y: Any,
-        shared: Any,
+        shared: list[float] | None,
         arguments: dict[str, Any],
     ) -> Doubles | None:
         """Set the initial scores among `arguments`, and return what is to be folded in later."""
-        if plan.metrics is None:
+        if setup.metrics is None:
             return None
         weights = arguments.get("sample_weight")
         weights = None if weights is None else np.asarray(weights)
@@ -113,25 +114,25 @@ class _Completing(LGBMModel):
         if len(totals) != self._n_classes:
             problem, remedy = f"lacks some of the {len(totals)} classes", "Shuffle the partitions."
             raise BadValueError(error("label-class", "a worker", self._n_classes, problem, remedy))
-        plan.objective = objective = copy.copy(objective)
-        objective.function = fitted(objective.function, len(totals), lambda: totals)
+        setup.objective = objective = copy.copy(objective)
+        objective.function = with_class_weights(objective.function, len(totals), lambda: totals)
         given = any(arguments.get(key) is not None for key in ("init_score", "init_model"))
-        if given or not plan.starts_from_average:
+        if given or not setup.starts_from_average:
             return None
-        start = initial_score(objective, totals, plan.outputs)
-        arguments["init_score"] = np.repeat(start, len(y))
+        initial = initial_score(objective, totals, setup.outputs)
+        arguments["init_score"] = np.repeat(initial, len(y))
         held_out = [labels for _, labels in arguments.get("eval_set") or ()]
         if (more := arguments.get("eval_y")) is not None:
             held_out += more if isinstance(more, tuple) else [more]
         own = arguments.get("eval_init_score") or [0] * len(held_out)
         arguments["eval_init_score"] = [
-            np.repeat(start, len(labels)) + np.ravel(0 if score is None else score, order="F")
+            np.repeat(initial, len(labels)) + np.ravel(0 if score is None else score, order="F")
             for labels, score in zip(held_out, own, strict=True)
         ]
-        return start
+        return initial
 
 
-class Classifier(LGBMClassifier, _Completing):
+class Classifier(LGBMClassifier, _CustomObjectiveFit):
     """Takes `LGBMClassifier`'s arguments, and `objective_params` as `train` does."""
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
-from checkrail.core.checking import EXISTING_FILE, checking, json_option
+from checkrail.core.console.check_output import EXISTING_FILE, checking, json_option
 from checkrail.lightgbm import FRAMEWORK
+
+if TYPE_CHECKING:
+    from checkrail.lightgbm.runner.config import Config
 
 _arguments = click.argument("arguments", nargs=-1, required=True, metavar="CONFIG [KEY=VALUE]...")
 
@@ -26,7 +28,9 @@ def group() -> None:
 def train(arguments: tuple[str, ...]) -> None:
     """Train on `data` and write `output_model`."""
     config = _config(arguments)
-    _runs().Training.load(config).run()
+    from checkrail.lightgbm.runner.tasks import Training
+
+    Training.load(config).run()
 
 
 @group.command()
@@ -34,7 +38,9 @@ def train(arguments: tuple[str, ...]) -> None:
 def predict(arguments: tuple[str, ...]) -> None:
     """Predict `data` with `input_model` and write `output_result`. CONFIG may be left out."""
     config = _config(arguments)
-    _runs().predict(config)
+    from checkrail.lightgbm.runner import tasks
+
+    tasks.predict(config)
 
 
 @group.command("check")
@@ -45,10 +51,13 @@ def check_config(arguments: tuple[str, ...], as_json: bool) -> None:
     # LightGBM prints its log on stdout.
     with checking(as_json) as check, redirect_stdout(sys.stderr):
         config = _config(arguments)
-        check.report.merge(_runs().Training.load(config).rehearse())
+        from checkrail.lightgbm.runner.tasks import Training
+
+        check.report.merge(Training.load(config).check())
 
 
-def _config(arguments: tuple[str, ...]) -> Any:
+def _config(arguments: tuple[str, ...]) -> Config:
+    """The parsed arguments. Once this has returned, LightGBM can be imported."""
     first, *overrides = arguments
     path = None
     if "=" in first and not first.startswith("config=") and not Path(first).is_file():
@@ -61,8 +70,6 @@ def _config(arguments: tuple[str, ...]) -> Any:
         if "=" not in override:
             raise click.UsageError(f"Write {override!r} as KEY=VALUE.")
     FRAMEWORK.require()
-    return import_module("checkrail.lightgbm.config").Config.read(path, overrides)
+    from checkrail.lightgbm.runner.config import Config
 
-
-def _runs() -> Any:
-    return import_module("checkrail.lightgbm.runs")
+    return Config.read(path, overrides)

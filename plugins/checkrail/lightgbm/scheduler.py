@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from checkrail.core import discovery
 from checkrail.core.options import Options
 from checkrail.core.schedule import PiecewiseLinear
 from checkrail.lightgbm import FRAMEWORK
+
+if TYPE_CHECKING:
+    from lightgbm.callback import CallbackEnv
 
 Schedule = Callable[[int], float]
 
@@ -47,7 +50,7 @@ class ApplySchedule:
         self.order = 10
         self._schedule = schedule
 
-    def __call__(self, env: Any) -> None:
+    def __call__(self, env: CallbackEnv) -> None:
         with Options(f"round {env.iteration}") as options:
             rate = options.number("learning_rate", self._schedule(env.iteration), above=0)
         if rate != env.params.get("learning_rate"):

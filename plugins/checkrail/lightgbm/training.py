@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import lightgbm
 from lightgbm import Booster, Dataset
+from lightgbm.callback import CallbackEnv
+from numpy.typing import ArrayLike
 
-from checkrail.lightgbm.binning import construct, is_constructed, loads_initial_scores
-from checkrail.lightgbm.categories import limit_categories
-from checkrail.lightgbm.checks import examine
-from checkrail.lightgbm.completion import Doubles, complete, initial_score, set_start
-from checkrail.lightgbm.labels import class_totals
-from checkrail.lightgbm.metrics import probabilities
-from checkrail.lightgbm.parameters import main_names
-from checkrail.lightgbm.plan import Plan, make_plan
+from checkrail.lightgbm.checks.preflight import run_preflight
+from checkrail.lightgbm.derivatives.labels import class_totals
+from checkrail.lightgbm.fitting.binning import construct, is_constructed, loads_initial_scores
+from checkrail.lightgbm.fitting.finishing import finish_model
+from checkrail.lightgbm.fitting.initial_score import Doubles, initial_score, set_initial_score
+from checkrail.lightgbm.fitting.metrics import probabilities
+from checkrail.lightgbm.fitting.parameters import main_names
+from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.setup import Setup, make_setup
+
+if TYPE_CHECKING:
+    from sklearn.model_selection import BaseCrossValidator
 
 logger = logging.getLogger(__name__)
 
 Function = Callable[..., Any]
+Model: TypeAlias = str | Path | Booster
 
 
 def train(
@@ -32,40 +40,40 @@ def train(
     valid_sets: Sequence[Dataset] | Dataset | None = None,
     valid_names: Sequence[str] | None = None,
     feval: Function | Sequence[Function] | None = None,
-    init_model: Any = None,
+    init_model: Model | None = None,
     keep_training_booster: bool = False,
-    callbacks: Sequence[Function] | None = None,
+    callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
 ) -> Booster:
     """As `lightgbm.train`. A classification objective from checkrail acts like a built-in one.
 
     It starts from the classes' shares, its metrics and `feval` get probabilities, and its model
     predicts probabilities with or without checkrail.
     """
-    plan = make_plan(params)
+    setup = make_setup(params)
     valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
-    given, train_set = train_set, _cleared(plan, train_set, num_boost_round, init_model)
+    given, train_set = train_set, _checked_dataset(setup, train_set, num_boost_round, init_model)
     valid = [train_set if dataset is given else dataset for dataset in valid]
     for dataset in filter(loads_initial_scores, valid):
         construct(
-            dataset if dataset is train_set else dataset.set_reference(train_set), plan.params
+            dataset if dataset is train_set else dataset.set_reference(train_set), setup.params
         )
-    with _Start() as start:
-        if plan.starts_from_average and init_model is None:
-            start.apply(plan, train_set, valid)
+    with _TemporaryInitialScore() as initial:
+        if setup.starts_from_average and init_model is None:
+            initial.apply(setup, train_set, valid)
         booster = lightgbm.train(
-            plan.params,
+            setup.params,
             train_set,
             num_boost_round=num_boost_round,
             valid_sets=valid or None,
             valid_names=valid_names,
-            feval=_on_probabilities(plan, feval),
+            feval=_on_probabilities(setup, feval),
             init_model=init_model,
             keep_training_booster=keep_training_booster,
-            callbacks=[start, *plan.callbacks, *(callbacks or ())],
+            callbacks=[initial, *setup.callbacks, *(callbacks or ())],
             **_restated_categories(train_set),
         )
-    if plan.metrics is not None:
-        complete(booster, start.score, in_place=keep_training_booster)
+    if setup.metrics is not None:
+        finish_model(booster, initial.score, in_place=keep_training_booster)
     return booster
 
 
@@ -73,16 +81,16 @@ def cv(
     params: Mapping[str, Any],
     train_set: Dataset,
     num_boost_round: int = 100,
-    folds: Any = None,
+    folds: Iterable[tuple[ArrayLike, ArrayLike]] | BaseCrossValidator | None = None,
     nfold: int = 5,
     stratified: bool = True,
     shuffle: bool = True,
     metrics: str | Sequence[str] | None = None,
     feval: Function | Sequence[Function] | None = None,
-    init_model: Any = None,
+    init_model: Model | None = None,
     fpreproc: Function | None = None,
     seed: int = 0,
-    callbacks: Sequence[Function] | None = None,
+    callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
     eval_train_metric: bool = False,
     return_cvbooster: bool = False,
 ) -> dict[str, Any]:
@@ -90,48 +98,52 @@ def cv(
     if metrics is not None:
         params = {k: v for k, v in params.items() if main_names().get(k) != "metric"}
         params["metric"] = metrics
-    plan = make_plan(params)
-    train_set = _cleared(plan, train_set, num_boost_round, init_model)
-    starts: list[_Start] = []
+    setup = make_setup(params)
+    train_set = _checked_dataset(setup, train_set, num_boost_round, init_model)
+    initials: list[_TemporaryInitialScore] = []
 
     def prepare(fold: Dataset, held_out: Dataset, fold_params: Any) -> tuple[Dataset, Dataset, Any]:
         if fpreproc is not None:
             fold, held_out, fold_params = fpreproc(fold, held_out, fold_params)
-        starts.append(_Start())
-        if plan.starts_from_average and init_model is None:
-            starts[-1].apply(plan, fold, [held_out], same_bins=True)
+        initials.append(_TemporaryInitialScore())
+        if setup.starts_from_average and init_model is None:
+            initials[-1].apply(setup, fold, [held_out], same_bins=True)
         return fold, held_out, fold_params
 
     results: dict[str, Any] = lightgbm.cv(
-        plan.params,
+        setup.params,
         train_set,
         num_boost_round=num_boost_round,
         folds=folds,
         nfold=nfold,
         stratified=stratified,
         shuffle=shuffle,
-        feval=_on_probabilities(plan, feval),
+        feval=_on_probabilities(setup, feval),
         init_model=init_model,
         fpreproc=prepare,
         seed=seed,
-        callbacks=[*plan.callbacks, *(callbacks or ())],
+        callbacks=[*setup.callbacks, *(callbacks or ())],
         eval_train_metric=eval_train_metric,
         return_cvbooster=return_cvbooster,
         **_restated_categories(train_set),
     )
-    if return_cvbooster and plan.metrics is not None:
-        for booster, start in zip(results["cvbooster"].boosters, starts, strict=True):
-            complete(booster, start.score, in_place=True)
+    if return_cvbooster and setup.metrics is not None:
+        for booster, initial in zip(results["cvbooster"].boosters, initials, strict=True):
+            finish_model(booster, initial.score, in_place=True)
     return results
 
 
-def _cleared(plan: Plan, train_set: Dataset, rounds: int, init_model: Any) -> Dataset:
+def _checked_dataset(
+    setup: Setup, train_set: Dataset, rounds: int, init_model: Model | None
+) -> Dataset:
     """The Dataset to train on, once the preflight has found no error."""
-    train_set = limit_categories(train_set, plan)
+    train_set = limit_categories(train_set, setup)
     if init_model is not None and not is_constructed(train_set):
         # LightGBM still has to predict on the raw data, which constructing would free.
         train_set.free_raw_data = False
-    report = examine(replace(plan, params={"num_iterations": rounds, **plan.params}), train_set)
+    report = run_preflight(
+        replace(setup, params={"num_iterations": rounds, **setup.params}), train_set
+    )
     report.raise_errors()
     report.log(logger)
     return train_set
@@ -143,10 +155,10 @@ def _restated_categories(train_set: Dataset) -> dict[str, Any]:
     return {"categorical_feature": train_set.categorical_feature} if asks else {}
 
 
-class _Start:
-    """Lends datasets an initial score until the booster has copied it.
+class _TemporaryInitialScore:
+    """Sets an initial score on the datasets, and restores theirs once the booster has copied it.
 
-    It is a callback, so that the memory is given back before the first round.
+    It is a callback, so that the memory is freed before the first round.
     """
 
     before_iteration = True
@@ -154,37 +166,40 @@ class _Start:
     def __init__(self) -> None:
         self.order = 0
         self.score: Doubles | None = None
-        self._lent: list[tuple[Dataset, Any]] = []
+        self._originals: list[tuple[Dataset, Doubles | None]] = []
 
     def apply(
-        self, plan: Plan, train_set: Dataset, valid: Sequence[Dataset], same_bins: bool = False
+        self, setup: Setup, train_set: Dataset, valid: Sequence[Dataset], same_bins: bool = False
     ) -> None:
-        if plan.objective is None or construct(train_set, plan.params).get_init_score() is not None:
+        if (
+            setup.objective is None
+            or construct(train_set, setup.params).get_init_score() is not None
+        ):
             return
         labels, weights = train_set.get_field("label"), train_set.get_field("weight")
-        totals = class_totals(labels, weights, max(plan.outputs, 2))
-        self.score = initial_score(plan.objective, totals, plan.outputs)
+        totals = class_totals(labels, weights, max(setup.outputs, 2))
+        self.score = initial_score(setup.objective, totals, setup.outputs)
         for dataset in dict.fromkeys([train_set, *valid]):
             if dataset is not train_set:
-                construct(dataset if same_bins else dataset.set_reference(train_set), plan.params)
+                construct(dataset if same_bins else dataset.set_reference(train_set), setup.params)
             own = dataset.get_init_score()
-            self._lent.append((dataset, own))
-            set_start(dataset, self.score, own)
+            self._originals.append((dataset, own))
+            set_initial_score(dataset, self.score, own)
 
-    def __call__(self, env: object = None) -> None:
-        while self._lent:
-            dataset, own = self._lent.pop()
+    def __call__(self, env: CallbackEnv | None = None) -> None:
+        while self._originals:
+            dataset, own = self._originals.pop()
             dataset.set_field("init_score", own)
 
-    def __enter__(self) -> _Start:
+    def __enter__(self) -> _TemporaryInitialScore:
         return self
 
     def __exit__(self, *raised: object) -> None:
         self()
 
 
-def _on_probabilities(plan: Plan, feval: Function | Sequence[Function] | None) -> Any:
-    metrics = plan.metrics
+def _on_probabilities(setup: Setup, feval: Function | Sequence[Function] | None) -> Any:
+    metrics = setup.metrics
     if metrics is None:
         return feval
     functions = [feval] if callable(feval) else [f for f in feval or () if f is not None]

@@ -1,27 +1,24 @@
-"""`checkrail nemo`. Imports NeMo only for a prompt format."""
+"""`checkrail nemo`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from checkrail.core.checking import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
 from checkrail.core.errors import CheckrailError
-from checkrail.core.files import atomic_write
-from checkrail.core.plots import plot
-from checkrail.nemo.corpus import Corpus
-from checkrail.nemo.costs import DEFAULT_BUDGET, CostModel, bucket_numbers, forecast
-from checkrail.nemo.lengths import Lengths
-from checkrail.nemo.lint import TrainingConfig, lint
-from checkrail.nemo.manifest import expand_shards
-from checkrail.nemo.plans import METHODS, Plan, Planner
-from checkrail.nemo.tokens import model_files
-
-_MOST_POINTS = 20_000
+from checkrail.core.io.files import atomic_write
+from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
+from checkrail.nemo.buckets.estimate import Estimate
+from checkrail.nemo.buckets.plans import METHODS, Planner
+from checkrail.nemo.data.corpus import Corpus
+from checkrail.nemo.data.manifest import expand_shards
+from checkrail.nemo.data.tokens import model_files
+from checkrail.nemo.manifest_check import TrainingConfig, check_corpus
 
 
 def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,7 +56,7 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
         corpus = _corpus(given, training)
         if training is not None and not corpus.tokenizer:
             raise click.UsageError(f"{config} names no tokenizer: give --tokenizer.")
-        tally = lint(corpus, training, not no_audio, check.report)
+        tally = check_corpus(corpus, training, not no_audio, check.report)
         check.summary = tally.to_plain()
         check.text.append(str(tally))
 
@@ -115,35 +112,18 @@ def estimate(
         corpus = _corpus(given)
         if output is not None and output.resolve() in [path.resolve() for path in corpus.files]:
             raise click.UsageError(f"--output {output} is one of the inputs.")
-        everything = corpus.lengths(check.report)
-        lengths = planner.select(everything)
-        even = planner.buckets - planner.buckets % planner.sub_buckets or planner.sub_buckets
-        baseline = replace(planner, method=METHODS[1], buckets=even)
-        plans = {each.method: each.plan(lengths) for each in (baseline, planner)}
-        check.text += [
-            f"{everything.count:,} rows; {lengths.count:,} at the given speeds and durations.",
-            f"{'expected on these rows':<24}{'bins':>5}"
-            f"{'padding':>9}{'audio':>8}{'tokens':>8}{'dropped':>9}",
-        ]
-        for method, plan in plans.items():
-            each = forecast(lengths, plan.buckets, model.batch_sizes(plan.bins, budget))
-            check.summary[method] = {"bins": len(plan.bins), **asdict(each)}
-            check.text.append(
-                f"{method:<24}{len(plan.bins):>5}{each.padding:>9.2%}"
-                f"{each.audio_padding:>8.2%}{each.token_padding:>8.2%}{each.dropped:>9.2%}"
-            )
-        plan = plans[planner.method]
-        sizes = model.batch_sizes(plan.bins, budget)
-        check.summary |= {"bucket_duration_bins": plan.bins, "bucket_batch_size": sizes}
+        result = Estimate.of(corpus.lengths(check.report), planner, model, budget)
+        check.summary, check.text = result.summary(), result.table()
         check.text.append(f"Batch sizes come from a cost model at {budget:g} s a batch: try them.")
+        text = result.plan.to_yaml(result.batch_sizes)
         if output is None:
-            check.text.append(plan.to_yaml(sizes))
+            check.text.append(text)
         else:
             with atomic_write(output) as file:
-                file.write(plan.to_yaml(sizes).encode())
+                file.write(text.encode())
             check.text.append(f"Wrote {output}")
         if plot_file is not None:
-            _plot_plan(plot_file, lengths, plan)
+            result.draw(plot_file)
 
 
 def _corpus(given: dict[str, Any], training: TrainingConfig | None = None) -> Corpus:
@@ -160,21 +140,3 @@ def _corpus(given: dict[str, Any], training: TrainingConfig | None = None) -> Co
         tokenizer = tokenizer or training.tokenizer
     reading = {**(training.reading if training else {}), **{k: v for k, v in given.items() if v}}
     return Corpus(manifests, model_files(tokenizer) if tokenizer else {}, **reading)
-
-
-def _plot_plan(path: Path, lengths: Lengths, plan: Plan) -> None:
-    dropped = bucket_numbers(lengths, plan.buckets) < 0
-    with plot(path, (10, 6)) as axes:
-        for cells, style in (
-            (lengths[~dropped], {"s": 3, "c": "tab:blue", "alpha": 0.35, "label": "kept"}),
-            (lengths[dropped], {"s": 24, "c": "tab:red", "marker": "x", "label": "dropped"}),
-        ):
-            shown = cells[:: len(cells.rows) // _MOST_POINTS + 1]
-            style["label"] = f"{style['label']}: {cells.count:,} rows"
-            axes.scatter(shown.seconds, shown.tokens, **style)
-        edges = [0.0, *sorted({seconds for seconds, _ in plan.bins})]
-        for seconds, tokens in plan.bins:
-            left = edges[edges.index(seconds) - 1]
-            axes.plot([left, left, seconds, seconds], [0, tokens, tokens, 0], "k", linewidth=0.5)
-        axes.set(xlabel="seconds", ylabel="tokens", xlim=0, ylim=0)
-        axes.legend(loc="upper left")

@@ -14,13 +14,14 @@ from omegaconf import DictConfig, OmegaConf
 
 from checkrail.core.callers import variables_of_callers
 from checkrail.core.options import Options
-from checkrail.nemo.filtering import Settings
-from checkrail.nemo.ledger import ledger_for
-from checkrail.nemo.measure import Judge, TokenCounter, load_tokenizer
-from checkrail.nemo.prefetch import Prefetched
-from checkrail.nemo.rules import FILTER, FILTER_KEYS, read_rules
-from checkrail.nemo.sources import Tree
-from checkrail.nemo.tokens import model_files
+from checkrail.nemo.buckets.config import FILTER, FILTER_KEYS, read_rules
+from checkrail.nemo.data.nemo_tokens import TokenCounter, load_tokenizer
+from checkrail.nemo.data.tokens import model_files
+from checkrail.nemo.loader.drop_reasons import DropRules
+from checkrail.nemo.loader.filtering import Settings
+from checkrail.nemo.loader.prefetch import Prefetched
+from checkrail.nemo.loader.report_writer import writer_for
+from checkrail.nemo.loader.sources import Tree
 
 _OWN_KEYS = (
     *FILTER_KEYS,
@@ -57,7 +58,7 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
         with options.including():
             count = _token_counter(own, loader, call.get("tokenizer"), options)
 
-    settings = Settings(Judge(rules, count, loader), skip_bad, verify_audio, report_dir)
+    settings = Settings(DropRules(rules, count, loader), skip_bad, verify_audio, report_dir)
     inherited = {key: value for key, value in _LOADER_DEFAULTS.items() if key in _INHERITED_KEYS}
     inherited |= {key: value for key, value in own.items() if key not in _OWN_KEYS}
     cuts, is_tarred = tree.open(inherited, settings)
@@ -67,7 +68,7 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
     if call.get("global_rank"):
         settings.reports = bool(streams)
     else:
-        ledger_for(report_dir, logging).begin()
+        writer_for(report_dir, logging).begin()
     if loader.get("concurrent_bucketing"):
         # lhotse 1.33 waits forever if its reading thread dies, whatever killed it. This is the
         # loader's private copy of the config; the filter's own thread reads ahead instead.

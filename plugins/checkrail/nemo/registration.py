@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -17,7 +16,8 @@ def on_compose() -> None:
 
 
 def add_input(name: str, parser: Callable[..., Any]) -> None:
-    cutset = import_module("nemo.collections.common.data.lhotse.cutset")
+    from nemo.collections.common.data.lhotse import cutset
+
     # NeMo would replace its own parser without a word.
     if name in cutset.get_known_config_data_types() and cutset.get_parser_fn(name) is not parser:
         raise ValueError(f"NeMo already has an input type {name!r}")
@@ -29,6 +29,7 @@ def add_resolver(name: str, resolver: Callable[..., Any]) -> None:
 
 
 def add_scheduler(name: str, scheduler: type) -> None:
-    plain = import_module("nemo.core.config.schedulers").SchedulerParams
-    register = import_module("nemo.core.optim.lr_scheduler").register_scheduler
-    register(name, scheduler, getattr(scheduler, "Params", plain))
+    from nemo.core.config.schedulers import SchedulerParams
+    from nemo.core.optim.lr_scheduler import register_scheduler
+
+    register_scheduler(name, scheduler, getattr(scheduler, "Params", SchedulerParams))

@@ -1,4 +1,4 @@
-"""`${checkrail.bins:...}` and `${checkrail.batch_sizes:...}`. Imports no framework."""
+"""`${checkrail.bins:...}` and `${checkrail.batch_sizes:...}`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from omegaconf import ListConfig, OmegaConf
 from xxhash import xxh3_128
 
 from checkrail.core.errors import WriteError
-from checkrail.core.files import atomic_write, cache_folder, content_digest, locked
+from checkrail.core.io.files import atomic_write, cache_folder, content_digest, locked
 from checkrail.core.options import Options
 from checkrail.core.report import Report
-from checkrail.nemo.corpus import Corpus
-from checkrail.nemo.costs import DEFAULT_BUDGET, CostModel
-from checkrail.nemo.plans import FORMAT, Planner
-from checkrail.nemo.rules import read_bins
-from checkrail.nemo.tokens import model_files
+from checkrail.nemo.buckets.config import read_bins
+from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
+from checkrail.nemo.buckets.plans import FORMAT, Planner
+from checkrail.nemo.data.corpus import Corpus
+from checkrail.nemo.data.tokens import model_files
 
 logger = logging.getLogger(__name__)
 

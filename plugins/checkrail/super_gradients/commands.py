@@ -1,4 +1,4 @@
-"""`checkrail super-gradients`. Imports no framework."""
+"""`checkrail super-gradients`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 import numpy as np
 
-from checkrail.core.checking import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.console.plots import plot
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import printable, warning
-from checkrail.core.plots import plot
-from checkrail.super_gradients.balance import ClassCounts, balance_table
-from checkrail.super_gradients.data_yaml import DataYaml
-from checkrail.super_gradients.yolo_split import read_split
+from checkrail.super_gradients.class_balance import ClassCounts, balance_table
+from checkrail.super_gradients.yolo.data_yaml import DataYaml
+from checkrail.super_gradients.yolo.splits import read_split
 
 _MOST_NAMED_BARS = 80
 

@@ -21,8 +21,8 @@ from checkrail.core.findings import NO_VALUE, error, info, warning
 from checkrail.core.integers import checked_index, is_integer
 from checkrail.core.options import Options
 from checkrail.core.report import KEPT_PER_CODE, SHOWN_PER_CODE, Report
-from checkrail.super_gradients.data_yaml import MAX_CLASSES
-from checkrail.super_gradients.yolo_split import pair_folders, read_split
+from checkrail.super_gradients.yolo.data_yaml import MAX_CLASSES
+from checkrail.super_gradients.yolo.splits import pair_folders, read_split
 
 logger = logging.getLogger(__name__)
 

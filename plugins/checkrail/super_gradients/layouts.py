@@ -1,4 +1,4 @@
-"""SuperGradients' twelve layouts of a labelled box, by name. Imports no framework."""
+"""SuperGradients' twelve layouts of a labelled box, by name."""
 
 from __future__ import annotations
 

@@ -18,11 +18,11 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, error, warning
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
-from checkrail.super_gradients.assignment import Assigner, Positives
-from checkrail.super_gradients.background import Background
-from checkrail.super_gradients.grid import Grid
 from checkrail.super_gradients.layouts import LAYOUTS
-from checkrail.super_gradients.targets import TargetBatch
+from checkrail.super_gradients.loss_parts.anchor_grid import Grid
+from checkrail.super_gradients.loss_parts.assignment import Assigner, Positives
+from checkrail.super_gradients.loss_parts.background_loss import Background
+from checkrail.super_gradients.loss_parts.targets import TargetBatch
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from checkrail.core.callers import variables_of_callers
 from checkrail.core.findings import warning
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
-from checkrail.super_gradients import balance
+from checkrail.super_gradients import class_balance
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class RepeatFactorSampler(DistributedSampler):
         if rank is None:
             rank = distributed.get_rank() if grouped else 0
         with Options("RepeatFactorSampler") as options:
-            options.choice("mode", mode, balance.MODES)
+            options.choice("mode", mode, class_balance.MODES)
             if oversample_threshold is not None:
                 options.number("oversample_threshold", oversample_threshold, minimum=0)
             options.number("oversample_aggressiveness", oversample_aggressiveness, minimum=0)
@@ -78,11 +78,11 @@ class RepeatFactorSampler(DistributedSampler):
         counts = None
         if precomputed_factors_file is None:
             names = list(getattr(dataset, "classes", None) or ())
-            counts = balance.ClassCounts.of(*_boxes_by_image(dataset), len(names))
-            by_class = balance.class_factors(
+            counts = class_balance.ClassCounts.of(*_boxes_by_image(dataset), len(names))
+            by_class = class_balance.class_factors(
                 counts, mode, oversample_threshold, oversample_aggressiveness
             )
-            factors = balance.image_factors(counts, by_class)
+            factors = class_balance.image_factors(counts, by_class)
         self.repeat_factors = np.minimum(factors, max_repeat)
 
         super().__init__(range(len(factors)), num_replicas, rank, shuffle=shuffle, seed=seed)
@@ -90,10 +90,12 @@ class RepeatFactorSampler(DistributedSampler):
         wanted = num_samples or round(float(self.repeat_factors.sum()))
         self.num_samples = -(-wanted // num_replicas)
         self.total_size = self.num_samples * num_replicas
-        self._expected = balance.expected_draws(self.repeat_factors, self.total_size)
+        self._expected = class_balance.expected_draws(self.repeat_factors, self.total_size)
         if rank == 0:
             self._warn_of_limits(factors, max_repeat)
-            table = "" if counts is None else balance.balance_table(counts, names, self._expected)
+            table = (
+                "" if counts is None else class_balance.balance_table(counts, names, self._expected)
+            )
             message = "RepeatFactorSampler: %d draws an epoch from %d images\n%s"
             logger.info(message, self.total_size, len(factors), table)
 
@@ -103,7 +105,7 @@ class RepeatFactorSampler(DistributedSampler):
         epoch = self.epoch if epoch is None else epoch
         self.set_epoch(epoch + 1)
         rng = np.random.default_rng([self.seed, epoch])
-        draws = balance.draw(self._expected, self.total_size, rng)
+        draws = class_balance.draw(self._expected, self.total_size, rng)
         order = np.repeat(np.arange(len(draws)), draws)
         if self.shuffle:
             rng.shuffle(order)
@@ -124,7 +126,7 @@ class RepeatFactorSampler(DistributedSampler):
                     return getattr(context, "epoch", None)
         return None
 
-    def _warn_of_limits(self, factors: balance.Floats, max_repeat: float) -> None:
+    def _warn_of_limits(self, factors: class_balance.Floats, max_repeat: float) -> None:
         place = "RepeatFactorSampler"
         if capped := int((factors > max_repeat).sum()):
             problem = f"capped {capped:,} images at {max_repeat:g} repeats; the largest factor was"
@@ -144,7 +146,7 @@ def _check_dataset(dataset: Any, options: Options) -> None:
         options.refuse("dataset", type(dataset).__name__, "is empty", "Check the data path.")
 
 
-def _read_factors(path: str, dataset: Any, options: Options) -> balance.Floats:
+def _read_factors(path: str, dataset: Any, options: Options) -> class_balance.Floats:
     name = "precomputed_factors_file"
     remedy = "Write it with ClassBalancer.precompute_sample_repeat_factors for this dataset."
     try:

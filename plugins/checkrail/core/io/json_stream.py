@@ -1,0 +1,158 @@
+"""Read JSON one value at a time, in memory bounded by the largest value.
+
+Values are parsed by the standard library, as the frameworks parse them. Streaming parsers
+such as ijson stop at NaN, where a useful message has to name the entry that holds it.
+"""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
+from checkrail.core.io.files import encoding_of, reading
+
+MAX_VALUE_CHARS = 16 * 2**20
+
+# Each parse error counts the lines of the whole buffer, so a large one makes bad files slow.
+_CHUNK_BYTES = 2**14
+# Longer than any literal or escape that the end of the buffer could cut in two.
+_MARGIN = 32
+_TOKEN = re.compile(r"[^ \t\r\n\ufeff]")
+_decode = json.JSONDecoder().raw_decode
+
+
+class JsonStream:
+    def __init__(
+        self, file: BinaryIO, name: object, on_read: Callable[[int], object] | None = None
+    ) -> None:
+        self._file, self._name, self._on_read = file, name, on_read
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._text, self._at, self._ended = "", 0, False
+        self._line, self._counted = 1, 0
+        self.has_bom = False
+
+    @property
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def peek(self) -> str:
+        """The next character that is not white space, or "" at the end."""
+        # Most calls find it at once. Every blank is below "!", and a BOM above "~".
+        if "!" <= (first := self._text[self._at : self._at + 1]) <= "~":
+            return first
+        while not (token := _TOKEN.search(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_more():
+                return ""
+        self._at = token.start()
+        return token.group()
+
+    def take(self, expected: str) -> bool:
+        found = self.peek() == expected
+        self._at += found
+        return found
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = _decode(self._text, self._at)
+            except json.JSONDecodeError as cause:
+                open_ended = cause.pos == len(self._text) or cause.msg.startswith("Unterminated")
+                if self._ended or not (open_ended or cause.pos > len(self._text) - _MARGIN):
+                    reason = "the file ends early" if open_ended else cause.msg
+                    raise self.refusal(reason.removesuffix(" at"), cause.pos) from None
+            except (RecursionError, ValueError):
+                raise self.refusal("nested too deeply, or a number too long") from None
+            else:
+                if end <= len(self._text) - _MARGIN or self._ended:
+                    self._at = end
+                    return value
+            if len(self._text) - self._at > MAX_VALUE_CHARS:
+                raise self.refusal(f"one entry is longer than {MAX_VALUE_CHARS:,} characters")
+            self._read_more()
+
+    def object_lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The numbered lines from here on that hold one object each, as far as they are read.
+
+        This is only a short cut: whatever stops it is left for `value`.
+        """
+        self.peek()
+        text, line = self._text, self.line
+        while text.startswith("{", self._at):
+            try:
+                value, end = _decode(text, self._at)
+            except (RecursionError, ValueError):
+                return
+            stop = text.find("\n", self._at, end + 2)
+            if stop != end and (stop < end or text[end] != "\r"):
+                return
+            self._at = stop + 1
+            yield line, value
+            line += 1
+
+    def entries(self) -> Iterator[None]:
+        """Stop before each entry of an array; the caller reads it."""
+        return self._members("[", "]")
+
+    def keys(self) -> Iterator[str]:
+        """Give each key of an object; the caller reads its value."""
+        for _ in self._members("{", "}"):
+            if self.peek() != '"':
+                raise self.refusal("expected a key in double quotes")
+            key = self.value()
+            if not self.take(":"):
+                raise self.refusal("expected ':'")
+            yield key
+
+    def skip_line(self) -> None:
+        while (end := self._text.find("\n", self._at)) < 0:
+            self._at = len(self._text)
+            if not self._read_more():
+                return
+        self._at = end + 1
+
+    def refusal(self, reason: str, position: int | None = None) -> BadValueError:
+        position = self._at if position is None else position
+        first = self.line
+        last = first + self._text.count("\n", self._at, position)
+        place = f"{self._name}, line {first}" + (f" to {last}" if last > first else "")
+        excerpt = self._text[max(self._at, position - 80) : position + 80].strip()
+        remedy = "Correct the entry, or export the file again if it was cut short."
+        return BadValueError(error("bad-json", place, excerpt, f"is not JSON ({reason})", remedy))
+
+    def _members(self, opening: str, closing: str) -> Iterator[None]:
+        if not self.take(opening):
+            raise self.refusal(f"expected {opening!r}")
+        if self.take(closing):
+            return
+        yield
+        while self.take(","):
+            yield
+        if not self.take(closing):
+            reason = f"expected ',' or {closing!r}" if self.peek() else "the file ends early"
+            raise self.refusal(reason)
+
+    def _read_more(self) -> bool:
+        if self._ended:
+            return False
+        line = self.line
+        with reading(f"{self._name}, from line {line}"):
+            # Doubling keeps the repeated parsing of one long value linear.
+            data = self._file.read(max(_CHUNK_BYTES, len(self._text) - self._at))
+            if self._decoder is None:
+                self._decoder = codecs.getincrementaldecoder(encoding_of(data))()
+                self.has_bom = data.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff"))
+            self._ended = not data
+            self._text = self._text[self._at :] + self._decoder.decode(data, self._ended)
+        self._at = self._counted = 0
+        if self._on_read is not None:
+            self._on_read(len(data))
+        return not self._ended

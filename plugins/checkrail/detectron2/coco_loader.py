@@ -1,0 +1,77 @@
+"""`load_coco_json`, streamed into a cached store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
+from checkrail.core.io.files import reading
+from checkrail.core.options import Options
+from checkrail.core.report import Report
+from checkrail.detectron2.coco.packing import CocoSource
+from checkrail.detectron2.serialized_list import SerializedList, view_of
+from checkrail.detectron2.storage.cache import logger
+from checkrail.detectron2.storage.store import Store
+
+PathLike = str | os.PathLike[str]
+
+
+def load_coco(
+    json_file: PathLike,
+    image_root: PathLike,
+    dataset_name: str | None = None,
+    extra_annotation_keys: Sequence[str] | None = None,
+    *,
+    skip_bad: bool = False,
+) -> SerializedList:
+    """The records of `load_coco_json`, with the same effect on the dataset's metadata.
+
+    With `skip_bad`, entries that would be errors are left out, counted and logged.
+    """
+    return view_of(coco_store(json_file, image_root, dataset_name, extra_annotation_keys, skip_bad))
+
+
+def coco_store(
+    json_file: PathLike,
+    image_root: PathLike,
+    dataset_name: str | None,
+    extra_keys: Sequence[str] | None = None,
+    skip_bad: bool = False,
+) -> Store:
+    with Options("load_coco") as options:
+        options.path("json_file", json_file)
+        options.path("image_root", image_root or ".")
+        keys = options.sequence("extra_annotation_keys", extra_keys) if extra_keys else []
+        options.flag("skip_bad", skip_bad)
+    # detectron2 is imported late, because importing it may import this module.
+    from detectron2.utils.file_io import PathManager
+
+    with reading(json_file):
+        local = PathManager.get_local_path(str(json_file))
+    root, mapped = os.fspath(image_root or ""), dataset_name is not None
+    store = CocoSource(Path(local), root, mapped, tuple(keys), skip_bad).cached()
+    Report.from_plain(store.metadata["report"]).log(logger)
+    if dataset_name is not None:
+        categories = store.metadata["categories"]
+        set_metadata(
+            dataset_name,
+            thing_classes=[name for _, name in categories],
+            thing_dataset_id_to_contiguous_id={key: n for n, (key, _) in enumerate(categories)},
+        )
+    return store
+
+
+def set_metadata(dataset_name: str, **values: object) -> None:
+    from detectron2.data import MetadataCatalog
+
+    metadata = MetadataCatalog.get(dataset_name)
+    for key, value in values.items():
+        if (old := metadata.get(key, value)) != value:
+            place = f"dataset {dataset_name}"
+            problem = f"already has another {key} than {value!r:.200}"
+            remedy = "Use another name, or let the annotation file set it."
+            raise BadValueError(error("metadata-conflict", place, old, problem, remedy))
+    metadata.set(**values)

@@ -1,0 +1,1 @@
+"""The file behind `SerializedList`: its format, its codec and the cache."""

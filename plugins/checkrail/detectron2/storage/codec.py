@@ -1,0 +1,172 @@
+"""Records to MessagePack and back, with their exact types. See docs/store-format.md."""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import msgpack
+import numpy as np
+from msgpack import ExtType
+
+from checkrail.core.errors import BadTypeError
+from checkrail.core.findings import error
+
+(
+    _BOX_MODE,
+    _TUPLE,
+    _BIG_INT,
+    _ARRAY,
+    _SCALAR,
+    _SET,
+    _FROZEN_SET,
+    _BYTE_ARRAY,
+    _COMPLEX,
+    _ORDERED_DICT,
+    _PICKLE,
+) = range(1, 12)
+
+MAX_DEPTH = 64
+
+XYWH_ABS = ExtType(_BOX_MODE, b"\x01")
+
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_COLLECTIONS: dict[type, int] = {tuple: _TUPLE, set: _SET, frozenset: _FROZEN_SET}
+_ARRAY_KINDS = "biufcmMSU"
+
+
+def pack_plain(value: Any) -> bytes:
+    """Encode what holds only dicts, lists, plain values and this module's `ExtType`s."""
+    return msgpack.packb(value, default=_big_int, unicode_errors="surrogatepass")
+
+
+def _big_int(value: int) -> ExtType:
+    return ExtType(_BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
+
+
+class Encoder:
+    def __init__(self, allow_pickle: bool = False) -> None:
+        self._allow_pickle = allow_pickle
+        self._place = ""
+        self.pickled = False
+
+    def __call__(self, record: Any, place: str) -> bytes:
+        self._place = place
+        try:
+            return pack_plain(self._lower(record, 0))
+        except RecursionError:
+            return pack_plain(self._pickle(record, f"is circular or over {MAX_DEPTH} levels deep"))
+
+    def _lower(self, value: Any, depth: int) -> Any:
+        """MessagePack alone would turn tuples into lists, and subclasses into their bases."""
+        kind = type(value)
+        if kind in _PLAIN:
+            return value
+        if (depth := depth + 1) > MAX_DEPTH:
+            raise RecursionError
+        if kind is list:
+            flat = _PLAIN.issuperset(map(type, value))
+            return value if flat else [self._lower(entry, depth) for entry in value]
+        if kind is dict:
+            return {self._lower(k, depth): self._lower(v, depth) for k, v in value.items()}
+        if kind in _COLLECTIONS:
+            return ExtType(_COLLECTIONS[kind], pack_plain(self._lower(list(value), depth - 1)))
+        if kind is OrderedDict:
+            return ExtType(_ORDERED_DICT, pack_plain(self._lower(dict(value), depth - 1)))
+        if kind is bytearray:
+            return ExtType(_BYTE_ARRAY, bytes(value))
+        if kind is complex:
+            return ExtType(_COMPLEX, struct.pack("<2d", value.real, value.imag))
+        if kind.__name__ == "BoxMode" and kind.__module__.startswith("detectron2.structures"):
+            return ExtType(_BOX_MODE, bytes([value]))
+        if (
+            kind is np.ndarray or isinstance(value, np.generic)
+        ) and value.dtype.kind in _ARRAY_KINDS:
+            array = np.asarray(value)
+            order: Any = "F" if np.isfortran(array) else "C"
+            fields = [array.dtype.str, list(array.shape), order, array.tobytes(order)]
+            return ExtType(_ARRAY if kind is np.ndarray else _SCALAR, pack_plain(fields))
+        return self._pickle(value, f"holds a {kind.__module__}.{kind.__qualname__}")
+
+    def _pickle(self, value: Any, problem: str) -> ExtType:
+        remedy = "Use plain values and NumPy arrays"
+        if not self._allow_pickle:
+            remedy += ", or pass allow_pickle=True to write and to open the store."
+            problem += ", which only pickle can store"
+            raise BadTypeError(error("needs-pickle", self._place, value, problem, remedy))
+        try:
+            data = pickle.dumps(value, protocol=5)
+        except Exception as cause:
+            problem += ", which cannot be pickled"
+            raise BadTypeError(
+                error("cannot-pickle", self._place, str(cause), problem, f"{remedy}.")
+            ) from cause
+        self.pickled = True
+        return ExtType(_PICKLE, data)
+
+
+class Decoder:
+    """Raises ValueError, TypeError or a msgpack error on bytes that `Encoder` did not write.
+
+    An `inert` one only tries the structure: it imports nothing and leaves pickles as bytes.
+    """
+
+    def __init__(self, allow_pickle: bool = False, *, inert: bool = False) -> None:
+        self.allow_pickle = allow_pickle
+        self._inert = inert
+        self._box_mode: Callable[[int], Any] = int if inert else _box_mode
+
+    def __call__(self, data: bytes, depth: int = 0) -> Any:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"over {MAX_DEPTH} levels deep")
+
+        def extension(code: int, body: bytes) -> Any:
+            return (
+                self._box_mode(body[0]) if code == _BOX_MODE else self._restore(code, body, depth)
+            )
+
+        return msgpack.unpackb(
+            data, ext_hook=extension, strict_map_key=False, unicode_errors="surrogatepass"
+        )
+
+    def _restore(self, code: int, body: bytes, depth: int) -> Any:
+        if code in _FROM_BYTES:
+            return _FROM_BYTES[code](body)
+        if code in _FROM_VALUE:
+            return _FROM_VALUE[code](self(body, depth + 1))
+        if code == _PICKLE and self._inert:
+            return body
+        if code == _PICKLE and self.allow_pickle:
+            return pickle.loads(body)
+        raise ValueError("pickled data" if code == _PICKLE else f"unknown type code {code}")
+
+
+@cache
+def _box_mode(number: int) -> Any:
+    from detectron2.structures import BoxMode
+
+    return BoxMode(number)
+
+
+def _array(fields: list[Any]) -> Any:
+    name, shape, order, data = fields
+    if (dtype := np.dtype(str(name))).kind not in _ARRAY_KINDS:
+        raise ValueError(f"an array of {dtype}")
+    return np.frombuffer(bytearray(data), dtype).reshape(shape, order=order)
+
+
+_FROM_BYTES: dict[int, Callable[[bytes], Any]] = {
+    _BIG_INT: lambda body: int.from_bytes(body, "little", signed=True),
+    _BYTE_ARRAY: bytearray,
+    _COMPLEX: lambda body: complex(*struct.unpack("<2d", body)),
+}
+_FROM_VALUE: dict[int, Callable[[Any], Any]] = {
+    **{code: kind for kind, code in _COLLECTIONS.items()},
+    _ORDERED_DICT: OrderedDict,
+    _ARRAY: _array,
+    _SCALAR: lambda fields: _array(fields)[()],
+}

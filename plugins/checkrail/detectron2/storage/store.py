@@ -1,0 +1,198 @@
+"""The store file: checksummed, compressed records behind an index. See docs/store-format.md."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import struct
+import sys
+import threading
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import zstandard
+from msgpack import UnpackException
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from checkrail.core.errors import BadValueError, CheckrailError, TooLargeError
+from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.integers import checked_offset, checked_product
+from checkrail.core.io.files import atomic_write, reading
+from checkrail.detectron2.storage.codec import Decoder, Encoder
+
+FORMAT = 1
+MAGIC = b"CHKRAIL\0"
+MAX_RECORD_BYTES = 2**30
+
+_HEADER = struct.Struct("<8sI")
+_FOOTER = struct.Struct("<4Q")
+_TRAILER = struct.Struct("<Q8s")
+_SPAN = struct.Struct("<2Q")
+_WORD = 8
+
+_DICTIONARY_BYTES = 2**14
+_SAMPLE_BYTES = 2**22
+# A fast level: stores are a fifth larger than at the default, and quicker to read.
+_LEVEL = -1
+
+_MALFORMED = (
+    ValueError,
+    TypeError,
+    IndexError,
+    struct.error,
+    UnpackException,
+    zstandard.ZstdError,
+)
+
+
+class DamagedStoreError(CheckrailError):
+    """Never an IndexError, which iteration would take for the end of the records."""
+
+
+def write_store(
+    path: Path, payloads: Iterable[bytes], metadata: Callable[[], dict[str, Any]] = dict
+) -> None:
+    """`metadata` is called after the last payload has been read."""
+    _refuse_other_files(path)
+    payloads = iter(payloads)
+    sample = list(_first_bytes(payloads, _SAMPLE_BYTES))
+    dictionary = _train(sample)
+    compress = zstandard.ZstdCompressor(_LEVEL, _as_zstd(dictionary), write_dict_id=False).compress
+    with atomic_write(path) as file:
+        header = _HEADER.pack(MAGIC, FORMAT)
+        offsets, checksums = array("Q", [file.write(header)]), xxh3_64()
+        for number, payload in enumerate(chain(sample, payloads)):
+            if len(payload) > MAX_RECORD_BYTES:
+                problem = f"takes more bytes than the limit of {MAX_RECORD_BYTES:,}"
+                remedy = "Store the path of large data, not the data."
+                raise TooLargeError(
+                    error("too-large", f"record {number}", len(payload), problem, remedy)
+                )
+            frame = compress(payload)
+            # Seeded with the record's number, so that a sound record in the wrong place fails.
+            checksum = xxh3_64_intdigest(frame, number).to_bytes(_WORD, "little")
+            checksums.update(checksum)
+            offsets.append(
+                checked_offset(offsets[-1], file.write(checksum + frame), what=str(path))
+            )
+        about = Encoder()(metadata(), "the store's metadata")
+        footer = _FOOTER.pack(len(offsets) - 1, len(dictionary), len(about), checksums.intdigest())
+        if sys.byteorder == "big":
+            offsets.byteswap()
+        tail = b"".join([dictionary, about, offsets.tobytes(), footer])
+        file.write(tail + _TRAILER.pack(xxh3_64_intdigest(header + tail), MAGIC))
+
+
+class Store:
+    """An open store. `identity` differs between stores whose contents differ."""
+
+    def __init__(self, path: Path, decoder: Decoder | None = None) -> None:
+        self.path = path.resolve()
+        self.decoder = decoder or Decoder()
+        self._per_thread = threading.local()
+        with reading(path), self.path.open("rb") as file:
+            self.size = os.fstat(file.fileno()).st_size
+            header = file.read(_HEADER.size)
+            self._check_header(header)
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            self._read_tail(header)
+        except (*_MALFORMED, TooLargeError) as cause:
+            raise self._damaged("its index", cause) from None
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, number: int) -> Any:
+        """Record `number`, which the caller has checked."""
+        try:
+            start, stop = _SPAN.unpack_from(self._map, self._index + _WORD * number)
+            checksum, frame = self._map[start : start + _WORD], self._map[start + _WORD : stop]
+            if xxh3_64_intdigest(frame, number) != int.from_bytes(checksum, "little"):
+                raise ValueError("wrong checksum")
+            if zstandard.frame_content_size(frame) > MAX_RECORD_BYTES:
+                raise ValueError("larger than any record")
+            return self.decoder(self._decompressor().decompress(frame))
+        except _MALFORMED as cause:
+            raise self._damaged(f"record {number}", cause) from None
+
+    def _decompressor(self) -> zstandard.ZstdDecompressor:
+        try:
+            return self._per_thread.zstd
+        except AttributeError:
+            self._per_thread.zstd = zstandard.ZstdDecompressor(_as_zstd(self._dictionary))
+            return self._per_thread.zstd
+
+    def _check_header(self, header: bytes) -> None:
+        if len(header) < _HEADER.size or not header.startswith(MAGIC):
+            problem = "is no store, or its start is damaged"
+            remedy = "Check the path, or rebuild it."
+            raise DamagedStoreError(error("not-a-store", self.path, header, problem, remedy))
+        self.format: int = _HEADER.unpack(header)[1]
+        if self.format > FORMAT:
+            problem = f"has a format newer than {FORMAT}, the newest that this checkrail reads"
+            remedy = "Upgrade checkrail."
+            raise DamagedStoreError(error("store-too-new", self.path, self.format, problem, remedy))
+
+    def _read_tail(self, header: bytes) -> None:
+        trailer_at = self.size - _TRAILER.size
+        footer_at = trailer_at - _FOOTER.size
+        if footer_at < _HEADER.size or self._map[-len(MAGIC) :] != MAGIC:
+            raise ValueError("the file is cut short")
+        self.identity: int = _TRAILER.unpack_from(self._map, trailer_at)[0]
+        self._length: int
+        self._length, dictionary_size, about_size, _ = _FOOTER.unpack_from(self._map, footer_at)
+        self._index = footer_at - checked_product(self._length + 1, _WORD)
+        about_at = self._index - about_size
+        tail_at = about_at - dictionary_size
+        if tail_at < _HEADER.size:
+            raise ValueError("sizes that the file cannot hold")
+        checksum = xxh3_64(header)
+        with memoryview(self._map) as whole:
+            checksum.update(whole[tail_at:trailer_at])
+        if checksum.intdigest() != self.identity:
+            raise ValueError("wrong checksum")
+        self._dictionary = self._map[tail_at:about_at]
+        self.metadata: dict[str, Any] = dict(Decoder()(self._map[about_at : self._index]))
+
+    def _damaged(self, part: str, cause: Exception) -> DamagedStoreError:
+        remedy = "Delete the file and build it again; a cached one is rebuilt on its next use."
+        return DamagedStoreError(
+            error("store-damaged", f"{self.path}, {part}", str(cause), "is damaged", remedy)
+        )
+
+
+def _refuse_other_files(path: Path) -> None:
+    if path.exists():
+        with reading(path), path.open("rb") as file:
+            head = file.read(len(MAGIC))
+        if head not in (MAGIC, b""):
+            problem, remedy = "is not a store, so it is not overwritten", "Choose another path."
+            raise BadValueError(error("not-a-store", path, NO_VALUE, problem, remedy))
+
+
+def _first_bytes(payloads: Iterator[bytes], limit: int) -> Iterator[bytes]:
+    for payload in payloads:
+        yield payload
+        # A floor on each, so that millions of tiny records are not held either.
+        if (limit := limit - max(len(payload), 64)) <= 0:
+            return
+
+
+def _train(sample: list[bytes]) -> bytes:
+    """A dictionary lets each record be compressed well on its own. Too few records get none."""
+    size = min(_DICTIONARY_BYTES, sum(map(len, sample)) // 32)
+    if size < 1024:
+        return b""
+    try:
+        samples: list[Any] = [payload[:_DICTIONARY_BYTES] for payload in sample]
+        return zstandard.train_dictionary(size, samples, k=256, d=8, level=_LEVEL).as_bytes()
+    except zstandard.ZstdError:
+        return b""
+
+
+def _as_zstd(dictionary: bytes) -> zstandard.ZstdCompressionDict | None:
+    return zstandard.ZstdCompressionDict(dictionary) if dictionary else None

@@ -1,0 +1,1 @@
+"""The preflight, and its rules for CUDA."""

@@ -1,0 +1,130 @@
+"""Test data and parameters before LightGBM can crash on them."""
+
+from __future__ import annotations
+
+import copy
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from lightgbm import Booster, Dataset
+
+from checkrail.core.findings import Finding, error, warning
+from checkrail.core.report import Report
+from checkrail.lightgbm.checks import cuda_rules
+from checkrail.lightgbm.chunked import with_class_weights
+from checkrail.lightgbm.derivatives.labels import class_totals
+from checkrail.lightgbm.fitting.binning import construct, is_constructed
+from checkrail.lightgbm.fitting.parameters import device_of, is_on, listed, main_names, number
+from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.setup import Setup, make_setup
+
+_BUILD_PROBE = (
+    "import lightgbm as l, numpy as n; "
+    "l.Booster({'device': 'cuda'}, l.Dataset(n.eye(9), n.ones(9), params={'device': 'cuda'}))"
+)
+
+
+def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
+    """What `train` would stop for or warn of. It needs no GPU, and leaves `train_set` as it is.
+
+    Parameters or labels that cannot be used at all are raised, as `train` raises them.
+    """
+    setup = make_setup(params)
+    return run_preflight(setup, limit_categories(train_set, setup), dry_run=True).findings
+
+
+def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) -> Report:
+    """Unless this is a `dry_run`, `train_set` is constructed for the training that follows."""
+    findings, params = list(setup.findings), setup.params
+    cuda = device_of(params) == "cuda" or device_of(train_set.params or {}) == "cuda"
+    for_cpu = is_constructed(train_set) and device_of(train_set.params or {}) != "cuda"
+    if dry_run and not is_constructed(train_set):
+        train_set = copy.copy(train_set)
+        own = (train_set.params or {}).items()
+        train_set.params = {k: v for k, v in own if main_names().get(k) != "device_type"}
+        params = {**params, "device_type": "cpu"}
+    construct(train_set, {key: value for key, value in params.items() if key != "num_iterations"})
+    rows, custom = train_set.num_data(), callable(params.get("objective"))
+    findings += cuda_rules.any_device(rows, setup.outputs, custom)
+    if custom and all(train_set.feature_num_bin(n) < 2 for n in range(train_set.num_feature())):
+        problem = "has no feature that can be split, which fails under a custom objective; rows"
+        remedy = "Check the features, or lower min_data_in_leaf."
+        findings.append(error("no-usable-feature", "the Dataset", rows, problem, remedy))
+    if (
+        dry_run
+        and setup.objective is not None
+        and (classes := setup.objective.classes(setup.outputs))
+    ):
+        totals = class_totals(train_set.get_field("label"), None, classes)
+        with_class_weights(setup.objective.function, classes, lambda: totals)
+    if cuda:
+        findings += cuda_rules.on_cuda(replace(_describe(setup, train_set), binned_for_cpu=for_cpu))
+        if not _has_cuda():
+            # A check may well run on another machine than the training.
+            level = warning if dry_run else error
+            remedy = "Install a build made with USE_CUDA=ON, such as conda-forge's; pip's has none."
+            findings.append(
+                level("cuda-missing", "device", "cuda", "is not in this LightGBM", remedy)
+            )
+    report, ignored = Report(), listed(setup.own.get("preflight_ignore"))
+    for finding in findings:
+        if finding.code in ignored:
+            finding = replace(finding, severity="info", remedy="Overridden by preflight_ignore.")
+        elif finding.severity == "error":
+            override = f"To try anyway, add {finding.code} to preflight_ignore."
+            finding = replace(finding, remedy=f"{finding.remedy} {override}")
+        report.add(finding)
+    return report
+
+
+def _describe(setup: Setup, dataset: Dataset) -> cuda_rules.Run:
+    params, names = setup.params, dataset.get_feature_name()
+    bins = {name: dataset.feature_num_bin(column) for column, name in enumerate(names)}
+    strategies = {str(params.get(key)).lower() for key in ("boosting", "data_sample_strategy")}
+    bagging = number(params, "bagging_freq", 0) > 0
+    return cuda_rules.Run(
+        rows=dataset.num_data(),
+        bins={name: count for name, count in bins.items() if count > 1},
+        categories=_categories(dataset),
+        outputs=setup.outputs,
+        rounds=int(number(params, "num_iterations", 100)),
+        learning_rate=number(params, "learning_rate", 0.1) or 0.1,
+        leaves=int(number(params, "num_leaves", 31)),
+        max_depth=int(number(params, "max_depth", -1)),
+        bagged_share=number(params, "bagging_fraction", 1) if bagging else 1,
+        goss="goss" in strategies,
+        quantized=is_on(params, "use_quantized_grad"),
+        bundled=is_on(params, "enable_bundle", True),
+        double_precision=is_on(params, "gpu_use_dp"),
+        card_bytes=_card_bytes(),
+    )
+
+
+def _categories(dataset: Dataset) -> dict[str, list[int]]:
+    """The categories that got a bin. Only a model lists them, so one is made of a single row."""
+    if not any(main_names().get(key) == "categorical_feature" for key in dataset.params or {}):
+        return {}
+    quiet = {"device_type": "cpu", "objective": "none", "verbosity": -1, "force_col_wise": True}
+    features = Booster(quiet, dataset.subset([0])).dump_model()["feature_infos"]
+    return {name: feature["values"] for name, feature in features.items() if feature["values"]}
+
+
+@cache
+def _has_cuda() -> bool:
+    """Asked in a child process, because a CUDA build with a bad driver can crash."""
+    probe = subprocess.run([sys.executable, "-c", _BUILD_PROBE], capture_output=True)
+    return b"was not enabled in this build" not in probe.stderr
+
+
+@cache
+def _card_bytes() -> int | None:
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        printed = subprocess.run(query, capture_output=True, check=True, timeout=30).stdout
+        return max(map(int, printed.split())) * 2**20
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None

@@ -1,0 +1,100 @@
+"""Metrics on probabilities. With a custom objective, LightGBM computes them on raw scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from lightgbm.callback import CallbackEnv
+from numpy.typing import ArrayLike, NDArray
+
+from checkrail.core.options import Options
+from checkrail.lightgbm.derivatives.labels import blocks, check_labels
+from checkrail.lightgbm.fitting.parameters import listed
+
+Doubles = NDArray[np.float64]
+Result = tuple[str, float, bool]
+
+_LEAST_PROBABILITY = 1e-15
+_NO_METRIC = {"none", "null", "na", "custom"}
+# These depend only on the order of scores, so LightGBM gets them right.
+_BY_RANK = ("auc", "average_precision", "auc_mu", "multi_error", "ndcg", "map")
+_ALIASES = {
+    **dict.fromkeys(["multiclass", "softmax"], "multi_logloss"),
+    **dict.fromkeys(["mse", "mean_squared_error", "regression", "regression_l2"], "l2"),
+    **dict.fromkeys(["mae", "mean_absolute_error", "regression_l1"], "l1"),
+    **dict.fromkeys(["root_mean_squared_error", "l2_root"], "rmse"),
+    "binary": "binary_logloss",
+    "xentropy": "cross_entropy",
+}
+
+
+def probabilities(scores: Doubles) -> Doubles:
+    if scores.ndim == 1:
+        return np.exp(-np.logaddexp(0, -scores))
+    terms = np.exp(scores - scores.max(1, keepdims=True))
+    return terms / terms.sum(1, keepdims=True)
+
+
+def _log_loss(p: Doubles, labels: NDArray[Any]) -> Doubles:
+    if p.ndim == 1:
+        own = np.where(labels > 0, p, 1 - p)
+    else:
+        own = p[np.arange(len(p)), labels.astype(np.intp)]
+    return -np.log(np.maximum(own, _LEAST_PROBABILITY))
+
+
+_BINARY: dict[str, Callable[[Doubles, NDArray[Any]], NDArray[Any]]] = {
+    "binary_logloss": _log_loss,
+    "binary_error": lambda p, labels: (p > 0.5) != (labels > 0),
+    "cross_entropy": _log_loss,
+    "l1": lambda p, labels: np.abs(p - labels),
+    "l2": lambda p, labels: (p - labels) ** 2,
+    "rmse": lambda p, labels: (p - labels) ** 2,
+}
+_MULTICLASS = {"multi_logloss": _log_loss}
+
+
+class Metrics:
+    """Splits the `metric` parameter into what LightGBM can compute and what is computed here.
+
+    It is also a callback, which puts results back in the order asked for, because early
+    stopping may watch only the first.
+    """
+
+    def __init__(self, wanted: Any, outputs: int, options: Options) -> None:
+        self.order = -1000
+        self._table = _BINARY if outputs == 1 else _MULTICLASS
+        self._classes = max(outputs, 2)
+        names = [_ALIASES.get(name.lower(), name.lower()) for name in listed(wanted)]
+        names = list(dict.fromkeys(names)) or [next(iter(self._table))]
+        self._names = [name for name in names if name not in _NO_METRIC]
+        for name in self._names:
+            options.choice("metric", name, [*self._table, *_BY_RANK])
+        self.for_lightgbm = [name for name in self._names if name in _BY_RANK] or ["None"]
+
+    def __call__(self, env: CallbackEnv) -> None:
+        results = env.evaluation_result_list or []
+        datasets = list(dict.fromkeys(result[0] for result in results))
+
+        def position(result: Sequence[Any]) -> tuple[int, int]:
+            name = result[1].split(" ")[-1].split("@")[0]
+            return datasets.index(result[0]), [*self._names, name].index(name)
+
+        results.sort(key=position)
+
+    def evaluate(
+        self, scores: Doubles, labels: ArrayLike, weights: ArrayLike | None
+    ) -> list[Result]:
+        sums = {name: 0.0 for name in self._names if name in self._table}
+        labels = np.asarray(labels)
+        weights = None if weights is None else np.asarray(weights)
+        for rows in blocks(len(scores)) if sums else ():
+            check_labels(labels[rows], self._classes, rows.start)
+            p = probabilities(scores[rows])
+            for name in sums:
+                losses = self._table[name](p, labels[rows])
+                sums[name] += float((losses if weights is None else losses * weights[rows]).sum())
+        total = len(scores) if weights is None else float(weights.sum(dtype=np.float64))
+        return [(n, (s / total) ** (0.5 if n == "rmse" else 1), False) for n, s in sums.items()]

@@ -1,0 +1,77 @@
+"""Read a run's config: YAML or LightGBM's own `key = value` file, and overrides."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
+from checkrail.core.io.files import read_text
+from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml, read_yaml_mapping
+from checkrail.core.options import Options
+from checkrail.lightgbm.fitting.parameters import by_main_name, main_names
+
+_ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*=(.*)")
+# YAML would read a file called 010 or no as a number or a boolean.
+_PATHS = ("data", "input_model", "output_model", "output_result")
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    folder: Path
+    params: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path | None, overrides: Sequence[str] = ()) -> Config:
+        name = "the command line" if path is None else str(path)
+        with Options(name) as options:
+            given = {} if path is None else _read_file(path, options)
+            params = by_main_name(given, options)
+            for override in overrides:
+                key, _, text = override.partition("=")
+                _assign(params, key.strip(), text, f"override {key}")
+            options.only(params, main_names())
+        return cls(name, Path() if path is None else path.parent, params)
+
+    def input_path(self, given: object) -> Path:
+        """Relative to the working directory, as in LightGBM, or failing that to the config."""
+        path = Path(str(given)).expanduser()
+        return self.folder / path if not path.exists() and (self.folder / path).exists() else path
+
+
+def _read_file(path: Path, options: Options) -> dict[str, Any]:
+    lines = read_text(path, MAX_BYTES).splitlines()
+    settings = {
+        n: text for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip())
+    }
+    if not settings or not _ASSIGNMENT.match(next(iter(settings.values()))):
+        return read_yaml_mapping(path)
+    params: dict[str, Any] = {}
+    for number, line in settings.items():
+        place = f"{path}, line {number}"
+        if not (match := _ASSIGNMENT.match(line)):
+            remedy = "Write `key = value`, or start a comment with #."
+            raise BadValueError(error("bad-config", place, line, "is no setting", remedy))
+        earlier = dict(params)
+        name = _assign(params, match[1], match[2], place)
+        if "." not in match[1] and earlier.get(name, params[name]) != params[name]:
+            problem = f"contradicts an earlier {name} = {earlier[name]!r}"
+            options.refuse(f"line {number}", line, problem, "Keep one of them.")
+    return params
+
+
+def _assign(params: dict[str, Any], key: str, text: str, place: str) -> str:
+    """Set `key`, which may be `outer.inner`, and return its main name."""
+    outer, _, inner = key.partition(".")
+    name, text = main_names().get(outer, outer), text.strip()
+    value = text.strip("\"'") if name in _PATHS else parse_yaml(text, place)
+    if inner:
+        earlier = params.get(name)
+        value = {**(earlier if isinstance(earlier, dict) else {}), inner: value}
+    params[name] = value
+    return name

@@ -1,0 +1,1 @@
+"""Which bucket a row falls in, and how to choose bins and batch sizes."""

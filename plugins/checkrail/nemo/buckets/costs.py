@@ -1,0 +1,83 @@
+"""A model of what a batch costs, and of how much of it is padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
+from checkrail.core.options import Options
+from checkrail.nemo.buckets.rules import Bin, Buckets
+from checkrail.nemo.data.lengths import Doubles, Lengths
+
+DEFAULT_BUDGET = 360.0
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """A row of d seconds and t tokens costs as much as this many seconds of audio alone:
+
+    d + d^2 / quadratic_duration + token_seconds * t + joint_weight * d * t
+    """
+
+    quadratic_duration: float | None = None
+    token_seconds: float = 0.08
+    joint_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        with Options("cost model") as options:
+            if self.quadratic_duration is not None:
+                options.number("quadratic_duration", self.quadratic_duration, above=0)
+            options.number("token_seconds", self.token_seconds, minimum=0)
+            options.number("joint_weight", self.joint_weight, minimum=0)
+
+    def cost(self, seconds: float, tokens: float) -> float:
+        audio = seconds * (1 + seconds / (self.quadratic_duration or math.inf))
+        per_token = self.token_seconds + self.joint_weight * seconds
+        return audio + (per_token * tokens if tokens < math.inf else 0)
+
+    def batch_sizes(self, bins: Sequence[Bin], budget: float) -> list[int]:
+        costs = [self.cost(*caps) for caps in bins]
+        if (largest := max(costs)) > budget * (1 + 1e-9):
+            problem = f"cannot hold one row of the bin {list(bins[costs.index(largest)])}"
+            remedy = f"Raise it to {math.ceil(largest)}, or leave out long rows with max_duration."
+            raise BadValueError(error("bad-option", "the budget", budget, problem, remedy))
+        return [math.floor(budget / cost * (1 + 1e-9)) for cost in costs]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Shares of the padded audio, of the padded tokens, and of the rows."""
+
+    audio_padding: float
+    token_padding: float
+    dropped: float
+
+    @property
+    def padding(self) -> float:
+        return (self.audio_padding + self.token_padding) / 2
+
+
+def bucket_numbers(lengths: Lengths, buckets: Buckets) -> Doubles:
+    """The bucket of each cell, or -1."""
+    placed = map(buckets.place, lengths.seconds.tolist(), lengths.tokens.tolist())
+    return np.array([-1 if isinstance(bucket, str) else bucket for bucket in placed])
+
+
+def forecast(lengths: Lengths, buckets: Buckets, batch_sizes: Sequence[int]) -> Forecast:
+    """What random batches of these very rows would come to."""
+    numbers = bucket_numbers(lengths, buckets)
+    real, padded = np.zeros(2), np.zeros(2)
+    for number, size in enumerate(batch_sizes):
+        own = lengths[numbers == number]
+        for axis, values in enumerate((own.seconds, own.tokens) if own.count else ()):
+            order = np.argsort(values, kind="stable")
+            all_below = (np.cumsum(own.rows[order]) / own.count) ** size
+            padded[axis] += own.count * (np.diff(all_below, prepend=0) @ values[order])
+            real[axis] += values @ own.rows
+    audio, tokens = ((padded - real) / np.maximum(padded, 1e-9)).clip(0).tolist()
+    return Forecast(audio, tokens, float(lengths.rows[numbers < 0].sum()) / lengths.count)

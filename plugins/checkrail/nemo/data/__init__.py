@@ -1,0 +1,1 @@
+"""Reading speech data: manifests, audio headers and token counts."""

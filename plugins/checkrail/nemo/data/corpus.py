@@ -1,0 +1,94 @@
+"""Stream manifests with their token counts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from checkrail.core.console.progress import progress
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import NO_VALUE, error, info
+from checkrail.core.report import Report
+from checkrail.nemo import FRAMEWORK
+from checkrail.nemo.data.lengths import Lengths
+from checkrail.nemo.data.manifest import Row, expand_shards, read_manifest
+from checkrail.nemo.data.tokens import Pieces
+
+_ROWS_PER_BLOCK = 4096
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Manifests, and how to count their tokens."""
+
+    manifests: tuple[str, ...]
+    tokenizer: dict[str, Path]
+    prompt_format: str | None = None
+    text_field: str = "text"
+    lang_field: str = "lang"
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for pattern in self.manifests for path in expand_shards(pattern)]
+
+    @property
+    def files(self) -> list[Path]:
+        return [*map(Path, self.paths), *self.tokenizer.values()]
+
+    def good_rows(self, report: Report) -> Iterator[Row]:
+        with progress("Reading manifests", None, "row") as bar:
+            for path in self.paths:
+                empty = True
+                for row in read_manifest(path, self.text_field, cuts_too=True):
+                    bar.update()
+                    empty = False
+                    if row.problem is not None:
+                        report.reject(row.problem)
+                    elif row.fields.get("_skipme"):
+                        report.add(
+                            info("skipme", row.place, NO_VALUE, "has _skipme", "It is left out.")
+                        )
+                    else:
+                        yield row
+                if empty:
+                    report.reject(error("no-rows", path, NO_VALUE, "is empty", "Check the path."))
+
+    def with_translations(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Each row, followed by those that NeMo makes from its `alt_text`."""
+        for row in rows:
+            yield row
+            if texts := row.fields.get("alt_text"):
+                audio = {key: row.fields.get(key) for key in ("audio_filepath", "duration")}
+                for key, given in texts.items():
+                    said = {self.text_field: given["text"], self.lang_field: given["lang"]}
+                    yield row._replace(fields=given | audio | said, translation=key)
+
+    def counted(self, rows: Iterator[Row], report: Report) -> Iterator[tuple[list[Row], list[int]]]:
+        """Blocks of rows with their token counts."""
+        pieces, prompted = Pieces(self.tokenizer), None
+        if self.prompt_format is not None:
+            FRAMEWORK.require()
+            from checkrail.nemo.data.nemo_tokens import PromptedCounter
+
+            prompted = PromptedCounter(
+                self.tokenizer, self.prompt_format, self.text_field, self.lang_field
+            )
+        while block := list(islice(rows, _ROWS_PER_BLOCK)):
+            if prompted is not None:
+                yield prompted(block, report)
+            else:
+                known = pieces.known(block, self.lang_field, report)
+                yield known, pieces.count(known, self.text_field, self.lang_field)
+
+    def lengths(self, report: Report) -> Lengths:
+        blocks = self.counted(self.with_translations(self.good_rows(report)), report)
+        lengths = Lengths.of(([r.fields["duration"] for r in rows], n) for rows, n in blocks)
+        report.raise_errors()
+        if lengths.count == 0:
+            nothing = error(
+                "no-rows", self.manifests[0], NO_VALUE, "has no usable row", "See above."
+            )
+            raise BadValueError(*report.digest("warning"), nothing)
+        return lengths

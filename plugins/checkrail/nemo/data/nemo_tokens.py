@@ -1,0 +1,104 @@
+"""Count tokens with NeMo's own tokenizers and prompt formats, as its sampler will."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lhotse import MonoCut, SupervisionSegment
+from lhotse.cut import Cut
+from nemo.collections.common.data.lhotse.dataloader import tokenize, tokenize_with_prompt
+from nemo.collections.common.prompts import PromptFormatter
+from nemo.collections.common.tokenizers import (
+    AggregateTokenizer,
+    CanaryTokenizer,
+    SentencePieceTokenizer,
+    TokenizerSpec,
+)
+from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrapper
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import Finding, error
+from checkrail.core.report import Report
+from checkrail.nemo.data.manifest import Row
+from checkrail.nemo.data.tokens import ANY_LANGUAGE, Pieces, WordCounts, word_counts
+
+
+def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> TokenizerSpec:
+    Pieces(files)  # For its clear refusal of a file that is no model.
+    loaded = {language: SentencePieceTokenizer(str(path)) for language, path in files.items()}
+    if ANY_LANGUAGE in loaded:
+        return loaded[ANY_LANGUAGE]
+    return (CanaryTokenizer if "canary" in (prompt_format or "") else AggregateTokenizer)(loaded)
+
+
+def not_tokenized(place: str, cause: Exception) -> Finding:
+    remedy = "Give the row the text, language and fields that the model needs."
+    reason = f"{type(cause).__name__}: {cause}"
+    return error("not-tokenized", place, reason, "cannot be tokenised", remedy)
+
+
+class TokenCounter:
+    def __init__(self, tokenizer: TokenizerSpec, prompt_format: str | None) -> None:
+        wrapped = isinstance(tokenizer, TokenizerWrapper)
+        self._tokenizer = tokenizer
+        self._wrapper = tokenizer if wrapped else TokenizerWrapper(tokenizer)
+        self._words = _count_by_word(tokenizer) if prompt_format is None else None
+        self._prompt = None
+        if prompt_format is not None:
+            try:
+                self._prompt = PromptFormatter.resolve(prompt_format)(tokenizer)
+            except RuntimeError as cause:
+                problem, remedy = f"is unknown ({cause})", "Name the model's format."
+                raise BadValueError(
+                    error("bad-option", "prompt_format", prompt_format, problem, remedy)
+                ) from None
+
+    def __call__(self, example: Any) -> int:
+        if self._prompt is not None:
+            return len(tokenize_with_prompt(example, self._tokenizer, self._prompt).input_ids)
+        if not isinstance(example, Cut):
+            return tokenize(example, self._wrapper).total_length
+        texts = [part for part in example.supervisions if part.text is not None]
+        if not texts:
+            raise ValueError("it has no transcript")
+        if self._words is not None:
+            return sum(self._words.of(part.text) for part in texts)
+        return sum(len(self._wrapper(part.text, part.language)) for part in texts)
+
+
+def _count_by_word(tokenizer: TokenizerSpec) -> WordCounts | None:
+    """NeMo tokenises each row again, so the filter counts by word where that is exact."""
+    plain = (
+        type(tokenizer) is SentencePieceTokenizer
+        and not tokenizer.legacy
+        and getattr(tokenizer, "ignore_extra_whitespaces", True)
+    )
+    return word_counts(tokenizer.tokenizer) if plain else None
+
+
+class PromptedCounter:
+    """Counts the tokens of manifest rows under a prompt format, such as Canary's."""
+
+    def __init__(
+        self, files: Mapping[str, Path], prompt_format: str, text_field: str, lang_field: str
+    ) -> None:
+        self._text_field, self._lang_field = text_field, lang_field
+        self._count = TokenCounter(load_tokenizer(files, prompt_format), prompt_format)
+
+    def __call__(self, rows: list[Row], report: Report) -> tuple[list[Row], list[int]]:
+        counted, counts = [], []
+        for row in rows:
+            fields, seconds = row.fields, row.fields["duration"]
+            text, language = fields[self._text_field], fields.get(self._lang_field)
+            said = SupervisionSegment(
+                row.place, row.place, 0, seconds, text=text, language=language
+            )
+            cut = MonoCut(row.place, 0, seconds, 0, [said], custom=dict(fields))
+            try:
+                counts.append(self._count(cut))
+                counted.append(row)
+            except Exception as cause:
+                report.reject(not_tokenized(row.place, cause))
+        return counted, counts

@@ -1,0 +1,1 @@
+"""The filter inside NeMo's data loader, and its report."""

@@ -1,0 +1,122 @@
+"""The report that all workers and ranks of a run add to."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections import defaultdict
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Any
+
+from checkrail.core.findings import printable
+from checkrail.core.io.files import atomic_write, locked, writing
+from checkrail.core.report import Logger
+from checkrail.nemo.loader.tally import Tally
+
+FORMAT = 1
+SUMMARY_FILE = "summary.json"
+DROPS_FILE = "dropped.jsonl"
+
+_SECONDS_BETWEEN_WRITES = 30
+_MOST_PENDING_DROPS = 10_000
+
+_writers: dict[tuple[int, Path], ReportWriter] = {}
+
+
+def writer_for(folder: Path, logger: Logger) -> ReportWriter:
+    """This process's writer. A forked worker starts its own, so nothing is counted twice."""
+    key = os.getpid(), folder
+    if key not in _writers:
+        _writers[key] = ReportWriter(folder, logger)
+        # Unlike atexit, this also runs when a data loader's worker ends.
+        Finalize(None, _writers[key].close, exitpriority=0)
+    return _writers[key]
+
+
+class ReportWriter:
+    """Counts in memory, and adds to the folder's two files under a lock now and then."""
+
+    def __init__(self, folder: Path, logger: Logger) -> None:
+        self._summary, self._drops = folder / SUMMARY_FILE, folder / DROPS_FILE
+        self._logger = logger
+        self._guard = threading.RLock()
+        self._pending: defaultdict[str, Tally] = defaultdict(Tally)
+        self._pending_drops: list[dict[str, Any]] = []
+        self._listed: set[int] = set()
+        self._listed_bytes = 0
+        self._written_at = time.monotonic()
+        self._logged: dict[str, Tally] = {}
+        self._begun = False
+
+    def begin(self) -> None:
+        """Replace an earlier run's report. Rank 0 calls this before any row is read."""
+        if not self._begun:
+            with locked(self._summary), writing(self._summary):
+                self._summary.unlink(missing_ok=True)
+                self._drops.write_bytes(b"")
+        self._begun = True
+
+    def count(self, source: str, outcome: str, seconds: float, drop: dict[str, Any] | None) -> None:
+        with self._guard:
+            self._pending[source].add(outcome, seconds)
+            if drop is not None:
+                self._pending_drops.append({"source": source, "reason": outcome, **drop})
+            overdue = time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES
+            if overdue or len(self._pending_drops) >= _MOST_PENDING_DROPS:
+                self.write()
+
+    def write(self, always_log: bool = False) -> None:
+        """Add what is pending. A source's totals are logged at first, and when its drops double."""
+        with self._guard:
+            self._written_at = time.monotonic()
+            if not self._pending and not (always_log and self._logged):
+                return
+            with locked(self._summary), writing(self._summary):
+                self._list_drops()
+                totals = self._add_to_summary()
+            for source, total in totals.items():
+                last = self._logged.get(source)
+                if (
+                    last is None
+                    or total.dropped > 2 * last.dropped
+                    or (always_log and total.read > last.read)
+                ):
+                    self._logged[source] = total
+                    self._log(source, total)
+
+    def close(self) -> None:
+        if self._summary.parent.is_dir():
+            self.write(always_log=True)
+
+    def _log(self, source: str, total: Tally) -> None:
+        line = printable(f"checkrail_2d_filter: {source}: {total}")
+        if total.dropped:
+            self._logger.warning(f"{line}. Dropped rows are listed in {self._drops}")
+        else:
+            self._logger.info(line)
+
+    def _add_to_summary(self) -> dict[str, Tally]:
+        totals, self._pending = self._pending, defaultdict(Tally)
+        if self._summary.exists():
+            for source, plain in json.loads(self._summary.read_bytes())["sources"].items():
+                totals[source].add_plain(plain)
+        sources = {source: total.to_plain() for source, total in totals.items()}
+        with atomic_write(self._summary) as file:
+            file.write(json.dumps({"format": FORMAT, "sources": sources}, indent=2).encode())
+        return totals
+
+    def _list_drops(self) -> None:
+        """Each dropped row is listed once, however many epochs and workers meet it."""
+        with self._drops.open("a+b") as file:
+            file.seek(self._listed_bytes)
+            self._listed.update(map(hash, file))
+            for drop in self._pending_drops:
+                line = json.dumps(drop).encode() + b"\n"
+                if hash(line) not in self._listed:
+                    self._listed.add(hash(line))
+                    file.write(line)
+            self._listed_bytes = file.tell()
+        self._pending_drops.clear()

@@ -1,0 +1,45 @@
+"""Rows and hours by outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from checkrail.core.findings import printable
+
+KEPT = "kept"
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self.seconds: dict[str, float] = {}
+        self.read = 0
+
+    def add(self, outcome: str, seconds: float, rows: int = 1) -> None:
+        self.rows[outcome] = self.rows.get(outcome, 0) + rows
+        self.seconds[outcome] = self.seconds.get(outcome, 0.0) + seconds
+        self.read += rows
+
+    @property
+    def dropped(self) -> int:
+        return self.read - self.rows.get(KEPT, 0)
+
+    def to_plain(self) -> dict[str, Any]:
+        return {k: {"rows": n, "hours": self.seconds[k] / 3600} for k, n in self.rows.items()}
+
+    def add_plain(self, plain: Mapping[str, Any]) -> Tally:
+        for outcome, amount in plain.items():
+            self.add(outcome, amount["hours"] * 3600, amount["rows"])
+        return self
+
+    def __str__(self) -> str:
+        def amount(outcome: str) -> str:
+            return f"{self.rows.get(outcome, 0):,} ({self.seconds.get(outcome, 0) / 3600:.3f} h)"
+
+        reasons = "".join(f"; {k}: {amount(k)}" for k in sorted(self.rows) if k != KEPT)
+        share = self.dropped / max(self.read, 1)
+        text = (
+            f"read {self.read:,} rows, kept {amount(KEPT)}, dropped {self.dropped:,} ({share:.1%})"
+        )
+        return printable(text + reasons)

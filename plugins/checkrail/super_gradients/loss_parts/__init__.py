@@ -1,0 +1,1 @@
+"""The steps of `CheckedPPYoloELoss`: checking targets, assigning anchors, and the loss terms."""

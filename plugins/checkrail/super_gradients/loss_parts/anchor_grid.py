@@ -1,0 +1,99 @@
+"""The anchor grid as arithmetic: which anchors lie in or near a box."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
+
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Level:
+    """Anchors at every `(x, y)`, numbered row by row from `first`."""
+
+    first: int
+    xs: NDArray[Any]
+    ys: NDArray[Any]
+
+    @property
+    def anchors(self) -> slice:
+        return slice(self.first, self.first + len(self.xs) * len(self.ys))
+
+    def around(self, centres: NDArray[Any], side: int) -> Integers:
+        """For each centre, the anchors in its `side` nearest columns and rows."""
+        columns = _nearest(self.xs, centres[:, 0], side)
+        rows = _nearest(self.ys, centres[:, 1], side)
+        square = self.first + rows[:, :, None] * len(self.xs) + columns[:, None, :]
+        return square.reshape(len(centres), rows.shape[1] * columns.shape[1])
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The anchors strictly inside each box: one rectangle on each level. Shapes: [box, level]."""
+
+    first: Integers
+    columns: Integers
+    rows: Integers
+    pitch: Integers
+
+    @property
+    def counts(self) -> Integers:
+        return (self.columns * self.rows).sum(1)
+
+    def runs(self, boxes: Integers) -> tuple[Integers, Integers]:
+        """The first anchor and the length of each row of these boxes' rectangles, in order."""
+        rows = self.rows[boxes].ravel()
+        row = np.arange(rows.sum()) - np.repeat(np.cumsum(rows) - rows, rows)
+        pitch = np.repeat(np.tile(self.pitch, len(boxes)), rows)
+        starts = np.repeat(self.first[boxes].ravel(), rows) + row * pitch
+        return starts, np.repeat(self.columns[boxes].ravel(), rows)
+
+
+class Grid:
+    def __init__(self, points: NDArray[Any], counts: Sequence[int], stride: float) -> None:
+        """`stride` is that of the first level."""
+        starts = np.cumsum([0, *counts])
+        self.levels = [_level(points, int(starts[i]), n) for i, n in enumerate(counts)]
+        finest = self.levels[0]
+        self.size = len(finest.xs) * stride, len(finest.ys) * stride
+
+    def inside(self, corners: NDArray[Any]) -> Windows:
+        first, columns, rows = [], [], []
+        for level in self.levels:
+            left = np.searchsorted(level.xs, corners[:, 0], side="right")
+            top = np.searchsorted(level.ys, corners[:, 1], side="right")
+            width = np.maximum(np.searchsorted(level.xs, corners[:, 2]) - left, 0)
+            height = np.maximum(np.searchsorted(level.ys, corners[:, 3]) - top, 0)
+            first.append(level.first + top * len(level.xs) + left)
+            columns.append(width)
+            rows.append(height * (width > 0))
+        pitch = np.array([len(level.xs) for level in self.levels])
+        return Windows(np.stack(first, 1), np.stack(columns, 1), np.stack(rows, 1), pitch)
+
+
+def _level(points: NDArray[Any], first: int, count: int) -> Level:
+    own = points[first : first + count]
+    width = int((own[:, 1] == own[0, 1]).sum())
+    xs, ys = own[:width, 0], own[::width, 1]
+    in_order = (np.diff(xs) > 0).all() and (np.diff(ys) > 0).all()
+    if not in_order or not np.array_equal(own, np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)):
+        place = f"anchor points {first} to {first + count - 1}"
+        remedy = "Use a YOLO-NAS or PP-YOLOE head, with float16 rather than bfloat16 above 1024 px."
+        raise BadValueError(
+            error("irregular-anchors", place, own[:3].tolist(), "are not a regular grid", remedy)
+        )
+    return Level(first, xs, ys)
+
+
+def _nearest(axis: NDArray[Any], centres: NDArray[Any], side: int) -> Integers:
+    side = min(side, len(axis))
+    start = np.clip(np.searchsorted(axis, centres) - side // 2, 0, len(axis) - side)
+    return start[:, None] + np.arange(side)

@@ -1,0 +1,1 @@
+"""Reading YOLO-format data: data.yaml, label files and splits."""
