@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import error
+from checkrail.core.findings import VALUE, error, info
 from checkrail.core.io.files import atomic_write
 from checkrail.core.io.json_stream import MAX_VALUE_CHARS, JsonStream
 from checkrail.core.io.yaml_files import parse_yaml, read_yaml_mapping
@@ -101,6 +101,22 @@ def test_many_findings_make_a_short_report_with_full_counts():
     merged = Report()
     merged.merge(Report.from_plain(report.to_plain()))
     assert merged.total("error") == 5000
+
+
+def test_a_value_can_stand_inside_the_sentence_and_keeps_its_json_field():
+    report = Report()
+    report.add(info("memory", "the GPU", 3.2, f"needs at least {VALUE} GiB", "An estimate."))
+    (finding,) = Report.from_plain(report.to_plain()).findings
+    assert str(finding) == "The GPU needs at least 3.2 GiB. An estimate. [memory]"
+    assert finding.to_json() == {
+        "severity": "info",
+        "code": "memory",
+        "place": "the GPU",
+        "value": "3.2",
+        "problem": "needs at least 3.2 GiB",
+        "remedy": "An estimate.",
+    }
+    assert "has 12,000 rows." in str(error("bad", "a.csv", 12000, f"has {VALUE} rows", "Mend it."))
 
 
 def test_text_from_a_file_cannot_drive_the_terminal():

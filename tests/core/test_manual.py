@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import docstrings
 from helpers import ROOT, examples
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -11,6 +12,10 @@ def test_the_cores_example():
     (code,) = examples("docs/core.md", "python")
     assert "assert" in code
     exec(code, {})
+
+
+def test_help_describes_each_argument_and_its_example_runs():
+    assert docstrings.faults("core") == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -188,7 +188,7 @@ def test_validation_columns_are_matched_by_name():
 
 def test_a_companion_of_the_wrong_length():
     Path("my table.csv.weight").write_text("1\n2\n")
-    with refused("bad-table", ".weight", "3 rows"):
+    with refused("bad-table", ".weight covers 2 rows, but the data has 3"):
         read(CLEAN)
 
 

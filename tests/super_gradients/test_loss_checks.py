@@ -96,7 +96,7 @@ def test_fractions_and_pixels_are_told_apart():
 def test_wrong_shapes():
     with refused("target-shape", "[2, 6, 5]", "collate_fn"):
         CheckedPPYoloELoss(5)(predictions(), torch.ones(2, 6, 5))
-    with refused("class-count", "80", ": 5"):
+    with refused("class-count", "predicts 5 classes, but the loss has 80"):
         CheckedPPYoloELoss(80)(predictions(), targets())
 
 

@@ -5,7 +5,7 @@ import json
 import pkgutil
 from typing import ClassVar
 
-from helpers import FRAMEWORK_MODULES, cli, python
+from helpers import FRAMEWORK_MODULES, ROOT, cli, python
 from promised import ARGUMENTS, PATHS
 
 _LOADED = f"print(sorted(set(sys.modules) & {FRAMEWORK_MODULES}))"
@@ -31,6 +31,17 @@ class PluginContract:
     def test_released_module_paths_lead_to_their_names(self):
         for path in PATHS[self.framework].split():
             assert pkgutil.resolve_name(f"checkrail.{path}").__name__ == path.split(":")[1]
+
+    def test_help_describes_each_argument_and_its_example_runs(self):
+        printed = python(f"""
+            import sys, pathlib
+            sys.path[:0] = {[str(ROOT / "tests/support"), str(ROOT / "demos")]}
+            import docstrings, sample_data
+            make = sample_data.speech if "{self.framework}" == "nemo" else sample_data.shapes
+            make(pathlib.Path("data"))
+            print("faults:", docstrings.faults("{self.framework}"))
+        """)
+        assert "faults: []" in printed
 
     def test_list_and_help_import_no_framework(self):
         printed = python(f"""

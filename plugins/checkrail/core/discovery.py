@@ -83,7 +83,17 @@ class Framework:
 
 
 def register(framework: str) -> None:
-    """Make every installed plugin known to `framework` by name. Safe to call twice."""
+    """Make every installed plugin known to a framework by name. Safe to call twice.
+
+    A program that composes a Hydra config need not call this.
+
+    Args:
+        framework: "super_gradients", "detectron2", "lightgbm" or "nemo".
+
+    Example:
+        >>> import checkrail
+        >>> checkrail.register("lightgbm")
+    """
     found = load(FRAMEWORKS, str(framework).lower().replace("-", "_"), what="framework")
     found.require()
     for kind, entry in _unregistered(found):

@@ -6,9 +6,19 @@ from checkrail.core.findings import Finding
 
 
 class CheckrailError(Exception):
-    """A refusal, made of findings.
+    """What checkrail raises when it refuses an option or a piece of data.
 
-    Plain strings are accepted too, because torch rebuilds a worker's exception from its text.
+    Args:
+        *reasons: Findings, each with a code, a place, a value and a remedy. Plain strings are
+            accepted too, because torch rebuilds a worker's exception from its text.
+
+    Example:
+        >>> from checkrail.core import checked_index
+        >>> try:
+        ...     checked_index(7, 5)
+        ... except CheckrailError as refusal:
+        ...     print(refusal.findings[0].code)
+        index-range
     """
 
     def __init__(self, *reasons: Finding | str) -> None:

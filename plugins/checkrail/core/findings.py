@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import reprlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -16,9 +17,23 @@ _short.maxlist = _short.maxtuple = 8
 _short.maxlevel = 3
 
 
+VALUE = "\0value\0"
+"""Marks where a problem's sentence takes the value, as in `f"needs at least {VALUE} GiB"`."""
+
+
 @dataclass(frozen=True)
 class Finding:
-    """One problem: where it is, the value found there, and what to do about it."""
+    """One problem: where it is, the value found there, and what to do about it.
+
+    Attributes:
+        severity: An "error" stops the work; a "warning" or an "info" does not.
+        code: A stable name for the kind of problem. docs/findings.md lists them.
+        place: The file and line, option or feature that has the problem.
+        value: What was found there, as text, or "" if there is nothing to quote.
+        problem: What is wrong, worded to follow the place.
+        remedy: What to do about it.
+        value_in_problem: Whether `problem` states the value, so that it is not printed again.
+    """
 
     severity: Severity
     code: str
@@ -26,14 +41,22 @@ class Finding:
     value: str
     problem: str
     remedy: str
+    value_in_problem: bool = False
+
+    def to_json(self) -> dict[str, str]:
+        """The fields that `--json` prints."""
+        return {key: text for key, text in asdict(self).items() if key != "value_in_problem"}
 
     def as_warning(self, outcome: str) -> Finding:
         """The same problem where work goes on regardless; `outcome` says how."""
         return replace(self, severity="warning", remedy=f"{outcome} {self.remedy}")
 
     def __str__(self) -> str:
-        value = f": {self.value}" if self.value else ""
-        return printable(f"{self.place}: {self.problem}{value}. {self.remedy} [{self.code}]")
+        if self.value_in_problem:
+            sentence = f"{re.sub('^the ', 'The ', self.place)} {self.problem}"
+        else:
+            sentence = f"{self.place}: {self.problem}" + (f": {self.value}" if self.value else "")
+        return printable(f"{sentence}. {self.remedy} [{self.code}]")
 
 
 class _NoValue:
@@ -44,15 +67,15 @@ NO_VALUE = _NoValue()
 
 
 def error(code: str, place: object, value: object, problem: str, remedy: str) -> Finding:
-    return Finding("error", code, str(place), _quote(value), problem, remedy)
+    return _finding("error", code, place, value, problem, remedy)
 
 
 def warning(code: str, place: object, value: object, problem: str, remedy: str) -> Finding:
-    return Finding("warning", code, str(place), _quote(value), problem, remedy)
+    return _finding("warning", code, place, value, problem, remedy)
 
 
 def info(code: str, place: object, value: object, problem: str, remedy: str) -> Finding:
-    return Finding("info", code, str(place), _quote(value), problem, remedy)
+    return _finding("info", code, place, value, problem, remedy)
 
 
 def printable(text: str) -> str:
@@ -62,7 +85,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _quote(value: object) -> str:
-    if value is NO_VALUE:
-        return ""
-    return _short.repr(value.item() if isinstance(value, np.generic) else value)
+def _finding(
+    severity: Severity, code: str, place: object, value: object, problem: str, remedy: str
+) -> Finding:
+    value = value.item() if isinstance(value, np.generic) else value
+    quoted = "" if value is NO_VALUE else _short.repr(value)
+    if in_problem := VALUE in problem:
+        problem = problem.replace(VALUE, f"{value:,}" if type(value) is int else quoted)
+    return Finding(severity, code, str(place), quoted, problem, remedy, in_problem)

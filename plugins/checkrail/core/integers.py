@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from itertools import pairwise
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -25,8 +25,21 @@ def is_integer(value: Any) -> bool:
     return True
 
 
-def checked_index(index: Any, length: int, *, what: str = "index", remedy: str = "") -> int:
-    """Return `index` as a Python int from 0 to `length - 1`. A negative one counts from the end."""
+def checked_index(
+    index: SupportsIndex, length: int, *, what: str = "index", remedy: str = ""
+) -> int:
+    """Return `index` as a Python int from 0 to `length - 1`, or raise.
+
+    Args:
+        index: A Python, NumPy or torch integer. A negative one counts from the end.
+        length: The length of what is indexed.
+        what: What an error calls the index.
+        remedy: Advice to add to an out-of-range error.
+
+    Example:
+        >>> checked_index(-1, 5)
+        4
+    """
     if type(length) is not int or length < 0:
         length = _count(length, "length")
     if type(index) is not int:
@@ -41,20 +54,41 @@ def checked_index(index: Any, length: int, *, what: str = "index", remedy: str =
     return index + length if index < 0 else index
 
 
-def checked_product(*factors: Any, bits: int = 64, what: str = "product") -> int:
-    """Multiply sizes exactly. The result must fit a signed integer of `bits` bits."""
+def checked_product(*factors: SupportsIndex, bits: int = 64, what: str = "product") -> int:
+    """Multiply sizes exactly, and raise if the result would overflow.
+
+    Args:
+        *factors: Whole numbers of at least 0.
+        bits: The width of the signed integer that has to hold the result.
+        what: What an error calls the product.
+
+    Example:
+        >>> checked_product(35_322_835, 4, bits=32)
+        141291340
+    """
     sizes = [_count(factor, what) for factor in factors]
     return _within(math.prod(sizes), bits, what, " x ".join(map(str, sizes)))
 
 
-def checked_offset(start: Any, size: Any, *, bits: int = 64, what: str = "offset") -> int:
+def checked_offset(
+    start: SupportsIndex, size: SupportsIndex, *, bits: int = 64, what: str = "offset"
+) -> int:
     """Return where `size` units end when they begin at `start`, within the same limit."""
     start, size = _count(start, what), _count(size, what)
     return _within(start + size, bits, what, f"{start} + {size}")
 
 
 def partition(n: int, parts: int) -> list[range]:
-    """Split `range(n)` into `parts` consecutive ranges whose lengths differ by one at most."""
+    """Split `range(n)` into consecutive ranges whose lengths differ by one at most.
+
+    Args:
+        n: The number of items.
+        parts: The number of ranges. With more parts than items, the last ones are empty.
+
+    Example:
+        >>> partition(7, 3)
+        [range(0, 3), range(3, 5), range(5, 7)]
+    """
     n, parts = _count(n, "partition, n"), _count(parts, "partition, parts", minimum=1)
     size, longer = divmod(n, parts)
     edges = (part * size + min(part, longer) for part in range(parts + 1))
@@ -62,9 +96,18 @@ def partition(n: int, parts: int) -> list[range]:
 
 
 def checked_cast(array: ArrayLike, dtype: DTypeLike, *, what: str = "array") -> NDArray[Any]:
-    """Convert to `dtype`, refusing any value that would wrap, truncate or overflow.
+    """Convert an array, refusing any value that would wrap, truncate or overflow.
 
     A float may be rounded to a narrower float. Every other value must survive exactly.
+
+    Args:
+        array: Numbers, in an array or a list.
+        dtype: The NumPy type to convert to.
+        what: What an error calls the array.
+
+    Example:
+        >>> checked_cast([3.0, 255], "uint8").tolist()
+        [3, 255]
     """
     source, target = np.asarray(array), np.dtype(dtype)
     if source.dtype.kind == "f" and isinstance(array, (list, tuple)):

@@ -25,7 +25,7 @@ _MOST_LISTED = 100
 class Options:
     """Use in a `with` block, which raises at its end if any check failed.
 
-    A failed check returns a harmless stand-in, so that the remaining checks still run.
+    A failed check returns a placeholder value, so that the remaining checks still run.
     """
 
     def __init__(self, owner: str) -> None:
@@ -68,7 +68,7 @@ class Options:
         maximum: float = math.inf,
         above: float = -math.inf,
     ) -> float:
-        """A finite number within the bounds. The stand-in is NaN, which compares as false."""
+        """A finite number within the bounds. Otherwise NaN, which compares as false."""
         if not isinstance(value, numbers.Real) or isinstance(value, bool):
             problem = "is not set" if value is None else "is not a number"
         elif not math.isfinite(value):
@@ -131,7 +131,7 @@ class Options:
     def construct(
         self, factory: Callable[..., T], given: Mapping[str, Any], also_known: Iterable[str] = ()
     ) -> T:
-        """Call `factory(**given)`, reporting unknown and missing keys. The stand-in is None."""
+        """Call `factory(**given)`, reporting unknown and missing keys. On failure, returns None."""
         parameters = inspect.signature(factory).parameters
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             self.only(given, [*parameters, *also_known])

@@ -45,9 +45,10 @@ class Report:
         self.counts += other.counts - Counter((f.severity, f.code) for f in other.findings)
 
     def to_plain(self) -> dict[str, Any]:
+        """For a store's metadata. Earlier versions share the cache, and know only six fields."""
         return {
             "counts": [[*kind, count] for kind, count in self.counts.items()],
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [asdict(f) if f.value_in_problem else f.to_json() for f in self.findings],
         }
 
     @classmethod

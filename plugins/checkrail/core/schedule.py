@@ -17,6 +17,15 @@ class PiecewiseLinear:
 
     The caller decides the units. Under torch's `LambdaLR`, knots count calls of
     `scheduler.step()` and values multiply the optimiser's rate.
+
+    Args:
+        knots: Positions, in increasing order.
+        values: The value at each knot, of at least 0.
+
+    Example:
+        >>> schedule = PiecewiseLinear([0, 10], [0.0, 1.0])
+        >>> schedule(5), schedule(99)
+        (0.5, 1.0)
     """
 
     def __init__(self, knots: Iterable[float], values: Iterable[float]) -> None:

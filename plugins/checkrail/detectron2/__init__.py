@@ -51,5 +51,14 @@ __getattr__ = FRAMEWORK.exporter(
 
 
 def setup_environment() -> None:
-    """detectron2 calls this on import when `DETECTRON2_ENV_MODULE=checkrail.detectron2`."""
+    """Add the `checkrail/<name>` datasets to detectron2's catalog.
+
+    detectron2 calls this on import when `DETECTRON2_ENV_MODULE=checkrail.detectron2`.
+
+    Example:
+        >>> from detectron2.data import DatasetCatalog
+        >>> setup_environment()
+        >>> "checkrail/coco_2017_train" in DatasetCatalog
+        True
+    """
     register(FRAMEWORK.module)

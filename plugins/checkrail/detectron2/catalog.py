@@ -13,7 +13,7 @@ from xxhash import xxh3_128
 
 from checkrail.core.callers import variables_of_callers
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error, warning
+from checkrail.core.findings import NO_VALUE, VALUE, error, warning
 from checkrail.core.options import suggest
 from checkrail.core.report import Report
 from checkrail.detectron2.coco_loader import coco_store, set_metadata
@@ -49,7 +49,17 @@ def register_datasets() -> None:
 
 
 def wrap_dataset(name: str) -> str:
-    """Register `checkrail/<name>` for a dataset of the catalog, and return that name."""
+    """Serve a dataset of the catalog from one memory-mapped copy, and return its new name.
+
+    Args:
+        name: A name in `DatasetCatalog`. The new one is `checkrail/<name>`.
+
+    Example:
+        >>> from detectron2.data.datasets import register_coco_instances
+        >>> register_coco_instances("shapes", {}, "data/train/coco.json", "data/train/images")
+        >>> wrap_dataset("shapes")
+        'checkrail/shapes'
+    """
     catalog = _data().DatasetCatalog
     if name not in catalog:
         remedy = f"Register it first. {suggest(name, catalog.list())}"
@@ -93,7 +103,7 @@ def _records(name: str) -> Sequence[Any]:
     names = list(call["names"])
     others = [other for other in names if other not in _openers]
     if others or call["proposal_files"] is not None:
-        problem = "is held as a plain list, as detectron2 must merge it with"
+        problem = f"is held as a plain list, as detectron2 must merge it with {VALUE}"
         remedy = "Records are the same as stock's, but no memory is saved."
         merged = others or list(call["proposal_files"])
         logger.warning("%s", warning("dataset-not-shared", name, merged, problem, remedy))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.findings import VALUE, error
 from checkrail.core.io.files import reading
 from checkrail.core.options import Options
 from checkrail.core.report import Report
@@ -27,9 +27,20 @@ def load_coco(
     *,
     skip_bad: bool = False,
 ) -> SerializedList:
-    """The records of `load_coco_json`, with the same effect on the dataset's metadata.
+    """The records of `load_coco_json`, checked, cached by content and memory-mapped.
 
-    With `skip_bad`, entries that would be errors are left out, counted and logged.
+    Args:
+        json_file: A COCO annotation file.
+        image_root: The folder that its file names are relative to.
+        dataset_name: As in stock: sets that dataset's classes in `MetadataCatalog`, and numbers the
+            categories from 0.
+        extra_annotation_keys: Further keys to keep in each annotation.
+        skip_bad: Leave out, count and log the entries that would otherwise raise.
+
+    Example:
+        >>> records = load_coco("data/train/coco.json", "data/train/images")
+        >>> records[0]["file_name"]
+        'data/train/images/001.png'
     """
     return view_of(coco_store(json_file, image_root, dataset_name, extra_annotation_keys, skip_bad))
 
@@ -71,7 +82,7 @@ def set_metadata(dataset_name: str, **values: object) -> None:
     for key, value in values.items():
         if (old := metadata.get(key, value)) != value:
             place = f"dataset {dataset_name}"
-            problem = f"already has another {key} than {value!r:.200}"
+            problem = f"already has {key} = {VALUE}, not {value!r:.200}"
             remedy = "Use another name, or let the annotation file set it."
             raise BadValueError(error("metadata-conflict", place, old, problem, remedy))
     metadata.set(**values)

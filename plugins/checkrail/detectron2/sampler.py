@@ -19,6 +19,14 @@ class PlainIndexSampler(Sampler):
 
     `yield from tensor` gives views of one storage. Several queue threads then move that storage
     to shared memory at once, and torch 1.13 reads the copy that was freed.
+
+    Args:
+        sampler: Any sampler or batch sampler. Its length and `set_epoch` are forwarded.
+
+    Example:
+        >>> import torch
+        >>> list(PlainIndexSampler(torch.arange(3)))
+        [0, 1, 2]
     """
 
     def __init__(self, sampler: Iterable[Any]) -> None:

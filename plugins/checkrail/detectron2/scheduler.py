@@ -11,9 +11,16 @@ from checkrail.core.schedule import PiecewiseLinear
 
 
 class PiecewiseLinearParamScheduler(ParamScheduler):
-    """Values multiply the optimiser's rate.
+    """A piecewise linear `lr_multiplier` for a LazyConfig.
 
-    Knots are fractions of the run, from 0 to 1, or iterations if `num_updates` is given.
+    Args:
+        knots: Fractions of the run from 0 to 1, or iterations if `num_updates` is given.
+        values: The multiplier of the optimiser's rate at each knot.
+        num_updates: The run's number of iterations.
+
+    Example:
+        >>> PiecewiseLinearParamScheduler([0, 100], [0.0, 1.0], num_updates=1000)(0.05)
+        0.5
     """
 
     def __init__(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -33,10 +33,19 @@ _open_stores: WeakValueDictionary[Reference, Store] = WeakValueDictionary()
 
 
 class SerializedList(Dataset, Sequence[Any]):
-    """Writes `records` to `path`, or to a private temporary file, and reads them from there.
+    """A read-only list of records on one memory-mapped file, which all workers and ranks share.
 
     Each read returns a fresh, checksummed copy. The list pickles as a reference to its file.
-    Objects that only pickle can store need `allow_pickle`, unless the file is temporary.
+
+    Args:
+        records: The records, which are written one at a time.
+        path: Where to write them. By default, a temporary file that goes when the list does.
+        allow_pickle: Store objects that only pickle can. A temporary file always may.
+
+    Example:
+        >>> records = SerializedList({"image_id": n} for n in range(1000))
+        >>> records[-1]
+        {'image_id': 999}
     """
 
     def __init__(
@@ -67,7 +76,17 @@ class SerializedList(Dataset, Sequence[Any]):
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> SerializedList:
-        """Open a stored list. Without `allow_pickle`, no code in the file can run."""
+        """Open a stored list.
+
+        Args:
+            path: A file that `SerializedList` or `checkrail detectron2 pack` wrote.
+            allow_pickle: Read pickled objects too. Without it, no code in the file can run.
+
+        Example:
+            >>> written = SerializedList([{"image_id": 7}], "records.store")
+            >>> SerializedList.open("records.store")[0]
+            {'image_id': 7}
+        """
         with Options("SerializedList.open") as options:
             file = options.path("path", path)
             options.flag("allow_pickle", allow_pickle)
@@ -85,7 +104,7 @@ class SerializedList(Dataset, Sequence[Any]):
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
         if isinstance(index, slice):
             return [self[number] for number in range(self._length)[index]]
         number = checked_index(index, self._length, what="SerializedList index", remedy=_WILD_INDEX)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from checkrail.core.discovery import require_package
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.findings import NO_VALUE, VALUE, error
 from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
@@ -28,15 +28,27 @@ _VALUES_PER_DEVICE_CHUNK = 2**22
 
 
 class ChunkedObjective:
-    """Makes an objective for `lightgbm.train` of `function(scores, labels) -> (gradient, hessian)`.
+    """Makes a LightGBM objective of a function that treats each row on its own.
 
-    `function` gets float32 chunks: scores shaped [rows, classes], or [rows] for one output. Sample
-    weights are applied to what it returns. With a torch `device` it gets tensors there, and
-    otherwise NumPy arrays, on `threads` threads. The two result arrays are reused by the next call.
+    Sample weights are applied to what the function returns. The two result arrays are reused by the
+    next call. `probabilities` and `by_group` may also be attributes of `function`.
 
-    `probabilities` says that labels are classes and scores are logits; unset, that is assumed
-    of several outputs only. With `by_group`, chunks hold whole ranking groups, and `function`
-    gets their sizes as a third argument. `function` may carry either as an attribute.
+    Args:
+        function: `function(scores, labels) -> (gradient, hessian)`. It gets float32 chunks, with
+            scores shaped [rows, classes], or [rows] for one output.
+        chunk_rows: The rows in a chunk. By default, as many as fit a CPU's cache.
+        threads: The threads that share the chunks. By default, one for each core, up to 4.
+        device: A torch device, on which `function` gets tensors. By default it gets NumPy arrays.
+        probabilities: Whether labels are classes and scores are logits. By default, that is
+            assumed of several outputs only.
+        by_group: Whether chunks hold whole ranking groups, whose sizes `function` then gets as a
+            third argument. A Dataset with groups needs it set, either way.
+
+    Example:
+        >>> import numpy as np
+        >>> def squared_error(scores, labels):
+        ...     return scores - labels, np.ones_like(scores)
+        >>> params = {"objective": ChunkedObjective(squared_error)}
     """
 
     def __init__(
@@ -75,9 +87,15 @@ class ChunkedObjective:
     def from_loss(
         cls, loss: Callable[[Tensor, Tensor], Tensor], *, hessian: str = "safe", **options: Any
     ) -> ChunkedObjective:
-        """From a torch `loss(scores, labels)` with one value for each row, by autograd.
+        """An objective whose derivatives come from a torch loss, by autograd.
 
-        A `"safe"` Hessian is the absolute value of the `"exact"` one.
+        Args:
+            loss: `loss(scores, labels)`, with one value for each row.
+            hessian: "exact", or "safe" for its absolute value.
+            **options: Those of `ChunkedObjective`. `device` is "cpu" by default.
+
+        Example:
+            >>> objective = ChunkedObjective.from_loss(lambda scores, y: (scores - y) ** 4)
         """
         with Options("ChunkedObjective.from_loss") as checks:
             exact = checks.choice("hessian", hessian, ("safe", "exact")) == "exact"
@@ -92,7 +110,13 @@ class ChunkedObjective:
         if not hasattr(dataset, "get_label"):
             place, remedy = "ChunkedObjective", "For scikit-learn, use checkrail's Classifier."
             raise BadValueError(
-                error("bad-call", place, type(dataset).__name__, "needs a Dataset, not", remedy)
+                error(
+                    "bad-call",
+                    place,
+                    type(dataset).__name__,
+                    f"needs a Dataset, but got {VALUE}",
+                    remedy,
+                )
             )
         return self.derivatives(
             scores, dataset.get_label(), dataset.get_weight(), dataset.get_group()
@@ -114,6 +138,7 @@ class ChunkedObjective:
         weights: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> tuple[Floats, Floats]:
+        """The gradient and the Hessian, from arrays where `__call__` takes a Dataset."""
         scores, labels = np.asarray(scores), np.asarray(labels)
         weights = None if weights is None else np.asarray(weights)
         if scores.ndim not in (1, 2) or len(scores) != len(labels) or scores.size == 0:

@@ -13,7 +13,7 @@ from lightgbm import Dataset, LGBMClassifier, LGBMModel
 from sklearn.utils.class_weight import compute_sample_weight
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.findings import VALUE, error
 from checkrail.lightgbm.checks.preflight import run_preflight
 from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
 from checkrail.lightgbm.derivatives.labels import class_totals
@@ -112,7 +112,10 @@ class _CustomObjectiveFit(LGBMModel):
             weights = compute_sample_weight(by_class, y) * (1 if weights is None else weights)
         totals = class_totals(y, weights, self._n_classes) if shared is None else np.array(shared)
         if len(totals) != self._n_classes:
-            problem, remedy = f"lacks some of the {len(totals)} classes", "Shuffle the partitions."
+            problem, remedy = (
+                f"has only {VALUE} of the {len(totals)} classes",
+                "Shuffle the partitions.",
+            )
             raise BadValueError(error("label-class", "a worker", self._n_classes, problem, remedy))
         setup.objective = objective = copy.copy(objective)
         objective.function = with_class_weights(objective.function, len(totals), lambda: totals)
@@ -133,7 +136,21 @@ class _CustomObjectiveFit(LGBMModel):
 
 
 class Classifier(LGBMClassifier, _CustomObjectiveFit):
-    """Takes `LGBMClassifier`'s arguments, and `objective_params` as `train` does."""
+    """`LGBMClassifier` that takes checkrail's objectives and schedules, as `train` does.
+
+    Args:
+        objective: A built-in objective, a plugin's name such as "focal", or a `ChunkedObjective`.
+        objective_params: The options of an objective that is given by name.
+        learning_rate: A rate, or a schedule such as `{"knots": [0, 99], "values": [0.3, 0.05]}`.
+        **kwargs: The other arguments of `LGBMClassifier`, and the other parameters of `train`.
+
+    Example:
+        >>> import numpy as np
+        >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
+        >>> model = Classifier(objective="focal", objective_params={"gamma": 1}, verbosity=-1)
+        >>> model.fit(X, y).predict(X[-1:]).tolist()
+        [2]
+    """
 
 
 def _evaluator(metrics: Metrics) -> Callable[..., Any]:

@@ -12,7 +12,16 @@ from checkrail.lightgbm.classifier import SHARED_TOTALS, Classifier
 
 
 class DaskClassifier(DaskLGBMClassifier):
-    """Takes `DaskLGBMClassifier`'s arguments, and `objective_params` as `train` does."""
+    """`Classifier` on a Dask cluster. Every worker needs rows of every class.
+
+    Args:
+        client: The Dask client. By default, the current one.
+        **kwargs: The arguments of `Classifier`, but for `class_weight` and `max_categories`, which
+            would differ between workers.
+
+    Example:
+        >>> model = DaskClassifier(objective="focal", objective_params={"alpha": "balanced"})
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **arguments: Any) -> Any:
         with Options("DaskClassifier") as options:

@@ -26,9 +26,15 @@ _LEAST_HESSIAN = 1e-16
 class Focal:
     """`-alpha[y] * (1 - p) ** gamma * log(p)`, where `p` is the probability of the true class `y`.
 
-    The exact second derivative is negative for badly misclassified rows, which sends a Newton
-    step the wrong way. `hessian="safe"` leaves out the one term that can be negative, and scales
-    by K / (K - 1) as LightGBM's own `multiclass` does.
+    Args:
+        gamma: How much less well-classified rows count, from 0.
+        alpha: A weight for each class, "balanced", or for two classes the positive one's share.
+        hessian: The "exact" one is negative for badly misclassified rows, which sends a Newton step
+            the wrong way. "safe" leaves out the one term that can be negative, and scales by
+            K / (K - 1) as LightGBM's own `multiclass` does.
+
+    Example:
+        >>> params = {"objective": "focal", "objective_params": {"gamma": 1, "alpha": "balanced"}}
     """
 
     probabilities = True
@@ -103,7 +109,15 @@ class Focal:
 
 
 class CrossEntropy(Focal):
-    """Focal loss at gamma 0: cross-entropy with a weight for each class."""
+    """Focal loss at gamma 0: cross-entropy with a weight for each class.
+
+    Args:
+        alpha: As for `Focal`.
+        hessian: As for `Focal`.
+
+    Example:
+        >>> params = {"objective": "cross_entropy", "objective_params": {"alpha": [1, 5]}}
+    """
 
     def __init__(
         self, alpha: float | Sequence[float] | str | None = None, hessian: str = "safe"

@@ -12,7 +12,16 @@ from checkrail.lightgbm.chunked import ChunkedObjective
 
 
 def objective(name: str, **options: Any) -> ChunkedObjective:
-    """The objective of this name. `options` go to it, or to `ChunkedObjective`."""
+    """An objective by its name, for checkrail's `train` or for LightGBM's own.
+
+    Args:
+        name: "focal", "cross_entropy", or another that `checkrail list lightgbm` shows.
+        **options: The objective's own options, such as `gamma` and `alpha`, and those of
+            `ChunkedObjective`.
+
+    Example:
+        >>> params = {"objective": objective("focal", gamma=1, threads=2), "num_class": 3}
+    """
     factory = discovery.load(FRAMEWORK.group("objectives"), name, what="objective")
     adapter_keys = list(inspect.signature(ChunkedObjective).parameters)[1:]
     adapter_options = {key: options.pop(key) for key in adapter_keys if key in options}

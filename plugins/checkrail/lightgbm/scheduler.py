@@ -17,7 +17,16 @@ Schedule = Callable[[int], float]
 
 
 def piecewise_linear(knots: Iterable[float], values: Iterable[float]) -> PiecewiseLinear:
-    """Knots are boosting rounds, counted from the model's first; values are rates above 0."""
+    """The schedule that `learning_rate: {name: PiecewiseLinear, ...}` names.
+
+    Args:
+        knots: Boosting rounds, counted from the model's first.
+        values: The rate at each knot, above 0.
+
+    Example:
+        >>> piecewise_linear([0, 100], [0.5, 0.25])(50)
+        0.375
+    """
     schedule = PiecewiseLinear(knots, values)
     with Options("learning_rate") as options:
         options.numbers("values", schedule.values, above=0)

@@ -44,10 +44,31 @@ def train(
     keep_training_booster: bool = False,
     callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
 ) -> Booster:
-    """As `lightgbm.train`. A classification objective from checkrail acts like a built-in one.
+    """`lightgbm.train`, in which checkrail's classification objectives act like built-in ones.
 
-    It starts from the classes' shares, its metrics and `feval` get probabilities, and its model
-    predicts probabilities with or without checkrail.
+    Such an objective gets an initial score from the classes' shares, its metrics get probabilities,
+    and its model predicts probabilities with or without checkrail. The preflight runs first.
+
+    Args:
+        params: LightGBM's parameters. `objective` may be a plugin's name, with its options under
+            `objective_params`, or a `ChunkedObjective`. `learning_rate` may be a schedule.
+            `max_categories` caps each categorical feature, and `preflight_ignore` lists codes that
+            are not to stop training.
+        train_set: The training data.
+        num_boost_round: The number of rounds.
+        valid_sets: Data to evaluate after each round.
+        valid_names: Their names.
+        feval: Custom metrics. Under a classification objective they get probabilities.
+        init_model: A model to continue, or its file.
+        keep_training_booster: Keep the datasets in the returned booster.
+        callbacks: LightGBM callbacks, such as `lightgbm.early_stopping(10)`.
+
+    Example:
+        >>> import lightgbm, numpy as np
+        >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
+        >>> params = {"objective": "focal", "num_class": 3, "verbosity": -1}
+        >>> train(params, lightgbm.Dataset(X, y), 20).predict([[250]]).argmax().item()
+        2
     """
     setup = make_setup(params)
     valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
@@ -94,7 +115,32 @@ def cv(
     eval_train_metric: bool = False,
     return_cvbooster: bool = False,
 ) -> dict[str, Any]:
-    """As `lightgbm.cv`, with what `train` adds. Each fold starts from its own classes' shares."""
+    """`lightgbm.cv`, with what `train` adds. Each fold gets its own initial score.
+
+    Args:
+        params: As for `train`.
+        train_set: The data to split into folds.
+        num_boost_round: The number of rounds.
+        folds: Pairs of training and test indices, or a scikit-learn splitter.
+        nfold: The number of folds, if `folds` is not given.
+        stratified: Keep the classes' shares in each fold.
+        shuffle: Shuffle before splitting.
+        metrics: Metrics that replace those of `params`.
+        feval: Custom metrics, as for `train`.
+        init_model: A model to continue, or its file.
+        fpreproc: A function that takes and returns each fold's two Datasets and its parameters.
+        seed: The seed of the split.
+        callbacks: LightGBM callbacks.
+        eval_train_metric: Evaluate the training folds too.
+        return_cvbooster: Add the folds' models to the result, as "cvbooster".
+
+    Example:
+        >>> import lightgbm, numpy as np
+        >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
+        >>> params = {"objective": "focal", "num_class": 3, "verbosity": -1}
+        >>> len(cv(params, lightgbm.Dataset(X, y), 5)["valid multi_logloss-mean"])
+        5
+    """
     if metrics is not None:
         params = {k: v for k, v in params.items() if main_names().get(k) != "metric"}
         params["metric"] = metrics

@@ -10,7 +10,7 @@ from typing import Any
 
 from checkrail.core.discovery import declared, require_package
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error, warning
+from checkrail.core.findings import VALUE, error, warning
 from checkrail.core.io.yaml_files import read_yaml_mapping
 from checkrail.core.options import Options
 from checkrail.core.report import Report
@@ -97,9 +97,7 @@ def check_corpus(
     for texts in _by_utterance(counted):
         _foresee(texts, rules, tally, report)
     if tally.dropped > rules.max_drop_share * tally.read:
-        problem = (
-            f"would stop training, as they lose more than max_drop_share = {rules.max_drop_share:g}"
-        )
+        problem = f"lose a share of {VALUE}, over max_drop_share = {rules.max_drop_share:g}"
         share, remedy = round(tally.dropped / tally.read, 4), "Estimate the bins on this data."
         report.add(error("too-many-drops", "the manifests", share, problem, remedy))
     return tally

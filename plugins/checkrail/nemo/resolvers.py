@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,24 @@ _ESTIMATOR_REVISION = 1
 _CORPUS_KEYS = ("prompt_format", "text_field", "lang_field")
 
 
-def bins(manifests: Any, tokenizer: Any, buckets: Any, more: Any = None) -> ListConfig:
-    """The bins of `checkrail nemo estimate`. `more` maps its other options to their values."""
+def bins(
+    manifests: str | Sequence[str],
+    tokenizer: str | Mapping[str, str],
+    buckets: int,
+    more: Mapping[str, Any] | None = None,
+) -> ListConfig:
+    """`${checkrail.bins:...}`: the bins of `checkrail nemo estimate`, cached by content.
+
+    Args:
+        manifests: A manifest's path, or a list of them.
+        tokenizer: A SentencePiece file or folder, or a mapping from language to one.
+        buckets: The most bins in all.
+        more: The command's other options, as in `{max_duration: 20}`.
+
+    Example:
+        >>> len(bins("data/train.json", "data/tokenizer", 4))
+        4
+    """
     manifests = _plain(manifests)
     with Options("checkrail.bins") as options:
         given = options.mapping("options", _plain(more) or {})
@@ -46,8 +63,22 @@ def bins(manifests: Any, tokenizer: Any, buckets: Any, more: Any = None) -> List
     return OmegaConf.create(_cached(corpus, planner, skip_bad))
 
 
-def batch_sizes(given_bins: Any, budget: Any = DEFAULT_BUDGET, more: Any = None) -> ListConfig:
-    """A size for each bin, within `budget` seconds. `more` sets the cost model."""
+def batch_sizes(
+    given_bins: Sequence[float | Sequence[float]],
+    budget: float = DEFAULT_BUDGET,
+    more: Mapping[str, Any] | None = None,
+) -> ListConfig:
+    """`${checkrail.batch_sizes:...}`: a batch size for each bin, from the cost model.
+
+    Args:
+        given_bins: The loader's `bucket_duration_bins`.
+        budget: What a batch may cost, in seconds of audio.
+        more: The cost model's options, as in `{token_seconds: 0.1}`.
+
+    Example:
+        >>> batch_sizes([[10, 25], [20, 50]], 120)
+        [10, 5]
+    """
     with Options("checkrail.batch_sizes") as options:
         caps = read_bins("bins", _plain(given_bins), options)
         seconds = options.number("budget", budget, above=0)

@@ -14,7 +14,18 @@ from checkrail.core.schedule import PiecewiseLinear
 
 
 class PiecewiseLinearScheduler(LambdaLR):
-    """Knots are optimiser steps; values multiply `optim.lr`."""
+    """The scheduler that `sched: {name: PiecewiseLinear, ...}` names.
+
+    Args:
+        optimizer: The optimiser, which NeMo supplies.
+        knots: Optimiser steps, in increasing order.
+        values: The multiplier of `optim.lr` at each knot.
+        last_epoch: The last step that was taken, as for torch's schedulers.
+        **others: Keys of another scheduler, which must be null.
+
+    Example:
+        >>> sched = {"name": "PiecewiseLinear", "knots": [0, 10, 100], "values": [0.1, 1.0, 0.1]}
+    """
 
     @dataclass
     class Params:

@@ -17,7 +17,17 @@ _USUAL_COLUMNS = 5
 
 
 class CheckedDetectionCollateFN(DetectionCollateFN):
-    """`DetectionCollateFN` with contiguous images and targets that are always floats."""
+    """`DetectionCollateFN` with contiguous images, and targets that are always floats.
+
+    It takes no arguments. Give it to a loader as `collate_fn`.
+
+    Example:
+        >>> import numpy as np
+        >>> sample = np.zeros((64, 64, 3), np.uint8), np.array([[2, 32, 32, 10, 10]])
+        >>> images, targets = CheckedDetectionCollateFN()([sample])
+        >>> targets.tolist()
+        [[0.0, 2.0, 32.0, 32.0, 10.0, 10.0]]
+    """
 
     @staticmethod
     def _format_images(images_batch: Sequence[Any]) -> torch.Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
 from checkrail.core.console.plots import plot
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import printable, warning
+from checkrail.core.findings import VALUE, printable, warning
 from checkrail.super_gradients.class_balance import ClassCounts, balance_table
 from checkrail.super_gradients.yolo.data_yaml import DataYaml
 from checkrail.super_gradients.yolo.splits import read_split
@@ -58,7 +58,10 @@ def check_data(data_yaml: Path, plot_file: Path | None, as_json: bool) -> None:
             ]
             for name, count in zip(data.names, boxes, strict=True):
                 if split == "train" and count == 0:
-                    problem, remedy = "has no box of a class", "Add examples, or remove the class."
+                    problem, remedy = (
+                        f"has no box of the class {VALUE}",
+                        "Add examples, or remove the class.",
+                    )
                     check.report.add(warning("absent-class", split, name, problem, remedy))
         if plot_file is not None and splits:
             _plot_balance(plot_file, splits, data.names)

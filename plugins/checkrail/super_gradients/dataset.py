@@ -17,7 +17,7 @@ from super_gradients.training.datasets.detection_datasets.yolo_format_detection 
 )
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error, info, warning
+from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
 from checkrail.core.integers import checked_index, is_integer
 from checkrail.core.options import Options
 from checkrail.core.report import KEPT_PER_CODE, SHOWN_PER_CODE, Report
@@ -28,10 +28,25 @@ logger = logging.getLogger(__name__)
 
 
 class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
-    """Takes `YoloDarknetFormatDetectionDataset`'s arguments; `classes` may also be their number.
+    """`YoloDarknetFormatDetectionDataset` that accounts for every line of its labels.
 
-    Two defaults differ, so that nothing is lost unasked: `ignore_invalid_labels` and
-    `ignore_empty_annotations` are false. `report` holds what was found in the files.
+    Its attribute `report` holds what was found in the files.
+
+    Args:
+        data_dir: The dataset's folder.
+        images_dir: The images' folder, relative to `data_dir`. Subfolders are included.
+        labels_dir: The label files' folder, relative to `data_dir`.
+        classes: The classes' names, or their number.
+        class_ids_to_ignore: Classes whose boxes are left out.
+        ignore_invalid_labels: Skip and list bad lines and images, where otherwise they raise.
+            Stock's default is true.
+        show_all_warnings: Log up to 1,000 findings of each kind, not 10.
+        ignore_empty_annotations: Leave out images with no boxes. Stock's default is true.
+        **kwargs: `DetectionDataset`'s arguments, such as `input_dim` and `transforms`.
+
+    Example:
+        >>> dataset = CheckedYoloDataset("data", "train/images", "train/labels", classes=3)
+        >>> image, boxes = dataset[0]
     """
 
     def __init__(
@@ -74,7 +89,7 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             **kwargs,
         )
         if left_out := self._n_samples - len(self):
-            problem = "leaves out images with no boxes"
+            problem = f"has {VALUE} images with no boxes, which are left out"
             remedy = "Set ignore_empty_annotations to false to train on them."
             self.report.add(
                 warning("images-ignored", self.images_folder, left_out, problem, remedy)
@@ -107,7 +122,9 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             self._samples[number] = replace(sample, boxes=sample.boxes[~ignored])
             dropped += int(ignored.sum())
         remedy = "They are left out, as class_ids_to_ignore asks."
-        self.report.add(info("boxes-ignored", labels, dropped, "has boxes to ignore", remedy))
+        self.report.add(
+            info("boxes-ignored", labels, dropped, f"has {VALUE} boxes of ignored classes", remedy)
+        )
 
     def _load_annotation(self, sample_id: int) -> dict[str, Any]:
         sample = self._samples[sample_id]

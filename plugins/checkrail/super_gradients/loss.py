@@ -11,11 +11,12 @@ from super_gradients.common.environment.ddp_utils import get_world_size, is_dist
 from super_gradients.training.datasets.data_formats.default_formats import (
     DEFAULT_CONCATENATED_TENSOR_FORMATS,
 )
+from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
 from super_gradients.training.losses.ppyolo_loss import PPYoloELoss
 from torch import Tensor
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import Finding, error, warning
+from checkrail.core.findings import VALUE, Finding, error, warning
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
 from checkrail.super_gradients.layouts import LAYOUTS
@@ -33,9 +34,28 @@ _MAX_OVERFLOWS = 50
 
 
 class CheckedPPYoloELoss(PPYoloELoss):
-    """Equals `PPYoloELoss` in its batched mode, whatever `use_batched_assignment` says.
+    """`PPYoloELoss` that checks its targets, and needs less time and memory.
 
     `boxes_seen` and `boxes_unassigned` count this process's boxes so far.
+
+    Args:
+        num_classes: The number of classes that the head predicts.
+        use_varifocal_loss: Varifocal loss for the classes, or else focal loss.
+        use_static_assigner: The ATSS assigner, or else the task-aligned one.
+        reg_max: Deprecated, as in stock; it is read from the predictions.
+        classification_loss_weight: The weight of the classification loss.
+        iou_loss_weight: The weight of the GIoU loss.
+        dfl_loss_weight: The weight of the distribution focal loss.
+        use_batched_assignment: Either value gives the result of stock's batched mode.
+        target_format: The five columns after the image index, as one of SuperGradients' twelve
+            formats or its name. Stock's detection metrics still need `LABEL_CXCYWH`.
+        check_layout: Refuse targets whose columns look swapped.
+        assign_nearest: Give a box that gets no anchor the nearest free one.
+        class_weights: A factor for each class's share of the classification loss.
+
+    Example:
+        >>> loss = CheckedPPYoloELoss(num_classes=3, use_static_assigner=False)
+        >>> training_params = {"loss": loss, "metric_to_watch": "CheckedPPYoloELoss/loss"}
     """
 
     def __init__(
@@ -49,7 +69,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
         dfl_loss_weight: float = 0.5,
         use_batched_assignment: bool = True,
         *,
-        target_format: Any = "LABEL_CXCYWH",
+        target_format: str | ConcatenatedTensorFormat = "LABEL_CXCYWH",
         check_layout: bool = True,
         assign_nearest: bool = False,
         class_weights: Sequence[float] | None = None,
@@ -117,9 +137,9 @@ class CheckedPPYoloELoss(PPYoloELoss):
                 rows.view(-1, 6).numpy(), self._layout, len(logits), self.num_classes, grid.size
             )
             boxes = batch.read(self.check_layout)
-            if self.check_layout and not self._doubted and (doubt := batch.doubt()):
+            if self.check_layout and not self._doubted and (finding := batch.layout_warning()):
                 self._doubted = True
-                logger.warning("%s", doubt)
+                logger.warning("%s", finding)
             if finite.numpy().all():
                 self._overflows = 0
                 assigner = Assigner(boxes, grid, points)
@@ -130,7 +150,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
     def _check_shapes(self, logits: Tensor, targets: Any) -> None:
         problems: list[Finding] = []
         if logits.shape[-1] != self.num_classes:
-            problem = f"predicts another number of classes than the loss's {self.num_classes}"
+            problem = f"predicts {VALUE} classes, but the loss has {self.num_classes}"
             remedy = "Give the model and the loss the same num_classes."
             problems.append(error("class-count", "the head", logits.shape[-1], problem, remedy))
         shape = list(targets.shape) if torch.is_tensor(targets) else type(targets).__name__
@@ -147,7 +167,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
         halved = torch.float16 in (logits.dtype, bins.dtype) or torch.is_autocast_enabled()
         survivable = halved or not torch.is_grad_enabled()
         place = f"the model's {output} predictions"
-        problem = "hold NaN or infinity, although the labels are valid; batches in a row"
+        problem = f"hold NaN or infinity, although the labels are valid (batch {VALUE} in a row)"
         remedy = "Lower the learning rate, check the images, or turn off mixed precision."
         found = ("predictions-not-finite", place, self._overflows, problem, remedy)
         if not survivable or (self._overflows > _MAX_OVERFLOWS and torch.is_grad_enabled()):
@@ -195,7 +215,9 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self.boxes_unassigned += unassigned
         if self.boxes_unassigned > 10 * self._unassigned_when_logged:
             self._unassigned_when_logged = self.boxes_unassigned
-            problem = f"found no anchor for some of {self.boxes_seen:,} boxes, which teach nothing"
+            problem = (
+                f"found no anchor for {VALUE} of {self.boxes_seen:,} boxes, which teach nothing"
+            )
             remedy = "They are tiny or crowded: train on larger images"
             remedy += "." if self.assign_nearest else ", or set assign_nearest to true."
             place, count = "CheckedPPYoloELoss", self.boxes_unassigned

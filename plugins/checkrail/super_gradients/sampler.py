@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from super_gradients.dataset_interfaces import HasClassesInformation
 from super_gradients.training.datasets.detection_datasets.detection_dataset import DetectionDataset
 from super_gradients.training.datasets.samplers.class_balanced_sampler import ClassBalancer
 from torch import distributed
 from torch.utils.data.distributed import DistributedSampler
 
 from checkrail.core.callers import variables_of_callers
-from checkrail.core.findings import warning
+from checkrail.core.findings import VALUE, warning
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
 from checkrail.super_gradients import class_balance
@@ -27,15 +28,38 @@ _INDICES_PER_BLOCK = 65536
 
 
 class RepeatFactorSampler(DistributedSampler):
-    """Replaces `ClassBalancedSampler`, whose arguments come first.
+    """Repeats images of rare classes, and still shows every image. Replaces `ClassBalancedSampler`.
 
-    An epoch holds each image as often as its repeat factor says, rounded up or down.
-    Every epoch has the same length, and ranks take equal shares of one seeded order.
+    An image's factor is that of its rarest class,
+    `max(1, (oversample_threshold / frequency) ** oversample_aggressiveness)`, and an epoch holds it
+    that often, rounded up or down. Every epoch has the same length, and ranks take equal shares of
+    one seeded order.
+
+    Args:
+        dataset: A `DetectionDataset`, or any other that has `HasClassesInformation`.
+        precomputed_factors_file: Factors that stock's `ClassBalancer` wrote, to use instead.
+        oversample_threshold: The frequency below which a class is repeated. By default, the median.
+        oversample_aggressiveness: The exponent above.
+        num_samples: The length of an epoch over all ranks. By default, the sum of the factors.
+        generator: A torch generator whose initial seed stands for `seed`.
+        mode: What frequency means. "image": the share of images with the class. "instance": its
+            boxes per image. "irfs": the geometric mean of its shares of images and of boxes.
+        max_repeat: The cap on a factor.
+        shuffle: Whether to shuffle each epoch.
+        seed: The seed, which must be equal on all ranks. By default, 0.
+        num_replicas: The number of ranks. By default, that of the process group.
+        rank: This process's rank. By default, that in the process group.
+
+    Example:
+        >>> from checkrail.super_gradients import CheckedYoloDataset
+        >>> dataset = CheckedYoloDataset("data", "train/images", "train/labels", classes=3)
+        >>> len(RepeatFactorSampler(dataset)) > len(dataset)
+        True
     """
 
     def __init__(
         self,
-        dataset: Any = None,
+        dataset: HasClassesInformation | None = None,
         precomputed_factors_file: str | None = None,
         oversample_threshold: float | None = None,
         oversample_aggressiveness: float = 0.5,
@@ -129,11 +153,11 @@ class RepeatFactorSampler(DistributedSampler):
     def _warn_of_limits(self, factors: class_balance.Floats, max_repeat: float) -> None:
         place = "RepeatFactorSampler"
         if capped := int((factors > max_repeat).sum()):
-            problem = f"capped {capped:,} images at {max_repeat:g} repeats; the largest factor was"
+            problem = f"capped {capped:,} images at {max_repeat:g} repeats, from up to {VALUE}"
             remedy = "Lower oversample_threshold or oversample_aggressiveness, or raise max_repeat."
             logger.warning("%s", warning("repeat-capped", place, factors.max(), problem, remedy))
         if self.total_size < len(factors):
-            problem = f"cannot show all {len(factors):,} images in an epoch of num_samples"
+            problem = f"cannot show all {len(factors):,} images in an epoch of {VALUE} draws"
             remedy = "Leave out num_samples to see each image in every epoch."
             logger.warning("%s", warning("short-epoch", place, self.total_size, problem, remedy))
 

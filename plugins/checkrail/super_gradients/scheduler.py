@@ -13,9 +13,21 @@ from checkrail.core.schedule import PiecewiseLinear
 
 
 class PiecewiseLinearLRScheduler(LRCallbackBase):
-    """`lr_knots` are epochs from the start of training; `lr_values` multiply `initial_lr`.
+    """A piecewise linear learning rate, named as `lr_mode` in the training parameters.
 
     SuperGradients' own warm-up, if there is one, keeps the rate until it ends.
+
+    Args:
+        lr_knots: Epochs from the start of training, in increasing order. Fractions are allowed.
+        lr_values: The multiplier of `initial_lr` at each knot.
+        **kwargs: What the trainer gives every scheduler, such as `initial_lr`.
+
+    Example:
+        >>> training_params = {
+        ...     "lr_mode": "PiecewiseLinearLRScheduler",
+        ...     "lr_knots": [0, 0.5, 10],
+        ...     "lr_values": [0.1, 1.0, 0.01],
+        ... }
     """
 
     def __init__(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
@@ -45,7 +45,7 @@ def checking(as_json: bool) -> Iterator[Check]:
             "errors": errors,
             "warnings": warnings,
             "counts": {code: count for (_, code), count in report.counts.items()},
-            "findings": [asdict(finding) for finding in report.findings],
+            "findings": [finding.to_json() for finding in report.findings],
             "summary": check.summary,
         }
         click.echo(json.dumps(document, indent=2))

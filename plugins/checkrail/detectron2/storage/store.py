@@ -18,7 +18,7 @@ from msgpack import UnpackException
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from checkrail.core.errors import BadValueError, CheckrailError, TooLargeError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.findings import NO_VALUE, VALUE, error
 from checkrail.core.integers import checked_offset, checked_product
 from checkrail.core.io.files import atomic_write, reading
 from checkrail.detectron2.storage.codec import Decoder, Encoder
@@ -66,7 +66,7 @@ def write_store(
         offsets, checksums = array("Q", [file.write(header)]), xxh3_64()
         for number, payload in enumerate(chain(sample, payloads)):
             if len(payload) > MAX_RECORD_BYTES:
-                problem = f"takes more bytes than the limit of {MAX_RECORD_BYTES:,}"
+                problem = f"takes {VALUE} bytes, over the limit of {MAX_RECORD_BYTES:,}"
                 remedy = "Store the path of large data, not the data."
                 raise TooLargeError(
                     error("too-large", f"record {number}", len(payload), problem, remedy)
@@ -133,7 +133,7 @@ class Store:
             raise DamagedStoreError(error("not-a-store", self.path, header, problem, remedy))
         self.format: int = _HEADER.unpack(header)[1]
         if self.format > FORMAT:
-            problem = f"has a format newer than {FORMAT}, the newest that this checkrail reads"
+            problem = f"has format {VALUE}, but this checkrail reads only up to {FORMAT}"
             remedy = "Upgrade checkrail."
             raise DamagedStoreError(error("store-too-new", self.path, self.format, problem, remedy))
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from checkrail.core.findings import Finding, error, info, warning
+from checkrail.core.findings import VALUE, Finding, error, info, warning
 
 MAX_BINS = 256
 
@@ -46,7 +46,7 @@ def any_device(rows: int, outputs: int, custom: bool) -> Iterator[Finding]:
     if rows * outputs > _INT32:
         # Only handing scores to Python uses the 32-bit index.
         level = error if custom else warning
-        problem = "pass 2^31, which overflows when scores go to a custom objective or metric"
+        problem = f"is {VALUE}, past the 2^31 scores that a custom objective or metric can be given"
         remedy = f"Train on at most {_INT32 // outputs:,} rows for each machine."
         yield level("scores-overflow", "rows x classes", rows * outputs, problem, remedy)
 
@@ -71,7 +71,9 @@ def on_cuda(run: Run) -> Iterator[Finding]:
 def _features(run: Run) -> Iterator[Finding]:
     for name, bins in run.bins.items():
         if bins > MAX_BINS:
-            problem = f"has over {MAX_BINS} bins, where CUDA's split finder overruns its buffers"
+            problem = (
+                f"has {VALUE} bins, and CUDA's split finder overruns its buffers past {MAX_BINS}"
+            )
             remedy = "Set max_bin to 255 or less."
             if name in run.categories:
                 remedy = "max_bin does not cap categories: set max_categories to 255 or less."
@@ -79,7 +81,7 @@ def _features(run: Run) -> Iterator[Finding]:
     largest = {name: max(values) for name, values in run.categories.items()}
     top = max(largest, key=largest.__getitem__, default=None)
     if top is not None and largest[top] > 0 and largest[top] % 32 == 0:
-        problem = "has the largest category, a multiple of 32, for which the bitset is a word short"
+        problem = f"has {VALUE} as its top category: at a multiple of 32, CUDA's bitset is short"
         remedy = "Give that category the next free number."
         yield warning("cuda-category-bitset", f"feature {top}", largest[top], problem, remedy)
 
@@ -89,21 +91,29 @@ def _sizes(run: Run) -> Iterator[Finding]:
     # Bundling sparse features leaves fewer columns than are counted here.
     likely = warning if run.bundled else error
     if columns > _THREADS_PER_BLOCK:
-        problem = f"share a partition, and over {_THREADS_PER_BLOCK} make LightGBM divide by zero"
+        problem = f"fill a partition with {VALUE} columns; CUDA crashes past {_THREADS_PER_BLOCK}"
         remedy = "Use fewer low-cardinality features, or device=cpu."
         yield likely("cuda-too-many-columns", "features with few bins", columns, problem, remedy)
     elif columns:
         limit = _MAX_GRID * _ROWS_PER_THREAD * (_THREADS_PER_BLOCK // columns)
         if (rows := int(run.rows * run.bagged_share)) > limit:
-            problem = f"need a larger CUDA grid than there is; the limit here is {limit:,}"
+            problem = (
+                f"number {VALUE}, but CUDA's grid can cover only {limit:,} with these features"
+            )
             remedy = f"Set bagging_freq to 1 and bagging_fraction below {limit / run.rows:.3f}."
             yield likely("cuda-too-many-rows", "the rows of one tree", rows, problem, remedy)
     if run.quantized and (cells := run.rows * len(run.bins)) >= _INT32:
-        problem, remedy = "overflow the quantized kernels' index", "Turn off use_quantized_grad."
+        problem, remedy = (
+            f"is {VALUE}, which overflows the quantized kernels' index",
+            "Turn off use_quantized_grad.",
+        )
         yield likely("cuda-quantized-overflow", "rows x columns", cells, problem, remedy)
     histogram = 2 * sum(run.bins.values()) * run.leaves
     if histogram >= _INT32:
-        problem, remedy = "overflow the histogram's size", "Lower num_leaves or max_bin."
+        problem, remedy = (
+            f"is {VALUE}, which overflows the histogram's size",
+            "Lower num_leaves or max_bin.",
+        )
         yield error("cuda-histogram-overflow", "2 x bins x leaves", histogram, problem, remedy)
 
     # Bins by row and by column; scores and both derivatives; row indices; histograms.
@@ -111,11 +121,15 @@ def _sizes(run: Run) -> Iterator[Finding]:
     needed = run.rows * (2 * width * len(run.bins) + 16 * run.outputs + 18) + 8 * histogram
     estimate = round(needed / 2**30, 2)
     if run.card_bytes is not None and needed > run.card_bytes:
-        problem = f"has {run.card_bytes / 2**30:.1f} GiB, below the estimated need in GiB"
+        problem = f"has {run.card_bytes / 2**30:.1f} GiB, but needs at least {VALUE} GiB"
         yield warning("cuda-memory", "the GPU", estimate, problem, "Use fewer rows or features.")
     else:
         yield info(
-            "cuda-memory", "the GPU", estimate, "needs at least, in GiB", "This is an estimate."
+            "cuda-memory",
+            "the GPU",
+            estimate,
+            f"needs at least {VALUE} GiB",
+            "This is an estimate.",
         )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from lightgbm import Booster, Dataset
 
-from checkrail.core.findings import Finding, error, warning
+from checkrail.core.findings import VALUE, Finding, error, warning
 from checkrail.core.report import Report
 from checkrail.lightgbm.checks import cuda_rules
 from checkrail.lightgbm.chunked import with_class_weights
@@ -29,9 +29,21 @@ _BUILD_PROBE = (
 
 
 def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
-    """What `train` would stop for or warn of. It needs no GPU, and leaves `train_set` as it is.
+    """The findings that `train` would stop for or warn of. It needs no GPU.
 
     Parameters or labels that cannot be used at all are raised, as `train` raises them.
+
+    Args:
+        params: As for `train`.
+        train_set: The training data, which is left as it is.
+
+    Example:
+        >>> import lightgbm, numpy as np
+        >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
+        >>> params = {"objective": "focal", "num_class": 3, "verbosity": -1}
+        >>> findings = preflight({**params, "is_unbalance": True}, lightgbm.Dataset(X, y))
+        >>> [finding.code for finding in findings]
+        ['option-ignored']
     """
     setup = make_setup(params)
     return run_preflight(setup, limit_categories(train_set, setup), dry_run=True).findings
@@ -51,7 +63,7 @@ def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) ->
     rows, custom = train_set.num_data(), callable(params.get("objective"))
     findings += cuda_rules.any_device(rows, setup.outputs, custom)
     if custom and all(train_set.feature_num_bin(n) < 2 for n in range(train_set.num_feature())):
-        problem = "has no feature that can be split, which fails under a custom objective; rows"
+        problem = f"of {VALUE} rows has no feature that can be split, as a custom objective needs"
         remedy = "Check the features, or lower min_data_in_leaf."
         findings.append(error("no-usable-feature", "the Dataset", rows, problem, remedy))
     if (

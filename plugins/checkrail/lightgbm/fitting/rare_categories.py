@@ -13,7 +13,7 @@ import numpy as np
 from lightgbm import Dataset
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error, info
+from checkrail.core.findings import VALUE, error, info
 from checkrail.lightgbm.fitting.binning import is_constructed
 from checkrail.lightgbm.fitting.parameters import listed, main_names
 from checkrail.lightgbm.fitting.setup import Setup
@@ -78,7 +78,9 @@ def _rare(values: Any, most: int, name: str) -> Any:
     kept = categories[np.argsort(-counts, kind="stable")[:most]]
     rare = known & ~np.isin(np.trunc(values), kept)
     if rare.any():
-        problem = f"keeps {most} of {len(categories):,} categories; rows that train as missing"
+        problem = (
+            f"keeps {most} of {len(categories):,} categories, so {VALUE} rows train as missing"
+        )
         remedy = "max_categories asks for this."
         logger.warning(
             "%s", info("rare-categories", f"feature {name}", rare.sum(), problem, remedy)

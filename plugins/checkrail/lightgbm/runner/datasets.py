@@ -14,7 +14,7 @@ from lightgbm import Dataset
 from numpy.typing import NDArray
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error, info
+from checkrail.core.findings import NO_VALUE, VALUE, error, info
 from checkrail.core.options import Options
 from checkrail.lightgbm.fitting.parameters import is_on, listed
 from checkrail.lightgbm.runner.tables import Table, open_table
@@ -148,12 +148,15 @@ def in_order_of(reference: Dataset, table: Table, columns: Columns) -> list[int]
     wanted: Any = reference.feature_name
     if columns.names and isinstance(wanted, list):
         if differing := sorted(set(wanted) ^ set(columns.names)):
-            problem, remedy = "and the training data differ in columns", "Give both the same ones."
+            problem, remedy = (
+                f"and the training data differ in the columns {VALUE}",
+                "Give both the same ones.",
+            )
             raise BadValueError(error("bad-table", table.path, differing, problem, remedy))
         return [columns.features[columns.names.index(name)] for name in wanted]
     data: Any = reference.data
     if not isinstance(data, Path) and (count := data[0].shape[-1]) != len(columns.features):
-        problem, remedy = f"does not have the training data's {count} features", "Match them."
+        problem, remedy = f"has {VALUE} features, but the training data has {count}", "Match them."
         raise BadValueError(error("bad-table", table.path, len(columns.features), problem, remedy))
     return columns.features
 
@@ -167,7 +170,7 @@ def filled_blocks(table: Table, skipped: list[int]) -> Iterator[NDArray[Any]]:
         if filled.any():
             yield block if filled.all() else block[filled]
     if empty:
-        problem, remedy = "has rows with no values", "They are left out."
+        problem, remedy = f"has {VALUE} rows with no values", "They are left out."
         logger.warning("%s", info("empty-rows", table.path, empty, problem, remedy))
 
 
@@ -177,7 +180,10 @@ def _read_companion(path: Path, rows: int, of_groups: bool) -> NDArray[Any]:
     values = np.concatenate(blocks or [np.empty((0, 1))])
     _require_finite(values, str(path))
     if (covered := int(values.sum()) if of_groups else len(values)) != rows:
-        problem, remedy = f"does not cover the data's {rows} rows", "Write it again for this data."
+        problem, remedy = (
+            f"covers {VALUE} rows, but the data has {rows:,}",
+            "Write it again for this data.",
+        )
         raise BadValueError(error("bad-table", path, covered, problem, remedy))
     return values[:, 0] if values.shape[1] == 1 else values
 

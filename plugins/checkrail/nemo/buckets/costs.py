@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.findings import VALUE, error
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.rules import Bin, Buckets
 from checkrail.nemo.data.lengths import Doubles, Lengths
@@ -43,7 +43,9 @@ class CostModel:
     def batch_sizes(self, bins: Sequence[Bin], budget: float) -> list[int]:
         costs = [self.cost(*caps) for caps in bins]
         if (largest := max(costs)) > budget * (1 + 1e-9):
-            problem = f"cannot hold one row of the bin {list(bins[costs.index(largest)])}"
+            problem = (
+                f"of {VALUE} s cannot hold one row of the bin {list(bins[costs.index(largest)])}"
+            )
             remedy = f"Raise it to {math.ceil(largest)}, or leave out long rows with max_duration."
             raise BadValueError(error("bad-option", "the budget", budget, problem, remedy))
         return [math.floor(budget / cost * (1 + 1e-9)) for cost in costs]

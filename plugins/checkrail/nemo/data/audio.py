@@ -6,7 +6,7 @@ import os
 
 import soundfile
 
-from checkrail.core.findings import Finding, error, warning
+from checkrail.core.findings import VALUE, Finding, error, warning
 from checkrail.nemo.data.manifest import Row
 
 # NeMo allows codecs the same leeway.
@@ -41,7 +41,7 @@ def inspect_audio(row: Row, *, header: bool = True) -> tuple[float, Finding | No
 def contradiction(row: Row, claimed: float, seconds: float) -> Finding | None:
     if abs(seconds - claimed) <= TOLERANCE_SECONDS:
         return None
-    problem = f"claims {claimed:g} s, but the seconds of its audio are"
+    problem = f"claims {claimed:g} s, but its audio lasts {VALUE} s"
     remedy = "The audio's own length is used. Check that it matches the transcript."
     return warning("duration-mismatch", row.place, round(seconds, 3), problem, remedy)
 

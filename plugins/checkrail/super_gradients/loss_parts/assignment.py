@@ -1,4 +1,4 @@
-"""Give anchors to boxes as stock's batched assigners do, without a [box, anchor] table.
+"""Assign anchors to boxes as stock's batched assigners do, without a [box, anchor] table.
 
 Boxes are stored coordinate first, as [4, ...]. A *slot* is `image * anchors + anchor`.
 """
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from super_gradients.training.losses.ppyolo_loss import TaskAlignedAssigner
 from torch import Tensor
 
 from checkrail.super_gradients.loss_parts.anchor_grid import Grid, Level, Windows
@@ -52,14 +53,16 @@ class Assigner:
         self._block = 2**17 if points.device.type == "cpu" else 2**22
         # Stock takes a box whose corners add up to 0 or less for padding: it claims nothing.
         self._claiming = np.flatnonzero(targets.corners.sum(1) > 0)
-        self.image, self.label = self._send(targets.image), self._send(targets.label)
-        self.corners = self._send(targets.corners.T)
+        self.image, self.label = self._to_device(targets.image), self._to_device(targets.label)
+        self.corners = self._to_device(targets.corners.T)
 
     @property
     def boxes(self) -> int:
         return len(self._claiming)
 
-    def task_aligned(self, logits: Tensor, predicted: Tensor, stock: Any) -> Positives:
+    def task_aligned(
+        self, logits: Tensor, predicted: Tensor, stock: TaskAlignedAssigner
+    ) -> Positives:
         """`predicted` is the box of every slot; `stock` supplies topk, alpha, beta and eps."""
 
         def alignment(box: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,12 +76,12 @@ class Assigner:
         windows = self._grid.inside(self._targets.corners)
         claims = []
         for boxes in self._blocks_by_count(windows.counts):
-            box = self._send(boxes)[:, None]
+            box = self._to_device(boxes)[:, None]
             anchor, real = self._anchors_inside(windows, boxes)
             metric = alignment(box, anchor)[0].masked_fill_(~real, -1)
             row, column = self._best_inside(metric, anchor, real, stock.topk).nonzero().unbind(1)
             claims.append(torch.stack([box[row, 0], anchor[row, column]]))
-        slot, box = self._settle(claims, lambda contested: predicted[:, contested], 1e-9)
+        slot, box = self._resolve_claims(claims, lambda contested: predicted[:, contested], 1e-9)
         metric, overlap = alignment(box, slot % self._anchors)
         score = metric / (self._box_maximum(metric, box) + stock.eps)
         return Positives(slot, box, score * self._box_maximum(overlap, box))
@@ -89,7 +92,7 @@ class Assigner:
         step = self._block // (topk + 1) ** 2
         for start in range(0, self.boxes, step):
             boxes = self._claiming[start : start + step]
-            box = self._send(boxes)
+            box = self._to_device(boxes)
             corners = self.corners[:, box, None]
             anchor = torch.cat([self._closest(lv, boxes, topk) for lv in self._grid.levels], 1)
             overlap = iou(corners, priors[:, anchor], 1e-10)
@@ -98,7 +101,9 @@ class Assigner:
             inside = ((point > corners[:2]) & (point < corners[2:])).all(0)
             row, column = (good & inside).nonzero().unbind(1)
             claims.append(torch.stack([box[row], anchor[row, column]]))
-        slot, box = self._settle(claims, lambda slots: priors[:, slots % self._anchors], 1e-10)
+        slot, box = self._resolve_claims(
+            claims, lambda slots: priors[:, slots % self._anchors], 1e-10
+        )
         return Positives(slot, box, iou(self.corners[:, box], decode(slot)))
 
     def unassigned(self, positives: Positives) -> NDArray[np.int64]:
@@ -110,15 +115,15 @@ class Assigner:
         boxes = self.unassigned(positives)
         if len(boxes) == 0:
             return positives
-        anchor = self._send(self._grid.levels[0].around(self._centres(boxes), _NEAREST_SIDE))
+        anchor = self._to_device(self._grid.levels[0].around(self._centres(boxes), _NEAREST_SIDE))
         anchor = anchor.gather(1, self._distance(boxes, self._points[anchor]).argsort(1))
-        choices = self._send(self._targets.image[boxes])[:, None] * self._anchors + anchor
+        choices = self._to_device(self._targets.image[boxes])[:, None] * self._anchors + anchor
         taken, given = set(positives.slot.tolist()), []
         for box, slots in zip(boxes.tolist(), choices.tolist(), strict=True):
             if (free := next((slot for slot in slots if slot not in taken), None)) is not None:
                 taken.add(free)
                 given.append((free, box))
-        slot, box = self._send(np.array(given, np.int64).reshape(-1, 2).T)
+        slot, box = self._to_device(np.array(given, np.int64).reshape(-1, 2).T)
         # A predicted box always contains its anchor, so this is the best overlap within reach.
         corners, point = self.corners[:, box], self._points[slot % self._anchors].T
         reach = torch.cat([torch.minimum(corners[:2], point), torch.maximum(corners[2:], point)])
@@ -146,8 +151,8 @@ class Assigner:
         column = np.cumsum(lengths) - lengths - (np.cumsum(counts) - counts)[owner]
         jumps = starts - np.where(column == 0, 0, np.roll(starts + lengths - 1, 1))
         steps = self.label.new_ones(len(boxes), width)
-        steps.view(-1)[self._send(owner * width + column)] = self._send(jumps)
-        real = torch.arange(width, device=steps.device) < self._send(counts)[:, None]
+        steps.view(-1)[self._to_device(owner * width + column)] = self._to_device(jumps)
+        real = torch.arange(width, device=steps.device) < self._to_device(counts)[:, None]
         return steps.cumsum_(1).clamp_(max=self._anchors - 1), real
 
     def _best_inside(self, metric: Tensor, anchor: Tensor, real: Tensor, topk: int) -> Tensor:
@@ -169,7 +174,7 @@ class Assigner:
 
     def _closest(self, level: Level, boxes: NDArray[np.int64], topk: int) -> Tensor:
         """The `topk` anchors of a level that are closest to each box's centre."""
-        nearby = self._send(level.around(self._centres(boxes), topk + 1))
+        nearby = self._to_device(level.around(self._centres(boxes), topk + 1))
         distance = self._distance(boxes, self._points[nearby])
         best, column = distance.topk(min(topk + 1, nearby.shape[1]), dim=1, largest=False)
         closest = nearby.gather(1, column[:, :topk])
@@ -182,7 +187,7 @@ class Assigner:
                 closest[rows] = level.first + whole.topk(topk, dim=1, largest=False).indices
         return closest
 
-    def _settle(
+    def _resolve_claims(
         self, claims: list[Tensor], boxes_of: Callable[[Tensor], Tensor], eps: float
     ) -> tuple[Tensor, Tensor]:
         """Turn claims of (box, anchor) into sorted, distinct slots and their boxes.
@@ -195,10 +200,14 @@ class Assigner:
         slot, times = claimed.unique_consecutive(return_counts=True)
         box = box[order[times.cumsum(0) - times]]
         contested = (times > 1).nonzero()[:, 0]
-        rivals = np.bincount(self._targets.image)
-        disputes = torch.bincount(slot[contested] // self._anchors, minlength=len(rivals))
-        ends = np.cumsum(rivals).tolist()
-        for count, end, own in zip(rivals, ends, contested.split(disputes.tolist()), strict=False):
+        boxes_per_image = np.bincount(self._targets.image)
+        contested_per_image = torch.bincount(
+            slot[contested] // self._anchors, minlength=len(boxes_per_image)
+        )
+        ends = np.cumsum(boxes_per_image).tolist()
+        for count, end, own in zip(
+            boxes_per_image, ends, contested.split(contested_per_image.tolist()), strict=False
+        ):
             for rows in self._split(own, int(count)):
                 candidates = self.corners[:, None, end - count : end]
                 overlap = iou(candidates, boxes_of(slot[rows])[:, :, None], eps)
@@ -213,10 +222,12 @@ class Assigner:
         return (corners[:, :2] + corners[:, 2:]) / 2
 
     def _distance(self, boxes: NDArray[np.int64], points: Tensor) -> Tensor:
-        return torch.linalg.vector_norm(self._send(self._centres(boxes))[:, None] - points, dim=-1)
+        return torch.linalg.vector_norm(
+            self._to_device(self._centres(boxes))[:, None] - points, dim=-1
+        )
 
     def _split(self, rows: Tensor, width: int) -> tuple[Tensor, ...]:
         return rows.split(max(1, self._block // width)) if len(rows) else ()
 
-    def _send(self, array: NDArray[Any]) -> Tensor:
+    def _to_device(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self._points.device)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.autograd.function import FunctionCtx, once_differentiable
 from torch.nn.functional import softplus
 
 from checkrail.core.integers import partition
@@ -23,7 +22,7 @@ class Background(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, image: Tensor, anchor: Tensor, label: Tensor
+        ctx: FunctionCtx, logits: Tensor, image: Tensor, anchor: Tensor, label: Tensor
     ) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(logits, image, anchor, label)
         firsts = torch.searchsorted(image, torch.arange(len(logits) + 1, device=image.device))
@@ -39,7 +38,9 @@ class Background(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, by_class: Tensor, positives: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(
+        ctx: FunctionCtx, by_class: Tensor, positives: Tensor
+    ) -> tuple[Tensor | None, ...]:
         logits, image, anchor, label = ctx.saved_tensors
         gradient = torch.empty_like(logits)
         for block in _blocks(logits):

@@ -64,7 +64,7 @@ class TargetBatch:
             self.layout.corners(rows, self.size),
         )
 
-    def doubt(self) -> Finding | None:
+    def layout_warning(self) -> Finding | None:
         """A warning if valid rows would make better sense as corners."""
         if len(self.rows) < _ROWS_FOR_A_HINT or self.layout.box == "XYXY":
             return None
