@@ -27,6 +27,8 @@ model:
     use_lhotse: true
     sample_rate: 16000
     shuffle: true
+    shard_seed: 0  # All ranks share out one order. For tarred data, leave it at trng.
+    concurrent_bucketing: false
     num_workers: 0
     use_bucketing: true
     bucket_duration_bins: ${checkrail.bins:${manifest},${tokenizer_dir},${buckets}}

@@ -50,7 +50,21 @@ def test_1d_decisions_equal_nemos(bins, seconds):
 def test_perturbed_durations_equal_lhotses(samples, speed):
     rules = rules_of({"bins": [1]}, {})
     cut = dummy_cut(0, duration=samples / 16000, recording_duration=70).drop_features()
-    assert rules.seconds(cut.duration, speed) == cut.perturb_speed(speed).duration
+    assert rules.seconds(cut.duration, speed) == [cut.perturb_speed(speed).duration]
+
+
+@given(
+    st.integers(100, 10**5),
+    st.integers(3, 30),
+    st.none() | st.integers(3, 40),
+    st.sampled_from([1, 0.9]),
+)
+def test_window_durations_equal_lhotses(samples, tenths, hop_tenths, speed):
+    width, hop = tenths / 10, hop_tenths and hop_tenths / 10
+    rules = rules_of({}, {"cut_into_windows_duration": width, "cut_into_windows_hop": hop})
+    cut = dummy_cut(0, duration=samples / 16000, recording_duration=70).drop_features()
+    windows = (cut if speed == 1 else cut.perturb_speed(speed)).cut_into_windows(width, hop)
+    assert rules.seconds(cut.duration, speed) == [window.duration for window in windows]
 
 
 def rules_of(own, loader):
@@ -87,9 +101,7 @@ BINS = {"bucket_duration_bins": [[1, 5], [2, 9]]}
         ({"bins": [[2, 5], [3]]}, {}, "bins[1]: is not a pair"),
         ({"bins": [1], "max_tps": [1, 2]}, {}, "max_tps"),
         ({"bins": [1], "max_tpt": [1]}, {}, "NeMo would ignore"),
-        ({}, {}, "bins: is not set"),
-        ({"bins": [1]}, {"cut_into_windows_duration": 2}, "makes new rows"),
-        ({"bins": [1]}, {"cut_text_into_windows_tokens": 2}, "makes new rows"),
+        ({"max_tps": [5]}, {}, "1 entries for 0 buckets"),
     ],
 )
 def test_conflicts_are_found_up_front(own, loader, words):

@@ -66,6 +66,7 @@ FLAGS = {
     "lightgbm train": "",
     "lightgbm predict": "",
     "lightgbm check": "--json",
+    "nemo adopt": "--output -o",
     "nemo check": f"{CORPUS} --config --no-audio",
     "nemo estimate": (
         f"{CORPUS} --buckets --output -o --method --sub-buckets --audio-weight --min-duration "

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -10,15 +13,21 @@ from typing import Any
 import click
 
 from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.discovery import require_package
 from checkrail.core.errors import CheckrailError
-from checkrail.core.io.files import atomic_write
+from checkrail.core.io.files import atomic_write, reading
+from checkrail.core.io.yaml_files import read_yaml_mapping
+from checkrail.core.report import Report
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
 from checkrail.nemo.buckets.estimate import Estimate
 from checkrail.nemo.buckets.plans import METHODS, Planner
+from checkrail.nemo.configs.check import NoTokenizerError, check_rows, check_with_config
+from checkrail.nemo.configs.training_config import TrainingConfig
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import expand_shards
 from checkrail.nemo.data.tokens import model_files
-from checkrail.nemo.manifest_check import TrainingConfig, check_corpus
+
+_HEADER = "# Written by checkrail nemo adopt.\n"
 
 
 def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -33,7 +42,6 @@ def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="[LANG=]PATH",
             help="A SentencePiece model or its folder. Repeat it for an aggregate tokenizer.",
         ),
-        click.argument("manifests", nargs=-1, required=True, metavar="MANIFEST..."),
     ):
         command = option(command)
     return command
@@ -41,27 +49,67 @@ def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def group() -> None:
-    """Check speech manifests, and estimate 2D buckets."""
+    """Move a config to the filter, check speech manifests, and estimate 2D buckets."""
+
+
+@group.command()
+@click.argument("config", type=EXISTING_FILE)
+@click.argument("given", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--output", "-o", type=NEW_FILE, help="Write the new config here.")
+def adopt(config: Path, given: tuple[str, ...], output: Path | None) -> None:
+    """Print the overrides that put CONFIG's training data behind the filter, with bins.
+
+    Give the overrides that you train with, as the training script takes them.
+    """
+    if output is not None and output.exists() and not _may_replace(output, config):
+        raise click.UsageError(f"--output {output} exists, and is not overwritten.")
+    require_package("hydra", extra="nemo")
+    from checkrail.nemo.configs.adopt import Adoption
+    from checkrail.nemo.configs.overrides import to_yaml
+
+    report = Report()
+    # NeMo logs to stdout.
+    with redirect_stdout(sys.stderr):
+        adoption = Adoption.of(config, given, report)
+    for severity in ("warning", "info"):
+        for line in report.digest(severity):
+            click.echo(f"{severity}: {line}", err=True)
+    if output is None:
+        click.echo(shlex.join(adoption.overrides))
+    else:
+        with atomic_write(output) as file:
+            file.write((_HEADER + to_yaml(adoption.config)).encode())
+        click.echo(f"Wrote {output}")
 
 
 @group.command("check")
+@click.argument("manifests", nargs=-1, metavar="[MANIFEST]...")
 @_corpus_options
 @click.option("--config", type=EXISTING_FILE, help="Say what this config or plan would drop.")
 @click.option("--no-audio", is_flag=True, help="Do not look at the audio files.")
 @json_option
 def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given: Any) -> None:
-    """Check every row of each MANIFEST, and its audio file."""
-    with checking(as_json) as check:
-        training = None if config is None else TrainingConfig.read(config)
-        corpus = _corpus(given, training)
-        if training is not None and not corpus.tokenizer:
-            raise click.UsageError(f"{config} names no tokenizer: give --tokenizer.")
-        tally = check_corpus(corpus, training, not no_audio, check.report)
+    """Check every row of each MANIFEST, and its audio file.
+
+    With --config and no MANIFEST, check the data that the config trains on.
+    """
+    if config is None and not given["manifests"]:
+        raise click.UsageError("Give a MANIFEST, or --config.")
+    with checking(as_json) as check, redirect_stdout(sys.stderr):
+        if config is None:
+            tally = check_rows(_corpus(given), not no_audio, check.report)
+        else:
+            training = TrainingConfig(config, read_yaml_mapping(config))
+            try:
+                tally = check_with_config(training, *_inputs(given), not no_audio, check.report)
+            except NoTokenizerError as refusal:
+                raise click.UsageError(str(refusal)) from None
         check.summary = tally.to_plain()
         check.text.append(str(tally))
 
 
 @group.command(context_settings={"show_default": True})
+@click.argument("manifests", nargs=-1, required=True, metavar="MANIFEST...")
 @_corpus_options
 @click.option("--buckets", type=int, default=30, help="The most bins in all.")
 @click.option("--output", "-o", type=NEW_FILE, help="Write the YAML here, not to the terminal.")
@@ -126,7 +174,19 @@ def estimate(
             result.draw(plot_file)
 
 
-def _corpus(given: dict[str, Any], training: TrainingConfig | None = None) -> Corpus:
+def _may_replace(output: Path, config: Path) -> bool:
+    """Only an empty file, or an earlier result of `adopt` other than the input."""
+    with reading(output), output.open("rb") as file:
+        return file.read(len(_HEADER)) in (b"", _HEADER.encode()) and not output.samefile(config)
+
+
+def _corpus(given: dict[str, Any]) -> Corpus:
+    manifests, tokenizer, options = _inputs(given)
+    return Corpus(manifests, model_files(tokenizer) if tokenizer else {}, **options)
+
+
+def _inputs(given: dict[str, Any]) -> tuple[tuple[str, ...], Any, dict[str, Any]]:
+    """The manifests, the tokenizer, and the options for reading that were given."""
     manifests, tokenizers = given.pop("manifests"), given.pop("tokenizers")
     for path in (path for pattern in manifests for path in expand_shards(pattern)):
         EXISTING_FILE.convert(path, None, click.get_current_context())
@@ -136,7 +196,4 @@ def _corpus(given: dict[str, Any], training: TrainingConfig | None = None) -> Co
         tokenizer = dict(entry.split("=", 1) for entry in tokenizers)
     else:
         raise click.UsageError("Give each of several tokenizers as LANG=PATH.")
-    if training is not None:
-        tokenizer = tokenizer or training.tokenizer
-    reading = {**(training.reading if training else {}), **{k: v for k, v in given.items() if v}}
-    return Corpus(manifests, model_files(tokenizer) if tokenizer else {}, **reading)
+    return manifests, tokenizer, {key: value for key, value in given.items() if value}

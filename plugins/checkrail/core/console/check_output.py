@@ -37,7 +37,8 @@ def checking(as_json: bool) -> Iterator[Check]:
     try:
         yield check
     except CheckrailError as refusal:
-        for finding in refusal.findings:
+        # `raise_errors` raises what the report has already.
+        for finding in [found for found in refusal.findings if found not in report.findings]:
             report.add(finding)
     errors, warnings = report.total("error"), report.total("warning")
     if as_json:

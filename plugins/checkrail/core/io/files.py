@@ -103,8 +103,12 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def content_digest(path: Path) -> str:
-    digest = xxh3_128()
     with reading(path), path.open("rb", buffering=0) as file:
-        while block := file.read(2**18):
-            digest.update(block)
+        return file_digest(file)
+
+
+def file_digest(file: BinaryIO) -> str:
+    digest = xxh3_128()
+    while block := file.read(2**18):
+        digest.update(block)
     return digest.hexdigest()

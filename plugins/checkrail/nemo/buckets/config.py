@@ -8,14 +8,14 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from checkrail.core.findings import warning
 from checkrail.core.options import Options
-from checkrail.nemo.buckets.rules import SPEEDS, Bin, Buckets, Rules
+from checkrail.core.report import Report
+from checkrail.nemo.buckets.rules import ENDLESS, SPEEDS, Bin, Buckets, Rules
 
 FILTER = "checkrail_2d_filter"
 FILTER_KEYS = ("bins", "strict", "max_tps", "max_tpt", "max_drop_share")
 DEFAULT_DROP_SHARE = 0.5
-
-_ENDLESS: Bin = math.inf, math.inf
 
 
 def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> Rules:
@@ -46,17 +46,21 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
                 options.refuse(key, given, problem, f"Give one number, or use {listed_key}.")
             elif _one_for_each(key, given, bins, options):
                 by_bucket.append(options.numbers(key, given, minimum=0))
-    for key in ("cut_into_windows_duration", "cut_text_into_windows_tokens"):
-        if loader.get(key) is not None:
-            problem, remedy = "makes new rows after the filter", "Cut the rows up beforehand."
-            options.refuse(key, loader[key], problem, remedy)
+    buckets = Buckets(bins or [ENDLESS], strict, [min(r) for r in zip(*by_bucket, strict=True)])
+    width = limit("cut_into_windows_duration", 0)
+    text_limits = ("min_tokens", "max_tokens")
+    measures_tokens = (
+        buckets.has_limits or ceilings["max_tpt"] < math.inf or any(map(loader.get, text_limits))
+    )
     rules = Rules(
-        Buckets(bins or [_ENDLESS], strict, [min(r) for r in zip(*by_bucket, strict=True)]),
+        buckets,
         durations=(limit("min_duration", -1), limit("max_duration", math.inf)),
         token_rates=(limit("min_tps", -1), ceilings["max_tps"]),
-        max_tpt=ceilings["max_tpt"],
+        tokens_per_token=(limit("min_tpt", -1), ceilings["max_tpt"]),
         truncated_to=limit("truncate_duration", math.inf),
         padded_to=limit("pad_min_duration", 0),
+        window=(width, limit("cut_into_windows_hop", 0) or width) if width else None,
+        measures_tokens=bool(loader.get("use_multimodal_sampling")) and measures_tokens,
         speeds=SPEEDS if loader.get("perturb_speed") else SPEEDS[:1],
         sample_rate=options.integer("sample_rate", loader.get("sample_rate", 16000), minimum=1),
         max_drop_share=options.number(
@@ -67,17 +71,34 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
 
 
 def _without_filter(rules: Rules, loader: Mapping[str, Any], listed_key: str) -> Rules:
-    buckets = Buckets([_ENDLESS])
+    buckets = Buckets([ENDLESS])
     if loader.get("bucket_batch_size") is not None:
         bins, strict = rules.buckets.bins, loader.get("bucketing_2d_strict_mode", True)
         listed = loader.get(listed_key)
         heeded = isinstance(listed, (list, tuple)) and strict and bins[0][1] < math.inf
         buckets = Buckets(bins, strict, loader[listed_key] if heeded else ())
-    rates = -1.0, math.inf
-    if loader.get("pretokenize", True):
-        ceiling = loader.get("max_tps")
-        rates = rules.token_rates[0], ceiling if isinstance(ceiling, (int, float)) else math.inf
-    return replace(rules, buckets=buckets, token_rates=rates)
+
+    def rates(lowest: float, key: str) -> tuple[float, float]:
+        if not loader.get("pretokenize", True):
+            return -1.0, math.inf
+        return lowest, loader[key] if isinstance(loader.get(key), (int, float)) else math.inf
+
+    return replace(
+        rules,
+        buckets=buckets,
+        token_rates=rates(rules.token_rates[0], "max_tps"),
+        tokens_per_token=rates(rules.tokens_per_token[0], "max_tpt"),
+    )
+
+
+def without_token_rates(loader: Mapping[str, Any], report: Report) -> dict[str, Any]:
+    """The settings of a loader that has no tokenizer, and so ignores its limits on token rates."""
+    keys = ("min_tps", "max_tps", "min_tpt", "max_tpt")
+    for key in keys:
+        if loader.get(key) not in (None, -1, math.inf):
+            problem, remedy = "has no effect without a tokenizer", "Remove it."
+            report.add(warning("option-ignored", key, loader[key], problem, remedy))
+    return {key: value for key, value in loader.items() if key not in keys}
 
 
 def read_bins(name: str, given: Any, options: Options) -> list[Bin]:
@@ -104,9 +125,6 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
     found = {
         key: read_bins(key, value, options) for key, value in stated.items() if value is not None
     }
-    if not found:
-        remedy = "Set the loader's bucket_duration_bins; `checkrail nemo estimate` writes them."
-        options.refuse("bins", None, "is not set", remedy)
     sampler_bins = found.get("bucket_duration_bins", [])
     bins = found.get("bins", sampler_bins)
     if sampler_bins and bins != sampler_bins:
@@ -125,12 +143,12 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
         options.refuse("batch_duration", loader.get("batch_duration"), problem, remedy)
     elif sampler_bins and "bins" not in found:
         # With batch_duration, 1D bins are the edges between buckets, and the last has no end.
-        return [*bins, _ENDLESS]
+        return [*bins, ENDLESS]
     return bins
 
 
 def _one_for_each(name: str, given: Sequence[Any], bins: list[Bin], options: Options) -> bool:
-    if bins and len(given) != len(bins):
+    if len(given) != len(bins) and (bins or name != "bucket_batch_size"):
         problem = f"has {len(given)} entries for {len(bins)} buckets"
         options.refuse(name, given, problem, "Give one for each bucket.")
     return len(given) == len(bins)

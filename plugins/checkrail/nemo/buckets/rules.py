@@ -6,12 +6,15 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 Bin = tuple[float, float]
 """The caps on input length and on tokens. In 1D bucketing the second is infinite."""
 
 SPEEDS = (1.0, 0.9, 1.1)
 """The copies that NeMo's `perturb_speed` makes of each row."""
+
+ENDLESS: Bin = math.inf, math.inf
 
 REMEDIES = {
     "too-long": "Add a longer bin.",
@@ -20,6 +23,7 @@ REMEDIES = {
     "min-duration": "Lower min_duration.",
     "max-duration": "Raise max_duration.",
     "missing-from-tar": "Check that the manifests belong to these tar files.",
+    "validation-status": "Set the loader's keep to the status that is wanted.",
 }
 
 
@@ -29,6 +33,14 @@ class Buckets:
     ) -> None:
         self.bins, self.strict, self.max_ratio = list(bins), strict, list(max_ratio)
         self._lengths, self._tokens = (list(caps) for caps in zip(*bins, strict=True))
+        self.is_2d = self._tokens[0] < math.inf
+        self.has_limits = self.bins[-1] != ENDLESS or bool(self.max_ratio)
+
+    @property
+    def limits(self) -> object:
+        """Equal for two sets of buckets that drop the same rows."""
+        strict = self.strict and self.is_2d
+        return (self.bins, strict, self.max_ratio) if self.has_limits else None
 
     def place(self, length: float, tokens: float) -> int | str:
         """The number of the bucket, or the reason why there is none."""
@@ -43,48 +55,118 @@ class Buckets:
         return "too-many-tokens"
 
 
+class Copy(NamedTuple):
+    """One of the examples that NeMo makes of a row, and why it is dropped, if it is."""
+
+    part: str
+    """What to add to the row's place to name this one, as in ", alt_text de"."""
+
+    speed: float
+    seconds: float
+    tokens: int | None
+    reason: str | None
+
+
 @dataclass(frozen=True)
 class Rules:
-    """The buckets, and the limits that NeMo applies before them."""
+    """The buckets, and the augmentation and limits that NeMo applies before them."""
 
     buckets: Buckets
     durations: tuple[float, float]
     token_rates: tuple[float, float]
-    max_tpt: float
+    tokens_per_token: tuple[float, float]
     truncated_to: float
     padded_to: float
+    window: tuple[float, float] | None
+    """The duration and the hop of the windows that rows are cut into."""
+
     speeds: tuple[float, ...]
     sample_rate: int
     max_drop_share: float
+    measures_tokens: bool
+    """Whether lengths or limits are in tokens, as under multimodal sampling."""
+
     stock: Rules | None = None
     """The part of these rules that NeMo would apply without the filter."""
 
-    def seconds(self, duration: float, speed: float) -> float:
-        """The length that the sampler will see, after NeMo's augmentation."""
+    @property
+    def needs_tokens(self) -> bool:
+        by_rate = self.token_rates[0] > 0 or self.token_rates[1] < math.inf
+        return by_rate or self.measures_tokens or self.buckets.is_2d or bool(self.buckets.max_ratio)
+
+    @property
+    def limits_tpt(self) -> bool:
+        return self.tokens_per_token[0] > 0 or self.tokens_per_token[1] < math.inf
+
+    @property
+    def adds_limits(self) -> bool:
+        """Whether the filter may drop a row that NeMo would keep."""
+        own, stock = (
+            (r.buckets.limits, r.token_rates, r.tokens_per_token)
+            for r in (self, self.stock or self)
+        )
+        return own != stock
+
+    def seconds(self, duration: float, speed: float) -> list[float]:
+        """The lengths that the sampler will see after NeMo's augmentation: one for each window."""
         if speed != 1:
-            samples = math.floor(round(duration * self.sample_rate, 8) + 0.5)
+            samples = self._samples(duration)
             rounding = math.ceil(samples / speed - 0.5), math.floor(samples / speed + 0.5)
             duration = rounding[speed > 1] / self.sample_rate
-        return max(min(duration, self.truncated_to), self.padded_to)
+        duration = min(duration, self.truncated_to)
+        if self.window is None:
+            return [max(duration, self.padded_to)]
+        width, hop = self.window
+        last = math.ceil(max(duration - width, 0) / hop)
+        starts = [hop * number for number in range(last + (duration > last * hop))]
+        rests = ((self._samples(duration) - self._samples(s)) / self.sample_rate for s in starts)
+        return [max(min(rest, width), self.padded_to) for rest in rests]
+
+    def _samples(self, seconds: float) -> int:
+        return math.floor(round(seconds * self.sample_rate, 8) + 0.5)
+
+    def duration_reason(self, seconds: float) -> str | None:
+        if self.durations[0] <= seconds <= self.durations[1]:
+            return None
+        return "min-duration" if seconds < self.durations[0] else "max-duration"
 
     def drop_reason(self, seconds: float, tokens: float, lengths: Bin | None = None) -> str | None:
         """Why speech is dropped, or None. `lengths` are for bins that are not in seconds."""
-        if not self.durations[0] <= seconds <= self.durations[1]:
-            return "min-duration" if seconds < self.durations[0] else "max-duration"
+        if reason := self.duration_reason(seconds):
+            return reason
         if not self.token_rates[0] <= tokens / seconds <= self.token_rates[1]:
             return "token-rate"
         bucket = self.buckets.place(*(lengths or (seconds, tokens)))
         return bucket if isinstance(bucket, str) else None
 
-    def for_copies(self, drop_reasons: Callable[[Rules], list[str | None]]) -> list[str | None]:
-        """The drop reasons of the copies that NeMo makes of one row, as they will take effect.
+    def copies(
+        self,
+        part: str,
+        duration: float,
+        tokens: int | None,
+        reason: str | None = None,
+        measure: Callable[[float, int], Bin] | None = None,
+    ) -> list[Copy]:
+        """One text of a row, at each speed and in each window. `reason` drops them all."""
+        copies = []
+        for speed in self.speeds:
+            for number, seconds in enumerate(self.seconds(duration, speed), 1):
+                lengths = None if measure is None else measure(seconds, tokens or 0)
+                own = reason or self.drop_reason(seconds, tokens or 0, lengths)
+                name = part if self.window is None else f"{part}, window {number}"
+                copies.append(Copy(name, speed, seconds, tokens, own))
+        return copies
+
+    def settle(self, copies_under: Callable[[Rules], list[Copy]]) -> tuple[list[Copy], bool]:
+        """What becomes of a row's copies, and whether the filter has to remove the row for that.
 
         The copies are made behind the filter, so only NeMo can drop one and keep another. If it
-        would keep one that the filter would drop, the whole row has to go.
+        would keep one that the filter drops, the whole row has to go.
         """
-        reasons = drop_reasons(self)
-        if any(reasons) and None in reasons:
-            for reason, nemos in zip(reasons, drop_reasons(self.stock or self), strict=True):
-                if reason and not nemos:
-                    return [own or reason for own in reasons]
-        return reasons
+        copies = copies_under(self)
+        if not any(each.reason for each in copies):
+            return copies, False
+        for own, nemos in zip(copies, copies_under(self.stock or self), strict=True):
+            if own.reason and not nemos.reason:
+                return [each._replace(reason=each.reason or own.reason) for each in copies], True
+        return copies, False

@@ -3,49 +3,112 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from typing import NamedTuple
 
 import soundfile
 
-from checkrail.core.findings import VALUE, Finding, error, warning
+from checkrail.core.findings import NO_VALUE, VALUE, Finding, error, warning
 from checkrail.nemo.data.manifest import Row
 
 # NeMo allows codecs the same leeway.
 TOLERANCE_SECONDS = 0.2
 
+RATE_KEYS = ("sampling_rate", "sample_rate")
+"""With one of these in a row, NeMo takes the row on trust and does not read the file's header."""
+
 _NEEDS_NO_FFMPEG = (".wav", ".flac", ".ogg", ".aiff")
 
 
-def inspect_audio(row: Row, *, header: bool = True) -> tuple[float, Finding | None]:
-    """The seconds of audio that the row really has, and what is wrong, if anything."""
-    claimed, name = row.fields["duration"], row.fields.get("audio_filepath")
-    if name is None or "://" in name or "://" in row.manifest:
-        return claimed, None
-    # Beside the manifest, or else as written, which is how NeMo looks.
-    candidates = os.path.join(os.path.dirname(row.manifest), name), os.path.expanduser(name)
-    if (path := next(filter(os.path.isfile, candidates), None)) is None:
-        remedy = "Restore it, or give a path that is absolute or relative to the manifest."
-        return claimed, error("missing-audio", row.place, name, "names no existing file", remedy)
-    if not header:
-        return claimed, None
+class Audio(NamedTuple):
+    """What a row really has, and what is wrong with it, if anything."""
+
+    seconds: float
+    channels: int = 1
+    finding: Finding | None = None
+
+
+def stated_rate(row: Row) -> object:
+    return row.fields.get(RATE_KEYS[0]) or row.fields.get(RATE_KEYS[1])
+
+
+def audio_path(row: Row) -> str:
+    """Beside the manifest, or else as written, which is how NeMo looks."""
+    name = row.fields["audio_filepath"]
+    if "://" in name or os.path.isabs(name):
+        return name
+    beside = os.path.join(os.path.dirname(row.manifest), name)
+    if "://" in beside:
+        return beside
+    return os.path.abspath(beside) if os.path.isfile(beside) else os.path.expanduser(name)
+
+
+def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -> Audio:
+    """`open_other` tries a format that soundfile lacks. Without it, such a file passes."""
+    claimed = row.fields["duration"]
+    if "audio_filepath" not in row.fields or "://" in (path := audio_path(row)):
+        return Audio(claimed, finding=offset_with_rate(row))
+    if not os.path.isfile(path):
+        return Audio(claimed, finding=missing(row.place, row.fields["audio_filepath"]))
     try:
-        seconds = soundfile.info(path).duration
-    except (RuntimeError, TypeError) as cause:
-        return claimed, unreadable(row, cause) if path.lower().endswith(_NEEDS_NO_FFMPEG) else None
+        try:
+            header = soundfile.info(path)
+        except (RuntimeError, TypeError):
+            if path.lower().endswith(_NEEDS_NO_FFMPEG):
+                raise
+            if open_other is not None:
+                open_other(path)
+            return Audio(claimed, finding=offset_with_rate(row))
+    except Exception as cause:
+        return Audio(claimed, finding=unreadable(row.place, row.fields["audio_filepath"], cause))
+
+    seconds, is_part = header.duration, False
     if "offset" in row.fields:
         seconds = min(seconds - row.fields["offset"], claimed)
+        is_part = header.duration - claimed > TOLERANCE_SECONDS
     if seconds <= 0:
-        return claimed, unreadable(row, "no audio from its offset on")
-    return seconds, contradiction(row, claimed, seconds)
+        finding = unreadable(row.place, row.fields["audio_filepath"], "it holds no samples there")
+        return Audio(claimed, finding=finding)
+    found = offset_with_rate(row, is_part) or _wrong_rate(row, header.samplerate)
+    return Audio(seconds, header.channels, found or contradiction(row.place, claimed, seconds))
 
 
-def contradiction(row: Row, claimed: float, seconds: float) -> Finding | None:
+def offset_with_rate(row: Row, is_part: bool = False) -> Finding | None:
+    """Given a rate, NeMo takes `duration` for the whole file's, and then seeks to the offset."""
+    if stated_rate(row) is None or not (is_part or row.fields.get("offset")):
+        return None
+    problem = "has both offset and sampling_rate, so stock NeMo would cut it short or lose it"
+    remedy = "The filter leaves out its sampling_rate. Remove that key from such rows."
+    return warning("offset-with-rate", row.place, NO_VALUE, problem, remedy)
+
+
+def _wrong_rate(row: Row, rate: int) -> Finding | None:
+    if (stated := stated_rate(row)) in (None, rate):
+        return None
+    problem = f"claims a sampling_rate of {VALUE}, but its audio has {rate:,}"
+    remedy = "Stock NeMo would lose the row; the filter uses the audio's rate. Correct the row."
+    return warning("sampling-rate", row.place, stated, problem, remedy)
+
+
+def contradiction(place: str, claimed: float, seconds: float) -> Finding | None:
     if abs(seconds - claimed) <= TOLERANCE_SECONDS:
         return None
     problem = f"claims {claimed:g} s, but its audio lasts {VALUE} s"
     remedy = "The audio's own length is used. Check that it matches the transcript."
-    return warning("duration-mismatch", row.place, round(seconds, 3), problem, remedy)
+    return warning("duration-mismatch", place, round(seconds, 3), problem, remedy)
 
 
-def unreadable(row: Row, cause: object) -> Finding:
-    problem = f"names unreadable audio, {row.fields.get('audio_filepath')}"
-    return error("unreadable-audio", row.place, str(cause), problem, "Replace the file.")
+def several_channels(place: str, channels: int) -> Finding:
+    problem = f"has audio of {VALUE} channels, and the loader has no channel_selector"
+    remedy = "For a model that takes one, set channel_selector: 0, or convert the file to mono."
+    return warning("multi-channel", place, channels, problem, remedy)
+
+
+def missing(place: str, name: str) -> Finding:
+    remedy = "Restore it, or give a path that is absolute or relative to the manifest."
+    return error("missing-audio", place, name, "names no existing file", remedy)
+
+
+def unreadable(place: str, name: object, cause: object) -> Finding:
+    problem = f"names unreadable audio, {name}"
+    return error("unreadable-audio", place, str(cause), problem, "Replace the file.")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import BadValueError
@@ -28,6 +29,8 @@ class Corpus:
     prompt_format: str | None = None
     text_field: str = "text"
     lang_field: str = "lang"
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    needs_text: bool = True
 
     @property
     def paths(self) -> list[str]:
@@ -41,7 +44,9 @@ class Corpus:
         with progress("Reading manifests", None, "row") as bar:
             for path in self.paths:
                 empty = True
-                for row in read_manifest(path, self.text_field, cuts_too=True):
+                for row in read_manifest(
+                    path, self.text_field, None, self.needs_text, cuts_too=True
+                ):
                     bar.update()
                     empty = False
                     if row.problem is not None:
@@ -51,7 +56,7 @@ class Corpus:
                             info("skipme", row.place, NO_VALUE, "has _skipme", "It is left out.")
                         )
                     else:
-                        yield row
+                        yield row._replace(tags=self.tags) if self.tags else row
                 if empty:
                     report.reject(error("no-rows", path, NO_VALUE, "is empty", "Check the path."))
 
@@ -63,12 +68,12 @@ class Corpus:
                 audio = {key: row.fields.get(key) for key in ("audio_filepath", "duration")}
                 for key, given in texts.items():
                     said = {self.text_field: given["text"], self.lang_field: given["lang"]}
-                    yield row._replace(fields=given | audio | said, translation=key)
+                    yield row._replace(fields=given | audio | said, translation=key, tags={})
 
     def counted(self, rows: Iterator[Row], report: Report) -> Iterator[tuple[list[Row], list[int]]]:
-        """Blocks of rows with their token counts."""
+        """Blocks of rows with their token counts, which are 0 if there is no tokenizer."""
         pieces, prompted = Pieces(self.tokenizer), None
-        if self.prompt_format is not None:
+        if self.prompt_format is not None and self.tokenizer:
             FRAMEWORK.require()
             from checkrail.nemo.data.nemo_tokens import PromptedCounter
 
@@ -76,7 +81,9 @@ class Corpus:
                 self.tokenizer, self.prompt_format, self.text_field, self.lang_field
             )
         while block := list(islice(rows, _ROWS_PER_BLOCK)):
-            if prompted is not None:
+            if not self.tokenizer:
+                yield block, [0] * len(block)
+            elif prompted is not None:
                 yield prompted(block, report)
             else:
                 known = pieces.known(block, self.lang_field, report)

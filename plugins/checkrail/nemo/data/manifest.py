@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gzip
 import math
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple
 
 from braceexpand import braceexpand
@@ -19,6 +21,11 @@ from checkrail.core.io.json_stream import JsonStream
 Opener = Callable[[str], BinaryIO]
 
 MAX_SECONDS = 10**6
+MANIFEST_TYPES = ("nemo", "nemo_tarred")
+
+# A cut that was made from a manifest may still carry these, and NeMo no longer reads them.
+_NOT_OF_CUTS = ("audio_filepath", "offset", "_skipme")
+_SHARD = re.compile(r"manifest[^/]*_(\d+)[^/]*\.json")
 
 _Fault = tuple[str, object, str, str]
 """A finding's code, value, problem and remedy."""
@@ -34,13 +41,23 @@ class Row(NamedTuple):
     translation: str | None = None
     """For a row that NeMo makes from another's `alt_text`, its key there."""
 
+    tags: Mapping[str, Any] = MappingProxyType({})
+    """What the config attaches to the row's cut."""
+
     @property
     def place(self) -> str:
-        return place_of_text(f"{self.manifest}, line {self.line}", self.translation)
+        part = "" if self.translation is None else f", alt_text {self.translation}"
+        return f"{self.manifest}, line {self.line}{part}"
+
+    @property
+    def usable(self) -> bool:
+        return self.problem is None and not self.fields.get("_skipme")
 
 
-def place_of_text(place: str, translation: str | None) -> str:
-    return place if translation is None else f"{place}, alt_text {translation}"
+def shard_number(path: str) -> int | None:
+    """The number that NeMo reads from the name of a tarred source's manifest."""
+    found = _SHARD.search(path)
+    return None if found is None else int(found[1])
 
 
 def expand_shards(pattern: str) -> list[str]:
@@ -52,9 +69,17 @@ def expand_shards(pattern: str) -> list[str]:
 
 
 def read_manifest(
-    path: str, text_field: str = "text", opener: Opener | None = None, *, cuts_too: bool = False
+    path: str,
+    text_field: str = "text",
+    opener: Opener | None = None,
+    needs_text: bool = True,
+    *,
+    cuts_too: bool = False,
 ) -> Iterator[Row]:
-    """Every entry, good or bad. With `cuts_too`, Lhotse cuts are read as rows with no audio."""
+    """Every entry, good or bad. With `cuts_too`, Lhotse cuts are read as rows with no audio.
+
+    Unless `needs_text`, a row may lack the key of its text, as untranscribed audio does.
+    """
     with ExitStack() as stack:
         with reading(path):
             file: Any = stack.enter_context((opener or _open_local)(path))
@@ -64,7 +89,7 @@ def read_manifest(
         try:
             for line, entry in _entries(stream):
                 if type(entry) is dict:
-                    fault = _normalize(entry, text_field, cuts_too)
+                    fault = _normalize(entry, text_field, needs_text, cuts_too)
                     row = Row(path, line, entry)
                     yield row if fault is None else _refused(row, *fault)
                 elif isinstance(entry, Finding):
@@ -105,7 +130,9 @@ def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
         yield line, entry
 
 
-def _normalize(fields: dict[str, Any], text_field: str, cuts_too: bool) -> _Fault | None:
+def _normalize(
+    fields: dict[str, Any], text_field: str, needs_text: bool, cuts_too: bool
+) -> _Fault | None:
     """Put `fields` in NeMo's form, or say what prevents that."""
     if fields.get("_skipme"):
         return None
@@ -118,7 +145,9 @@ def _normalize(fields: dict[str, Any], text_field: str, cuts_too: bool) -> _Faul
             fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
             fields["lang"] = parts[0].get("language") if parts else None
             if type(custom := fields.get("custom")) is dict:
-                fields["alt_text"] = custom.get("alt_text")
+                fields.update(
+                    {k: v for k, v in custom.items() if k not in (*fields, *_NOT_OF_CUTS)}
+                )
         else:
             key = "audio_filename" if "audio_filename" in fields else "audio_file"
             fields["audio_filepath"] = fields.pop(key, None)
@@ -132,7 +161,7 @@ def _normalize(fields: dict[str, Any], text_field: str, cuts_too: bool) -> _Faul
         if not (start := _seconds(offset)) >= 0:
             return "manifest-offset", offset, "has no valid offset", "Give it in seconds."
         fields["offset"] = start
-    if type(text := fields.get(text_field)) is not str:
+    if type(text := fields.get(text_field, None if needs_text else "")) is not str:
         remedy = 'Give the transcript, or "" for no speech; text_field names another key.'
         return "manifest-text", text, f"has no text under {text_field!r}", remedy
     if not text.isascii() and not _is_unicode(text):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from lhotse import MonoCut, SupervisionSegment
 from lhotse.cut import Cut
 from nemo.collections.common.data.lhotse.dataloader import tokenize, tokenize_with_prompt
+from nemo.collections.common.data.lhotse.text_adapters import Formattable
 from nemo.collections.common.prompts import PromptFormatter
 from nemo.collections.common.tokenizers import (
     AggregateTokenizer,
@@ -24,6 +25,8 @@ from checkrail.core.report import Report
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.tokens import ANY_LANGUAGE, Pieces, WordCounts, word_counts
 
+Example: TypeAlias = Cut | Formattable
+
 
 def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> TokenizerSpec:
     Pieces(files)  # For its clear refusal of a file that is no model.
@@ -33,6 +36,10 @@ def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Toke
     return (CanaryTokenizer if "canary" in (prompt_format or "") else AggregateTokenizer)(loaded)
 
 
+def build_special_tokenizer(tokens: list[str], folder: str) -> None:
+    CanaryTokenizer.build_special_tokenizer(tokens, folder)
+
+
 def not_tokenized(place: str, cause: Exception) -> Finding:
     remedy = "Give the row the text, language and fields that the model needs."
     reason = f"{type(cause).__name__}: {cause}"
@@ -40,9 +47,11 @@ def not_tokenized(place: str, cause: Exception) -> Finding:
 
 
 class TokenCounter:
+    PROMPT_OUTPUTS = ("input_ids", "context_ids", "answer_ids", "mask")
+
     def __init__(self, tokenizer: TokenizerSpec, prompt_format: str | None) -> None:
         wrapped = isinstance(tokenizer, TokenizerWrapper)
-        self._tokenizer = tokenizer
+        self.tokenizer, self.has_prompt = tokenizer, prompt_format is not None
         self._wrapper = tokenizer if wrapped else TokenizerWrapper(tokenizer)
         self._words = _count_by_word(tokenizer) if prompt_format is None else None
         self._prompt = None
@@ -55,21 +64,43 @@ class TokenCounter:
                     error("bad-option", "prompt_format", prompt_format, problem, remedy)
                 ) from None
 
-    def __call__(self, example: Any) -> int:
-        if self._prompt is not None:
-            return len(tokenize_with_prompt(example, self._tokenizer, self._prompt).input_ids)
+    def already_there(self, example: Example) -> int | None:
+        """The count of the tokens that NeMo has put on an example, if it has."""
+        if self.has_prompt:
+            ids = (example.custom or {}).get("input_ids")
+            return None if ids is None else len(ids)
         if not isinstance(example, Cut):
-            return tokenize(example, self._wrapper).total_length
+            return None
+        found: list[Any] = [(part.custom or {}).get("tokens") for part in example.supervisions]
+        return sum(map(len, found)) if found and all(ids is not None for ids in found) else None
+
+    def __call__(self, example: Example) -> int | None:
+        """None for a cut with no transcript. Other examples get their tokens, as in NeMo."""
+        if self._prompt is not None:
+            return len(tokenize_with_prompt(example, self.tokenizer, self._prompt).input_ids)
+        if not isinstance(example, Cut):
+            return text_lengths(tokenize(example, self._wrapper))[2]
         texts = [part for part in example.supervisions if part.text is not None]
         if not texts:
-            raise ValueError("it has no transcript")
+            return None
         if self._words is not None:
             return sum(self._words.of(part.text) for part in texts)
         return sum(len(self._wrapper(part.text, part.language)) for part in texts)
 
 
+def text_lengths(example: Formattable) -> tuple[int, int, int]:
+    """The input, output and total tokens of a text or a conversation that has been tokenised."""
+    if getattr(example, "input_ids", None) is not None:
+        answer = 0 if getattr(example, "answer_ids", None) is None else example.output_length
+        return example.input_length, answer, example.total_length
+    if hasattr(example, "target"):
+        source, target = len(example.source.tokens), len(example.target.tokens)
+        return source, target, source + target
+    return len(example.tokens), 0, len(example.tokens)
+
+
 def _count_by_word(tokenizer: TokenizerSpec) -> WordCounts | None:
-    """NeMo tokenises each row again, so the filter counts by word where that is exact."""
+    """Counting by word is faster, and exact for a plain SentencePiece model."""
     plain = (
         type(tokenizer) is SentencePieceTokenizer
         and not tokenizer.legacy
@@ -91,13 +122,13 @@ class PromptedCounter:
         counted, counts = [], []
         for row in rows:
             fields, seconds = row.fields, row.fields["duration"]
-            text, language = fields[self._text_field], fields.get(self._lang_field)
+            text, language = fields.get(self._text_field), fields.get(self._lang_field)
             said = SupervisionSegment(
                 row.place, row.place, 0, seconds, text=text, language=language
             )
-            cut = MonoCut(row.place, 0, seconds, 0, [said], custom=dict(fields))
+            cut = MonoCut(row.place, 0, seconds, 0, [said], custom={**fields, **row.tags})
             try:
-                counts.append(self._count(cut))
+                counts.append(self._count(cut) or 0)
                 counted.append(row)
             except Exception as cause:
                 report.reject(not_tokenized(row.place, cause))

@@ -58,7 +58,7 @@ class Pieces:
         return known
 
     def count(self, rows: list[Row], text_field: str, lang_field: str) -> list[int]:
-        texts = [row.fields[text_field] for row in rows]
+        texts = [row.fields.get(text_field, "") for row in rows]
         if ANY_LANGUAGE not in self.models:
             models = [self.models[row.fields[lang_field]] for row in rows]
             return [len(model.encode(text)) for model, text in zip(models, texts, strict=True)]

@@ -3,82 +3,173 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from lhotse.cut import Cut
-from nemo.collections.common.data.lhotse import sampling
+from lhotse.cut import Cut, MultiCut
+from lhotse.utils import fastcopy
+from nemo.collections.common.data.lhotse import dataloader, sampling
 
-from checkrail.nemo.buckets.rules import Rules
-from checkrail.nemo.data.nemo_tokens import TokenCounter
+from checkrail.nemo.buckets.rules import Copy, Rules
+from checkrail.nemo.data.nemo_tokens import Example, TokenCounter, text_lengths
 
-
-def translations(example: Any) -> dict[str, Cut]:
-    """The cuts that NeMo will make from a cut's `alt_text`. They inherit no field and no tag."""
-    if not isinstance(example, Cut) or not (texts := (example.custom or {}).get("alt_text")):
-        return {}
-    cuts = {}
-    for key, fields in texts.items():
-        cut = example.map_supervisions(
-            partial(replace, text=fields["text"], language=fields["lang"])
-        )
-        cut.custom = dict(fields)
-        cuts[key] = cut
-    return cuts
+_MOST_KINDS = 1000
+_TEXT_KEYS = ("text", "answer")
 
 
 class DropRules:
-    """Foresees each of the filters that NeMo applies between a source and its sampler."""
+    """The filters that NeMo applies between a source and its sampler, and the filter's own.
 
-    def __init__(self, rules: Rules, count: TokenCounter, loader: Mapping[str, Any]) -> None:
-        self.rules, self.count = rules, count
-        self._by_tokens = bool(loader.get("use_multimodal_sampling"))
-        self._token_seconds: Any = loader.get("token_equivalent_duration")
-        self._flat = rules.buckets.bins[0][1] == math.inf
+    Args:
+        rules: The bins and limits.
+        count: Counts tokens. None where neither the rules nor NeMo have a use for them.
+        loader: The loader's settings.
+        skip_bad: Whether a row that cannot be tokenised has to be kept from NeMo.
+    """
+
+    def __init__(
+        self, rules: Rules, count: TokenCounter | None, loader: Mapping[str, Any], skip_bad: bool
+    ) -> None:
+        self.rules, self._count, self._loader = rules, count, loader
+        self._needs_tokens = rules.needs_tokens
+        self._nemo_tokenizes = count is not None and loader.get("pretokenize", True)
+        self._multimodal = bool(loader.get("use_multimodal_sampling"))
         self._total = loader.get("measure_total_length", True)
-        self._filters = _field_filters(loader)
-        self._text_filters = {
-            "token-count": sampling.TokenCountFilter(
-                loader.get("min_tokens"), loader.get("max_tokens"), self._total
-            ),
-            "token-rate": sampling.TokenPerTokenFilter(loader.get("min_tpt", -1), rules.max_tpt),
-            "max-duration": sampling.DurationFilter(*rules.durations),
-        }
+        self._field_filters = _field_filters(loader)
+        # NeMo's filters on fields pass over the MixedCut that noise or padding makes of a row.
+        self._nemo_sees_fields = not (loader.get("noise_path") or loader.get("pad_min_duration"))
+        self._text_window = None
+        if self._multimodal and self._nemo_tokenizes:
+            self._text_window = loader.get("cut_text_into_windows_tokens")
+        self._may_wait = (
+            self._nemo_tokenizes
+            and not rules.adds_limits
+            and self._nemo_sees_fields
+            and self._text_window is None
+            and not (skip_bad and count is not None and count.has_prompt)
+        )
+        self._texts = {*_TEXT_KEYS, loader.get("text_field")}
+        self._tried: set[tuple[object, ...]] = set()
 
-    def drop_reasons(self, texts: Sequence[tuple[Any, int]]) -> list[str | None]:
-        """Why each copy of one row is dropped, or None: for each text in turn, at each speed.
+    def can_wait(self, example: Example) -> bool:
+        """Whether NeMo may have the example first, so that its tokens need not be counted twice.
 
-        `texts` holds the row and its translations, each with its token count.
+        That takes NeMo's verdict to be the only one, and tokenising not to fail. It fails over a
+        row's language or fields, so the first row of each kind is tried here beforehand.
         """
-        return self.rules.for_copies(
-            lambda rules: [reason for text in texts for reason in self._at_speeds(rules, *text)]
+        if not self._may_wait or self._count is None:
+            return False
+        if isinstance(example, Cut) and example.custom and "alt_text" in example.custom:
+            return False
+        return self._kind(example, self._count) in self._tried
+
+    def copies_of(self, example: Example, tokenized: bool = False) -> tuple[list[Copy], bool]:
+        """What becomes of each copy of a row, and whether only the filter can make it so."""
+        texts = [(part, *self._counted(text, tokenized)) for part, text in self._texts_of(example)]
+        if (
+            self._may_wait
+            and not tokenized
+            and self._count is not None
+            and len(self._tried) < _MOST_KINDS
+        ):
+            self._tried.add(self._kind(example, self._count))
+        return self.rules.settle(
+            lambda rules: [copy for text in texts for copy in self._copies(rules, *text)]
         )
 
-    def _at_speeds(self, rules: Rules, example: Any, tokens: int) -> list[str | None]:
-        speeds, is_speech = rules.speeds, isinstance(example, Cut)
-        for reason, passes in (self._filters if is_speech else self._text_filters).items():
-            if not passes(example):
-                return [reason] * len(speeds)
-        if not is_speech:
-            bucket = rules.buckets.place(
-                *self._lengths(example.input_length, example.output_length)
-            )
-            return [bucket if isinstance(bucket, str) else None] * len(speeds)
-        return [self._for_speech(rules, rules.seconds(example.duration, s), tokens) for s in speeds]
+    def _kind(self, example: Example, count: TokenCounter) -> tuple[object, ...]:
+        said = tuple([(s.language, s.text is None) for s in getattr(example, "supervisions", ())])
+        if not count.has_prompt:
+            return type(example), said, None if said else getattr(example, "language", None)
+        # A prompt's slots take short words. A longer value, such as a path, counts only by its key.
+        fields = tuple(
+            (key, value if _is_word(value) and key not in self._texts else None)
+            for key, value in (example.custom or {}).items()
+            if key not in count.PROMPT_OUTPUTS
+        )
+        return type(example), said, fields
 
-    def _for_speech(self, rules: Rules, seconds: float, tokens: int) -> str | None:
-        if not self._by_tokens:
-            return rules.drop_reason(seconds, tokens)
-        frames = math.ceil(seconds / self._token_seconds)
-        return rules.drop_reason(seconds, tokens, self._lengths(frames, tokens))
+    def _texts_of(self, example: Example) -> list[tuple[str, Example]]:
+        """The examples that NeMo makes of one before it tokenises, each with words to name it."""
+        if self._text_window is not None and self._count is not None:
+            split = dataloader._cut_text_into_windows
+            windows = split(example, self._text_window, self._count.tokenizer)
+            return [(f", window {number}", window) for number, window in enumerate(windows, 1)]
+        texts = [("", example)]
+        if isinstance(example, Cut) and example.custom:
+            # These inherit no field and no tag.
+            for key, fields in (example.custom.get("alt_text") or {}).items():
+                said = partial(replace, text=fields["text"], language=fields["lang"])
+                texts.append(
+                    (
+                        f", alt_text {key}",
+                        fastcopy(example.map_supervisions(said), custom=dict(fields)),
+                    )
+                )
+        return texts
 
-    def _lengths(self, source: int, target: int) -> tuple[int, int]:
-        return (source + target if self._flat and self._total else source), target
+    def _counted(self, example: Example, tokenized: bool) -> tuple[Example, int | None]:
+        tokens = None
+        if self._count is not None:
+            tokens = self._count.already_there(example) if tokenized else None
+            if tokens is None:
+                if not self._nemo_tokenizes:
+                    example = fastcopy(example, custom=dict(example.custom or {}))
+                tokens = self._count(example)
+        if tokens is None and self._needs_tokens:
+            raise ValueError("it has no transcript")
+        return example, tokens
+
+    def _copies(self, rules: Rules, part: str, example: Example, tokens: int | None) -> list[Copy]:
+        if not isinstance(example, Cut):
+            seconds = sum(cut.duration for cut in getattr(example, "list_cuts", list)())
+            reason = self._text_reason(rules, example, seconds)
+            return [Copy(part, speed, seconds, tokens, reason) for speed in rules.speeds]
+        reason = None
+        if self._nemo_sees_fields or rules is self.rules:
+            reason = self._field_reason(example)
+        measure = self._in_tokens if self._multimodal and rules.buckets.has_limits else None
+        return rules.copies(part, example.duration, tokens, reason, measure)
+
+    def _field_reason(self, cut: Cut) -> str | None:
+        if isinstance(cut, MultiCut) and self._loader.get("channel_selector") is not None:
+            cut = cut.with_channels(cut.channel[0])
+        for reason, passes in self._field_filters.items():
+            if not passes(cut):
+                return reason
+        return None
+
+    def _in_tokens(self, seconds: float, tokens: int) -> tuple[int, int]:
+        frames = math.ceil(seconds / self._loader["token_equivalent_duration"])
+        return (frames + tokens if self._total and not self.rules.buckets.is_2d else frames), tokens
+
+    def _text_reason(self, rules: Rules, example: Example, seconds: float) -> str | None:
+        if seconds and (reason := rules.duration_reason(seconds)):
+            return reason
+        limits = self._loader.get("min_tokens"), self._loader.get("max_tokens")
+        if not (rules.buckets.has_limits or any(limits) or rules.limits_tpt):
+            return None
+        if self._count is None:
+            raise ValueError("its length is in tokens, and the filter has no tokenizer")
+        source, target, total = text_lengths(example)
+        length = total if self._total else source
+        if not (limits[0] or 0) <= length <= (math.inf if limits[1] is None else limits[1]):
+            return "token-count"
+        if rules.limits_tpt:
+            ratio = sampling.TokenPerTokenFilter(*rules.tokens_per_token)
+            if not ratio(example):
+                return "token-rate"
+        bucket = rules.buckets.place(source if rules.buckets.is_2d else length, target)
+        return bucket if isinstance(bucket, str) else None
 
 
-def _field_filters(loader: Mapping[str, Any]) -> dict[str, Any]:
+def _is_word(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, str) and len(value) <= 20)
+
+
+def _field_filters(loader: Mapping[str, Any]) -> dict[str, Callable[[Cut], bool]]:
     """NeMo's filters on a row's own fields, by reason. Before 2.7 it has none."""
     if not hasattr(sampling, "ValidationStatusFilter"):
         return {}

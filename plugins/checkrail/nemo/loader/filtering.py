@@ -1,134 +1,322 @@
-"""One source behind the filter: each row is passed on, or counted under its reason."""
+"""The step over all of the filter's sources: each example is counted, as kept or under a reason."""
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from lhotse.cut import Cut, MonoCut
+from lhotse.dataset.dataloading import get_world_size
+from lhotse.lazy import LazyFilter
 from nemo.collections.common.data.lhotse.cutset import attach_tags
 from nemo.utils import logging
+from nemo.utils.get_rank import is_global_rank_zero
+from torch import distributed
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.errors import BadValueError, CheckrailError
+from checkrail.core.findings import NO_VALUE, Finding, error
 from checkrail.core.report import SHOWN_PER_CODE
-from checkrail.nemo.buckets.rules import REMEDIES
-from checkrail.nemo.data.manifest import place_of_text
-from checkrail.nemo.data.nemo_tokens import not_tokenized
-from checkrail.nemo.loader.drop_reasons import DropRules, translations
-from checkrail.nemo.loader.readers import Item, reading_source
-from checkrail.nemo.loader.report_writer import DROPS_FILE, writer_for
-from checkrail.nemo.loader.tally import KEPT, Tally
+from checkrail.nemo.buckets.rules import Copy
+from checkrail.nemo.data import audio
+from checkrail.nemo.data.manifest import MAX_SECONDS, Row
+from checkrail.nemo.data.nemo_tokens import Example, not_tokenized
+from checkrail.nemo.loader.drop_reasons import DropRules
+from checkrail.nemo.loader.report_writer import DROPS_FILE, ReportWriter, writer_for
+from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
 
-# An endless or vast source cannot wait for its end to be found wanting.
+# A source that never ends cannot be judged as a whole.
 _ROWS_BETWEEN_CHECKS = 10_000
 
 
-@dataclass
-class Settings:
+class Origin(NamedTuple):
+    file: str
+    line: int | str
+    """The line's number, or words that say which entry."""
+
+    name: str | None
+    seconds: float
+    """What the source claims."""
+
+    @classmethod
+    def of(cls, row: Row) -> Origin:
+        return cls(row.manifest, row.line, row.fields["audio_filepath"], row.fields["duration"])
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, {'line ' if isinstance(self.line, int) else ''}{self.line}"
+
+
+class Pass(NamedTuple):
+    """One pass over one of a source's streams."""
+
+    source: Source
+    stream: int
+    tally: Tally
+
+
+@dataclass(eq=False)
+class Source:
+    """What the report lists under one name. NeMo may read it in several streams."""
+
+    name: str
+    finite: bool = True
+    """Whether a pass over each stream shows the whole source."""
+
+    verify_files: bool = False
+    streams: int = 0
+    finished: dict[int, Tally] = field(default_factory=dict)
+    running: Tally = field(default_factory=Tally)
+    was_read: bool = False
+
+    def add_stream(self) -> int:
+        self.streams += 1
+        return self.streams
+
+    def new_pass(self, stream: int) -> Pass:
+        return Pass(self, stream, Tally() if self.finite else self.running)
+
+
+@dataclass(eq=False)
+class Accounts:
+    """Shared by a filter and its streams.
+
+    Every step between them hands on one example at a time. So a stream can say here where its
+    example came from, and nothing has to be written into the example.
+    """
+
     drop_rules: DropRules
+    report_dir: Path
     skip_bad: bool
     verify_audio: bool
-    report_dir: Path
-    reports: bool = True
-    """False where another rank reads, and reports, the very same rows."""
+    tags: Mapping[str, Any]
+    removes_all: bool
+    """Whether to take out the rows that NeMo would drop anyway, or only the others."""
 
+    selects_channel: bool
+    streamed: bool = False
+    """Whether each rank reads for itself. Otherwise all read the same rows, and one reports."""
 
-class FilteredSource:
-    def __init__(
-        self, name: str, items: Iterable[Item], tags: Mapping[str, Any], settings: Settings
-    ) -> None:
-        self._name, self._items, self._tags, self._settings = name, items, tags, settings
-        self._passes = 0
-        self._warnings: Counter[str] = Counter()
+    writes: bool = False
+    _next: tuple[Pass, Origin] | None = None
+    _arrived: bool = True
+    _waiting: tuple[Example, Pass, Origin, Finding | None] | None = None
+    _warnings: Counter[str] = field(default_factory=Counter)
 
-    def __iter__(self) -> Iterator[Any]:
-        with reading_source(self._name):
-            yield from self._one_pass()
+    @property
+    def writer(self) -> ReportWriter:
+        return writer_for(self.report_dir, logging)
 
-    def _one_pass(self) -> Iterator[Any]:
-        settings, speeds = self._settings, self._settings.drop_rules.rules.speeds
-        writer = writer_for(settings.report_dir, logging) if settings.reports else None
-        # perturb_speed makes three passes at once. Each pass counts the rows at one speed.
-        turn, first_round = self._passes % len(speeds), self._passes < len(speeds)
-        self._passes += 1
-        tally, passed_on = Tally(), 0
-        try:
-            for item in self._items:
-                reasons, tokens = self._examine(item)
-                seconds, wanted = item.seconds / speeds[turn], None in reasons
-                passed_on += wanted
-                for key, reason in zip(tokens, reasons[turn :: len(speeds)], strict=True):
-                    tally.add(reason or KEPT, seconds)
-                    if writer is not None:
-                        drop = _describe(item, key, tokens[key], speeds[turn]) if reason else None
-                        writer.count(self._name, reason or KEPT, seconds, drop)
-                    if tally.read % _ROWS_BETWEEN_CHECKS == 0:
-                        self._check_share(tally, passed_on)
-                if wanted:
-                    yield item.example
-            self._check_share(tally, passed_on)
-        except Exception:
-            if writer is not None:
-                writer.write()
-            raise
-        if writer is not None and first_round:
-            writer.write(always_log=True)
+    def expect(self, current: Pass, origin: Origin) -> None:
+        self._miss_expected()
+        self._next, self._arrived = (current, origin), False
 
-    def _examine(self, item: Item) -> tuple[list[str | None], Mapping[str | None, int | None]]:
-        """The drop reason of each copy, and the tokens of each text by its `alt_text` key."""
-        drop_rules = self._settings.drop_rules
-        reasons: list[str | None] = []
-        tokens: dict[str | None, int] = {}
-        if item.example is not None and (item.finding is None or item.finding.severity != "error"):
+    def admit(self, example: Example) -> bool:
+        """Count an example, now or at `settle`, and say whether NeMo is to get it."""
+        if self._next is None:
+            raise RuntimeError("an example came from none of the filter's streams")
+        (current, origin), self._arrived = self._next, True
+        finding = self._audio_finding(example, current.source, origin)
+        if finding is None or finding.severity != "error":
+            if finding is not None:
+                self._warn(finding)
+            # Prompts read tags, which NeMo would only attach later.
+            attach_tags(example, self.tags)
+            if self.drop_rules.can_wait(example):
+                self._waiting = example, current, origin, finding
+                return True
             try:
-                # Prompts read tags, which NeMo would only attach later.
-                example = attach_tags(item.example, self._tags)
-                texts = {None: example} | translations(example)
-                tokens = {key: drop_rules.count(text) for key, text in texts.items()}
-                reasons = drop_rules.drop_reasons([(texts[key], tokens[key]) for key in texts])
+                copies, must_remove = self.drop_rules.copies_of(example)
             except Exception as cause:
-                item.finding = not_tokenized(item.place, cause)
-        if (finding := item.finding) is not None:
-            if finding.severity == "error":
-                if not self._settings.skip_bad:
-                    raise BadValueError(
-                        finding, "To leave out and list bad rows, set skip_bad: true."
-                    )
-                item.lost, finding = finding.code, finding.as_warning("Skipped.")
-            self._warnings[finding.code] += 1
-            if self._warnings[finding.code] <= SHOWN_PER_CODE:
-                logging.warning(str(finding))
-        if item.lost:
-            return [item.lost] * len(drop_rules.rules.speeds), {None: None}
-        return reasons, tokens
+                finding = not_tokenized(origin.place, cause)
+            else:
+                self._count(current, origin, example, copies, finding)
+                return not (must_remove or (self.removes_all and all(c.reason for c in copies)))
+        if not self.skip_bad:
+            raise self.refusal(finding)
+        self._warn(finding.as_warning("Skipped."))
+        self.lose(current, origin, finding.code, finding)
+        return False
 
-    def _check_share(self, tally: Tally, passed_on: int) -> None:
-        marked, limit = tally.rows.get("skipme", 0), self._settings.drop_rules.rules.max_drop_share
-        if passed_on and tally.dropped - marked <= limit * (tally.read - marked):
-            return
-        if tally.read == 0:
-            raise BadValueError(
-                error("no-rows", self._name, NO_VALUE, "is empty", "Check the path.")
-            )
-        commonest = max(
-            (reason for reason in tally.rows if reason != KEPT), key=tally.rows.__getitem__
-        )
-        excess = f"more than max_drop_share = {limit:g}" if passed_on else "every row"
-        remedy = REMEDIES.get(commonest, "Correct the rows, or the limit that they break.")
-        remedy += f" The rows are listed in {self._settings.report_dir / DROPS_FILE}."
-        raise BadValueError(
-            error("too-many-drops", self._name, NO_VALUE, f"loses {excess}: {tally}", remedy)
-        )
+    def settle(self) -> None:
+        """Count the example that was passed on for NeMo to tokenise."""
+        if self._waiting is not None:
+            (example, current, origin, finding), self._waiting = self._waiting, None
+            copies = self.drop_rules.copies_of(example, tokenized=True)[0]
+            self._count(current, origin, example, copies, finding)
+
+    def lose_row(self, current: Pass, row: Row) -> None:
+        if row.problem is not None and not self.skip_bad:
+            raise self.refusal(row.problem)
+        seconds, name = row.fields.get("duration"), row.fields.get("audio_filepath")
+        known = seconds if isinstance(seconds, (int, float)) and 0 < seconds < MAX_SECONDS else 0.0
+        origin = Origin(row.manifest, row.line, name and str(name), known)
+        self.lose(current, origin, row.problem.code if row.problem else "skipme", row.problem)
+
+    def lose(
+        self, current: Pass, origin: Origin, reason: str, finding: Finding | None = None
+    ) -> None:
+        """Count a row that gave no example."""
+        speeds = self.drop_rules.rules.speeds
+        copies = [Copy("", speed, origin.seconds / speed, None, reason) for speed in speeds]
+        self._count(current, origin, None, copies, finding)
+
+    def end_pass(self, current: Pass) -> None:
+        self._miss_expected()
+        source = current.source
+        source.finished[current.stream] = current.tally
+        if len(source.finished) == source.streams:
+            whole = Tally.of(source.finished.values()) if source.finite else source.running
+            source.finished = {}
+            if source.finite or not whole.read:
+                self._check_share(source, whole)
+            if self.writes and not source.was_read:
+                source.was_read = True
+                self.writer.write(always_log=True)
+
+    def refusal(self, finding: Finding) -> BadValueError:
+        if self.skip_bad:
+            return BadValueError(finding, "It was sound when the loader was built. Start again.")
+        return BadValueError(finding, "To leave out and list bad rows, set skip_bad: true.")
+
+    def _miss_expected(self) -> None:
+        if not self._arrived and self._next is not None:
+            self._arrived = True
+            self.lose(*self._next, "source-filter")
+
+    def _audio_finding(self, example: Example, source: Source, origin: Origin) -> Finding | None:
+        is_cut = isinstance(example, Cut)
+        for cut in [example] if is_cut else getattr(example, "list_cuts", list)():
+            recording = getattr(cut, "recording", None) if source.verify_files else None
+            for file in getattr(recording, "sources", ()):
+                if file.type == "file" and not os.path.isfile(file.source):
+                    return audio.missing(origin.place, file.source)
+            if cut.duration <= 0:
+                return audio.unreadable(origin.place, origin.name, "it holds no samples there")
+            if type(cut) is not MonoCut and not self.selects_channel and cut.num_channels > 1:
+                return audio.several_channels(origin.place, cut.num_channels)
+        if is_cut and type(origin.line) is int and example.duration != origin.seconds:
+            return audio.contradiction(origin.place, origin.seconds, example.duration)
+        return None
+
+    def _warn(self, finding: Finding) -> None:
+        self._warnings[finding.code] += 1
+        if self._warnings[finding.code] <= SHOWN_PER_CODE:
+            logging.warning(str(finding))
+
+    def _count(
+        self,
+        current: Pass,
+        origin: Origin,
+        example: Example | None,
+        copies: list[Copy],
+        finding: Finding | None,
+    ) -> None:
+        source, _, tally = current
+        writer = self.writer if self.writes else None
+        for each in copies:
+            tally.add(each.reason or KEPT, each.seconds)
+            if writer is not None:
+                drop = _describe(origin, example, each, finding) if each.reason else None
+                writer.count(source.name, each.reason or KEPT, each.seconds, drop)
+            if not source.finite and tally.read % _ROWS_BETWEEN_CHECKS == 0:
+                self._check_share(source, tally)
+
+    def _check_share(self, source: Source, tally: Tally) -> None:
+        limit = self.drop_rules.rules.max_drop_share
+        listed = f"The rows are listed in {self.report_dir / DROPS_FILE}."
+        if (finding := excess_of_drops(source.name, tally, limit, listed)) is not None:
+            raise BadValueError(finding)
 
 
-def _describe(item: Item, key: str | None, tokens: int | None, speed: float) -> dict[str, Any]:
-    place = place_of_text(item.place, key)
-    drop = {"place": place, "name": item.name, "duration": item.seconds, "tokens": tokens}
-    if speed != 1:
-        drop["speed"] = speed
-    if item.finding is not None:
-        drop["finding"] = str(item.finding)
+class FilteredExamples(LazyFilter):
+    """The filter as NeMo's sampler sees it.
+
+    Args:
+        examples: The mix that NeMo's parsers made.
+        accounts: Those that the mix's streams report to.
+        alone: Whether the loader has no other source, so that a pass is an epoch.
+        uncounted: The passes that the sampler makes before training.
+        seed_pitfall: Takes the number of ranks, which Lightning may set only after this is built.
+    """
+
+    def __init__(
+        self,
+        examples: Iterable[Example],
+        accounts: Accounts,
+        alone: bool,
+        uncounted: int,
+        seed_pitfall: Callable[[int], Finding | None],
+    ) -> None:
+        super().__init__(examples, always)
+        self._accounts, self._seed_pitfall = accounts, seed_pitfall
+        self._alone, self._passes = alone, -uncounted
+
+    def __iter__(self) -> Iterator[Example]:
+        accounts, number = self._accounts, self._passes
+        self._passes += 1
+        # perturb_speed makes three passes at once. One of them reports all three copies of a row.
+        counted = number >= 0 and number % len(accounts.drop_rules.rules.speeds) == 0
+        writes = counted and (accounts.streamed or is_first_rank())
+        if writes:
+            accounts.writer.before_closing.add(accounts.settle)
+        if number == 0 and is_first_rank() and (finding := self._seed_pitfall(get_world_size())):
+            logging.warning(str(finding))
+        examples = super().__iter__()
+        try:
+            while True:
+                accounts.settle()
+                accounts.writes = writes
+                if (example := next(examples, None)) is None:
+                    break
+                if accounts.admit(example):
+                    yield example
+        except Exception:
+            accounts.writer.write()
+            raise
+        # Under a mix, NeMo may repeat a small source many times a second.
+        if writes and (self._alone or number == 0):
+            accounts.writer.write()
+
+
+def always(example: Example) -> bool:
+    return True
+
+
+def is_first_rank() -> bool:
+    grouped = distributed.is_available() and distributed.is_initialized()
+    return distributed.get_rank() == 0 if grouped else is_global_rank_zero()
+
+
+@contextmanager
+def reading_source(name: str) -> Iterator[None]:
+    """Turn whatever NeMo or Lhotse raises over a source into a refusal that names it."""
+    try:
+        yield
+    except CheckrailError:
+        raise
+    except Exception as cause:
+        problem = f"cannot be read ({type(cause).__name__}: {cause})"
+        remedy = "Correct the source, or its input_cfg entry."
+        raise CheckrailError(error("source-failed", name, NO_VALUE, problem, remedy)) from cause
+
+
+def _describe(
+    origin: Origin, example: Example | None, copy: Copy, finding: Finding | None
+) -> dict[str, Any]:
+    seconds = getattr(example, "duration", origin.seconds)
+    drop = {
+        "place": origin.place + copy.part,
+        "name": origin.name,
+        "duration": seconds,
+        "tokens": copy.tokens,
+    }
+    if copy.speed != 1:
+        drop["speed"] = copy.speed
+    if finding is not None:
+        drop["finding"] = str(finding)
     return drop

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,7 @@ class ReportWriter:
         self._written_at = time.monotonic()
         self._logged: dict[str, Tally] = {}
         self._begun = False
+        self.before_closing: set[Callable[[], None]] = set()
 
     def begin(self) -> None:
         """Replace an earlier run's report. Rank 0 calls this before any row is read."""
@@ -89,6 +91,8 @@ class ReportWriter:
 
     def close(self) -> None:
         if self._summary.parent.is_dir():
+            while self.before_closing:
+                self.before_closing.pop()()
             self.write(always_log=True)
 
     def _log(self, source: str, total: Tally) -> None:

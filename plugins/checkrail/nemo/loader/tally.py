@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from checkrail.core.findings import printable
+from checkrail.core.findings import NO_VALUE, Finding, error, printable
+from checkrail.nemo.buckets.rules import REMEDIES
 
 KEPT = "kept"
 
@@ -15,6 +16,14 @@ class Tally:
         self.rows: dict[str, int] = {}
         self.seconds: dict[str, float] = {}
         self.read = 0
+
+    @classmethod
+    def of(cls, parts: Iterable[Tally]) -> Tally:
+        total = cls()
+        for part in parts:
+            for outcome, rows in part.rows.items():
+                total.add(outcome, part.seconds[outcome], rows)
+        return total
 
     def add(self, outcome: str, seconds: float, rows: int = 1) -> None:
         self.rows[outcome] = self.rows.get(outcome, 0) + rows
@@ -43,3 +52,18 @@ class Tally:
             f"read {self.read:,} rows, kept {amount(KEPT)}, dropped {self.dropped:,} ({share:.1%})"
         )
         return printable(text + reasons)
+
+
+def excess_of_drops(source: str, tally: Tally, limit: float, more: str = "") -> Finding | None:
+    """The error that stops training over a source, if any. Rows with `_skipme` do not count."""
+    marked = tally.rows.get("skipme", 0)
+    if KEPT in tally.rows and tally.dropped - marked <= limit * (tally.read - marked):
+        return None
+    if tally.read == 0:
+        return error("no-rows", source, NO_VALUE, "is empty", "Check the path.")
+    commonest = max((reason for reason in tally.rows if reason != KEPT), key=tally.rows.__getitem__)
+    excess = f"more than max_drop_share = {limit:g}" if KEPT in tally.rows else "every row"
+    remedy = REMEDIES.get(commonest, "Correct the rows, or the limit that they break.")
+    return error(
+        "too-many-drops", source, NO_VALUE, f"loses {excess}: {tally}", f"{remedy} {more}".strip()
+    )

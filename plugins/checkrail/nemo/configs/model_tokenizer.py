@@ -1,0 +1,33 @@
+"""The tokenizer files with which a config's model will count tokens."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from checkrail.nemo import FRAMEWORK
+from checkrail.nemo.configs.training_config import TrainingConfig
+from checkrail.nemo.data.tokens import model_files
+
+_SPECIAL = "spl_tokens"
+
+
+@contextmanager
+def tokenizer_files(config: TrainingConfig, given: Any = None) -> Iterator[dict[str, Path]]:
+    """Empty if neither `given` nor the config names a SentencePiece tokenizer."""
+    stated = given or config.tokenizer()
+    with tempfile.TemporaryDirectory() as scratch:
+        # Canary's script builds the tokenizer of its special tokens when training starts.
+        if isinstance(stated, dict) and stated.get(_SPECIAL, "") is None and config.get(_SPECIAL):
+            folder = config.get(_SPECIAL, "model_dir")
+            built = folder is not None and Path(folder, "tokenizer.model").is_file()
+            if not built or config.get(_SPECIAL, "force_rebuild"):
+                FRAMEWORK.require()
+                from checkrail.nemo.data.nemo_tokens import build_special_tokenizer
+
+                build_special_tokenizer(config.get(_SPECIAL, "tokens"), folder := scratch)
+            stated = stated | {_SPECIAL: folder}
+        yield model_files(stated) if stated else {}

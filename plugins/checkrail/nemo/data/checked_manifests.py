@@ -1,0 +1,262 @@
+"""Check a source's manifests before NeMo reads them, and correct a copy of those that need it.
+
+The result is cached by content. The user's files are only read.
+"""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, count
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from xxhash import xxh3_128
+
+from checkrail.core.console.progress import progress
+from checkrail.core.errors import WriteError
+from checkrail.core.findings import VALUE, Finding, error, warning
+from checkrail.core.io.files import atomic_write, cache_folder, file_digest, locked, reading
+from checkrail.core.io.json_stream import MAX_VALUE_CHARS
+from checkrail.core.report import Report
+from checkrail.nemo.data import audio
+from checkrail.nemo.data.manifest import Opener, Row, read_manifest
+
+# Raise this when the same files and options would give another result.
+_REVISION = 1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How NeMo is going to read a source, and what is asked of its rows."""
+
+    text_field: str = "text"
+    needs_text: bool = True
+    tarred: bool = False
+    opens_audio: bool = True
+    verify_audio: bool = True
+    skip_bad: bool = False
+    knows_skipme: bool = True
+    open_remote: Opener | None = field(default=None, repr=False)
+    open_other_audio: Callable[[str], object] | None = field(default=None, repr=False)
+
+    def opener(self, path: str) -> Opener | None:
+        return self.open_remote if "://" in path or path.startswith("pipe:") else None
+
+    def open(self, path: str) -> BinaryIO:
+        opener = self.opener(path)
+        return open(path, "rb") if opener is None else opener(path)
+
+
+@dataclass
+class CheckedManifest:
+    path: str
+    reading: Reading
+    needs_shard_id: bool
+    """Whether the manifest is the only one of several tar files."""
+
+    copy: str | None = None
+    first: tuple[str, str | None] | None = None
+    """The audio's name and the text of the first usable row, by which a shard is recognised."""
+
+    states_rates: bool = False
+    bad_audio: dict[int, Finding] = field(default_factory=dict)
+    """By the row's number."""
+
+    @property
+    def for_nemo(self) -> str:
+        return self.copy or self.path
+
+    def rows(self) -> Iterator[Row]:
+        """The rows of the user's file. NeMo gets those that are `usable`, in this order."""
+        how = self.reading
+        rows = read_manifest(self.path, how.text_field, how.opener(self.path), how.needs_text)
+        return map(self._with_problem, count(), rows)
+
+    def _with_problem(self, number: int, row: Row) -> Row:
+        if number in self.bad_audio:
+            return row._replace(problem=self.bad_audio[number])
+        if self.needs_shard_id and row.usable and type(row.fields.get("shard_id")) is not int:
+            shard = row.fields.get("shard_id")
+            found = error("manifest-row", row.place, shard, "has no shard_id", "Give one.")
+            return row._replace(problem=found)
+        return row
+
+
+def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[CheckedManifest]:
+    """Add what is wrong with one source's manifests to `report`, and return them."""
+    fresh = [CheckedManifest(path, how, how.tarred and len(paths) == 1) for path in paths]
+    key = xxh3_128(ascii((_REVISION, how)).encode())
+    for path in paths:
+        with reading(path), how.open(path) as file:
+            key.update(ascii((path, os.path.abspath(path), file_digest(file))).encode())
+    checked, found = _cached(key.hexdigest(), fresh, look_at_audio=False, report=report)
+
+    # NeMo opens most audio itself. Its reader does not survive a bad file, though, and it takes
+    # rows with a sampling rate on trust.
+    trusts = how.verify_audio and any(manifest.states_rates for manifest in checked)
+    if how.opens_audio and (how.skip_bad or trusts):
+        for row in chain.from_iterable(manifest.rows() for manifest in fresh):
+            if _is_examined(row, how):
+                key.update(_version_of(audio.audio_path(row)))
+        key.update(b"with audio")
+        checked, found = _cached(key.hexdigest(), fresh, look_at_audio=True, report=report)
+    report.merge(found)
+    return checked
+
+
+def _is_examined(row: Row, how: Reading) -> bool:
+    return row.usable and (how.skip_bad if audio.stated_rate(row) is None else how.verify_audio)
+
+
+def _version_of(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return b"absent;"
+    return b"%d %d;" % (status.st_size, status.st_mtime_ns)
+
+
+def _cached(
+    key: str, fresh: list[CheckedManifest], look_at_audio: bool, report: Report
+) -> tuple[list[CheckedManifest], Report]:
+    """Of several ranks that miss the cache together, one checks and the others wait."""
+
+    def check_into(folder: Path) -> tuple[list[CheckedManifest], Report]:
+        found, checked = Report(skip_bad=fresh[0].reading.skip_bad), []
+        for number, manifest in enumerate(fresh):
+            checked.append(_check(manifest, look_at_audio, found, folder / str(number)))
+        return checked, found
+
+    result = cache_folder().absolute() / "nemo" / "checked" / key / "result.json"
+    try:
+        if (stored := _load(result, fresh)) is None:
+            with locked(result):
+                if (stored := _load(result, fresh)) is None:
+                    stored = check_into(result.parent)
+                    _save(result, *stored)
+        return stored
+    except WriteError as failure:
+        outcome = "The check is not cached; CHECKRAIL_CACHE moves the cache."
+        report.add(failure.findings[0].as_warning(outcome))
+    folder = tempfile.mkdtemp(prefix="checkrail-")
+    # Unlike atexit, this does nothing in a forked worker.
+    Finalize(None, shutil.rmtree, (folder, True), exitpriority=-1)
+    return check_into(Path(folder))
+
+
+def _save(path: Path, checked: list[CheckedManifest], found: Report) -> None:
+    manifests = [
+        {
+            "copy": manifest.copy,
+            "first": manifest.first,
+            "states_rates": manifest.states_rates,
+            "bad_audio": [[number, asdict(bad)] for number, bad in manifest.bad_audio.items()],
+        }
+        for manifest in checked
+    ]
+    with atomic_write(path) as file:
+        file.write(json.dumps({"manifests": manifests, "report": found.to_plain()}).encode())
+
+
+def _load(path: Path, fresh: list[CheckedManifest]) -> tuple[list[CheckedManifest], Report] | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        stored, checked = json.loads(path.read_bytes()), []
+        for manifest, fields in zip(fresh, stored["manifests"], strict=True):
+            fields["bad_audio"] = {n: Finding(**bad) for n, bad in fields["bad_audio"]}
+            checked.append(replace(manifest, **fields))
+        if all(manifest.copy is None or os.path.isfile(manifest.copy) for manifest in checked):
+            return checked, Report.from_plain(stored["report"])
+    return None
+
+
+def _check(
+    fresh: CheckedManifest, look_at_audio: bool, report: Report, folder: Path
+) -> CheckedManifest:
+    manifest, how = replace(fresh, bad_audio={}), fresh.reading
+    sound, untranscribed, distrusted = True, 0, set()
+    as_written = _as_nemo_reads(manifest)
+    with progress(f"Checking {manifest.path}", None, "row") as bar:
+        for number, row in enumerate(fresh.rows()):
+            bar.update()
+            sound = sound and next(as_written, None) == row.fields
+            if row.usable and how.opens_audio:
+                heard = _audio_of(row, how, look_at_audio)
+                if heard.finding is not None and heard.finding.severity == "error":
+                    manifest.bad_audio[number] = heard.finding
+                    row = row._replace(problem=heard.finding)
+                elif audio.stated_rate(row) is not None:
+                    manifest.states_rates = True
+                    if heard.finding is not None or heard.channels > 1:
+                        distrusted.add(number)
+                    # The filter reports a wrong duration when it meets the row.
+                    if heard.finding is not None and heard.finding.code != "duration-mismatch":
+                        report.add(heard.finding)
+            if row.problem is not None:
+                report.reject(row.problem)
+            if row.usable:
+                text = row.fields.get(how.text_field)
+                manifest.first = manifest.first or (row.fields["audio_filepath"], text)
+                untranscribed += text is None
+            else:
+                sound = sound and row.problem is None and how.knows_skipme
+    if untranscribed:
+        problem = f"has {VALUE} rows with no {how.text_field!r}"
+        remedy = "That suits untranscribed audio. Otherwise, set text_field to the right key."
+        report.add(warning("no-transcript", manifest.path, untranscribed, problem, remedy))
+    sound = sound and not distrusted and not any(True for _ in as_written)
+    if not sound and not report.total("error"):
+        # NeMo reads a shard's number from its name.
+        name = Path(manifest.path).name.removesuffix(".gz").split()[0]
+        manifest.copy = str(folder / name)
+        with atomic_write(folder / name) as file:
+            for fields in _corrected(manifest, distrusted):
+                file.write(json.dumps(fields).encode() + b"\n")
+    return manifest
+
+
+def _audio_of(row: Row, how: Reading, look_at_audio: bool) -> audio.Audio:
+    if look_at_audio and _is_examined(row, how):
+        return audio.inspect_audio(row, how.open_other_audio)
+    return audio.Audio(row.fields["duration"], finding=audio.offset_with_rate(row))
+
+
+def _as_nemo_reads(manifest: CheckedManifest) -> Iterator[object]:
+    """The value on each line, ending in None where that way of reading fails."""
+    path, how = manifest.path, manifest.reading
+    try:
+        with how.open(path) as raw:
+            packed = path.endswith(".gz") and how.opener(path) is None
+            lines = io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if packed else raw, "utf-8")
+            yield from map(json.loads, iter(lambda: lines.readline(MAX_VALUE_CHARS), ""))
+    except (OSError, EOFError, ValueError, RecursionError):
+        yield None
+
+
+def _corrected(manifest: CheckedManifest, distrusted: set[int]) -> Iterator[dict[str, Any]]:
+    for number, row in enumerate(manifest.rows()):
+        fields = row.fields
+        if manifest.reading.tarred:
+            if row.usable:
+                yield fields
+            elif type(fields.get("audio_filepath")) is str and (
+                type(fields.get("shard_id")) is int or not manifest.needs_shard_id
+            ):
+                # Its audio is still in the tar, and NeMo stops at a file that has no row.
+                known = {
+                    key: fields[key] for key in ("audio_filepath", "shard_id") if key in fields
+                }
+                yield known | {"_skipme": True}
+        elif row.usable:
+            # Without a rate, NeMo reads the file's header.
+            for key in audio.RATE_KEYS if number in distrusted else ():
+                fields.pop(key, None)
+            yield fields | {"audio_filepath": audio.audio_path(row)}

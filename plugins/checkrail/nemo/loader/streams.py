@@ -1,0 +1,165 @@
+"""Say where each example of one of NeMo's readers came from, and which rows never came."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import PurePath
+from typing import Any
+
+from lhotse import Recording
+from lhotse.cut import Cut
+from lhotse.lazy import LazyFilter
+
+from checkrail.nemo.data.audio import inspect_audio
+from checkrail.nemo.data.checked_manifests import CheckedManifest
+from checkrail.nemo.data.manifest import Row, shard_number
+from checkrail.nemo.data.nemo_tokens import Example
+from checkrail.nemo.loader.filtering import Accounts, Origin, Pass, Source, always, reading_source
+
+Traced = Iterator[tuple[Example, Origin]]
+
+# Rows that share a file in a tar are called name-sub1.wav, name-sub2.wav and so on.
+_PART_OF_FILE = re.compile(r"(?<=.)-sub\d+(?=(\.\w+)?$)")
+
+
+class Stream(LazyFilter):
+    """Passes on a reader's examples. As a LazyFilter, it can be checkpointed on Lhotse 2."""
+
+    def __init__(self, reader: Iterable[Example], source: Source, accounts: Accounts) -> None:
+        super().__init__(reader, always)
+        self._source, self._accounts = source, accounts
+        self._number = source.add_stream()
+
+    def __iter__(self) -> Iterator[Example]:
+        accounts, current = self._accounts, self._source.new_pass(self._number)
+        with reading_source(self._source.name):
+            for example, origin in self._trace(super().__iter__(), current):
+                accounts.expect(current, origin)
+                yield example
+        accounts.end_pass(current)
+
+    def _trace(self, examples: Iterable[Example], current: Pass) -> Traced:
+        for number, example in enumerate(examples):
+            yield example, self._by_id(example, number)
+
+    def _by_id(self, example: Example, number: int = 0) -> Origin:
+        name = getattr(example, "id", None)
+        where = f"entry {number}" if name is None else f"id {name}"
+        return Origin(self._source.name, where, name, getattr(example, "duration", 0.0))
+
+
+class ManifestStream(Stream):
+    """Reads the user's manifests in step with NeMo, which makes one cut of each usable row."""
+
+    def __init__(
+        self,
+        reader: Iterable[Cut],
+        source: Source,
+        accounts: Accounts,
+        manifests: list[CheckedManifest],
+    ) -> None:
+        super().__init__(reader, source, accounts)
+        self._manifests, self._text_field = manifests, manifests[0].reading.text_field
+
+    def _usable(self, manifest: CheckedManifest, current: Pass) -> Iterator[Row]:
+        for row in manifest.rows():
+            if row.usable:
+                yield row
+            else:
+                self._accounts.lose_row(current, row)
+
+    def _trace(self, examples: Iterable[Cut], current: Pass) -> Traced:
+        unread = list(self._manifests)
+        rows: Iterator[Row] = iter(())
+        try:
+            for cut in examples:
+                # NeMo may shuffle the shards, so each is recognised by its first row.
+                if (row := next(rows, None)) is None:
+                    begun = next((m for m in unread if m.first and _is_cut_of(cut, *m.first)), None)
+                    if begun is not None:
+                        unread.remove(begun)
+                        row = next(rows := self._usable(begun, current), None)
+                text = None if row is None else row.fields.get(self._text_field)
+                if row is None or cut.supervisions[0].text != text:
+                    # The file has changed, or the stream was resumed in the middle.
+                    rows, unread = iter(()), []
+                    yield cut, self._by_id(cut)
+                else:
+                    yield cut, Origin.of(row)
+        except Exception:
+            upcoming = [rows, *(self._usable(manifest, current) for manifest in unread)]
+            self._blame_audio(row for each in upcoming if (row := next(each, None)))
+            raise
+        for _ in chain(rows, *(self._usable(manifest, current) for manifest in unread)):
+            pass
+
+    def _blame_audio(self, suspects: Iterable[Row]) -> None:
+        """NeMo's own error names neither the manifest nor the line."""
+        for row in suspects if self._manifests[0].reading.opens_audio else ():
+            finding = inspect_audio(row, Recording.from_file).finding
+            if finding is not None and finding.severity == "error":
+                raise self._accounts.refusal(finding) from None
+
+
+class TarStream(ManifestStream):
+    """Matches cuts to rows a shard at a time, since they come in the tar's order."""
+
+    def __init__(
+        self, reader: Any, source: Source, accounts: Accounts, manifests: list[CheckedManifest]
+    ) -> None:
+        super().__init__(reader, source, accounts, manifests)
+        self._shard_of = {tar: shard for shard, tar in reader.shard_id_to_tar_path.items()}
+
+    def _trace(self, examples: Iterable[Cut], current: Pass) -> Traced:
+        unread: dict[int | None, Iterable[tuple[Any, Origin]]] = {}
+        if len(self._manifests) > 1:
+            for manifest in self._manifests:
+                unread[shard_number(manifest.path)] = map(
+                    self._keyed, self._usable(manifest, current)
+                )
+        else:
+            by_shard = defaultdict(list)
+            for row in self._usable(self._manifests[0], current):
+                by_shard[row.fields.get("shard_id")].append(self._keyed(row))
+            unread.update(by_shard)
+        tar = None
+        awaited: dict[Any, list[Origin]] = defaultdict(list)
+        for cut in examples:
+            custom = cut.custom
+            # Before 2.4, NeMo yields these too.
+            if custom.get("_skipme"):
+                continue
+            if custom["tar_origin"] != tar:
+                self._miss(chain.from_iterable(awaited.values()), current)
+                tar, awaited = custom["tar_origin"], defaultdict(list)
+                for key, origin in unread.pop(self._shard_of[tar], ()):
+                    awaited[key].append(origin)
+            same = awaited[cut.recording_id, custom.get("offset"), cut.supervisions[0].text]
+            if not same:
+                yield cut, self._by_id(cut)
+                continue
+            # NeMo has named the corrected copy here, if it was given one.
+            custom["manifest_origin"] = same[0].file
+            yield cut, same.pop(0)
+        self._miss(chain.from_iterable(awaited.values()), current)
+        self._miss((origin for rows in unread.values() for _, origin in rows), current)
+
+    def _keyed(self, row: Row) -> tuple[Any, Origin]:
+        member = _PART_OF_FILE.sub("", row.fields["audio_filepath"])
+        return (member, row.fields.get("offset"), row.fields.get(self._text_field)), Origin.of(row)
+
+    def _miss(self, origins: Iterable[Origin], current: Pass) -> None:
+        # With slice_length, most rows are left out on purpose.
+        for origin in origins if self._source.finite else ():
+            self._accounts.lose(current, origin, "missing-from-tar")
+
+
+def _is_cut_of(cut: Cut, audio_name: str, text: str | None) -> bool:
+    stem = PurePath(audio_name).stem
+    return cut.supervisions[0].text == text and stem in (
+        cut.recording_id,
+        PurePath(cut.recording_id).stem,
+    )
