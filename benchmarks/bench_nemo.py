@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import json
+import random
+import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,11 +15,12 @@ import measuring
 import numpy as np
 import soundfile
 from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
-from nemo.collections.common.tokenizers import SentencePieceTokenizer
+from nemo.collections.common.tokenizers import CanaryTokenizer, SentencePieceTokenizer
 from nemo.utils import logging
 
 import checkrail
 import sample_data
+from checkrail.core.io.files import cache_folder
 from checkrail.core.report import Report
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel, forecast
@@ -39,10 +42,10 @@ def batches(manifest: Path, tokenizer: Path, plan: Plan, size: int | None, **opt
     config = {"input_cfg": sources, "metadata_only": True, "shuffle": True, "shard_seed": 0}
     config |= {"bucket_duration_bins": plan.bins, "bucket_batch_size": sizes, **options}
     model = SentencePieceTokenizer(str(tokenizer / "tokenizer.model"))
-    sampler = get_lhotse_dataloader_from_config(config, 0, 1, {}, model).sampler
-    return [
-        np.array([(c.duration, len(c.supervisions[0].tokens)) for c in cuts]) for cuts in sampler
-    ]
+    if "prompt_format" in options:
+        special = CanaryTokenizer.build_special_tokenizer(["transcribe", "en"], FOLDER / "special")
+        model = CanaryTokenizer({"spl_tokens": special, "en": model})
+    return list(get_lhotse_dataloader_from_config(config, 0, 1, {}, model).sampler)
 
 
 def padding_rows(fit: Path, unseen: Path, tokenizer: Path) -> Iterator[list[str]]:
@@ -53,9 +56,11 @@ def padding_rows(fit: Path, unseen: Path, tokenizer: Path) -> Iterator[list[str]
     for size in (32, None):
         means = []
         for name, planner in {**planners, "checkrail, 60": Planner(60)}.items():
-            drawn = batches(
-                unseen, tokenizer, planner.plan(lengths), size, concurrent_bucketing=False
-            )
+            plan = planner.plan(lengths)
+            drawn = [
+                np.array([(cut.duration, len(cut.supervisions[0].tokens)) for cut in cuts])
+                for cuts in batches(unseen, tokenizer, plan, size, concurrent_bucketing=False)
+            ]
             shares = 1 - sum(b.sum(0) for b in drawn) / sum(b.max(0) * len(b) for b in drawn)
             means.append(shares.mean())
             gains = (
@@ -107,30 +112,56 @@ def estimator_rows(fit: Path, tokenizer: Path, script: Path | None) -> Iterator[
             yield [name, f"{rows:,}", f"{got['wall']:.1f} s", f"{got['peak']:.0f} MB"]
 
 
-def with_audio(manifest: Path) -> Path:
-    """The manifest with durations rounded to a tenth of a second, and silence for each."""
+def with_audio(manifest: Path, name: str, **more: object) -> Path:
+    """Silence for each row, to a tenth of a second, and words that hardly ever come twice."""
+    rng = random.Random(0)
     rows = [json.loads(line) for line in manifest.read_text(encoding="utf-8").splitlines()]
     for row in rows:
         row["duration"] = round(row["duration"], 1)
         row["audio_filepath"] = path = str(FOLDER / f"{row['duration']}.flac")
+        letters = row["text"].replace(" ", "")
+        words = ("".join(rng.choices(letters, k=6)) for _ in range(len(letters) // 6 + 1))
+        row.update(text=" ".join(words), **more)
         if not Path(path).exists():
             soundfile.write(path, np.zeros(round(row["duration"] * 16_000)), 16_000)
-    (FOLDER / "with_audio.json").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return FOLDER / "with_audio.json"
+    (FOLDER / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return FOLDER / name
 
 
 def filter_rows(fit: Path, tokenizer: Path) -> Iterator[list[str]]:
-    plan, manifest = Planner(60).plan(lengths_of(fit, tokenizer)), with_audio(enlarged(fit, 20_000))
-    for name, metadata_only in {"audio files": False, "`metadata_only`": True}.items():
-        work = partial(batches, manifest, tokenizer, plan, None, metadata_only=metadata_only)
+    """From the config to an epoch's last batch, so the check of the manifest is included."""
+    rows = enlarged(fit, 20_000)
+    plain = with_audio(rows, "plain.json")
+    slots = {"source_lang": "en", "target_lang": "en", "taskname": "asr", "pnc": "no", "lang": "en"}
+    plan = Planner(60).plan(lengths_of(plain, tokenizer))
+    cases = {
+        "Audio files": (plain, {"metadata_only": False}),
+        "`metadata_only`": (plain, {}),
+        "Rows that state `sampling_rate`": (
+            with_audio(rows, "rates.json", sampling_rate=16_000),
+            {"metadata_only": False},
+        ),
+        "Canary's prompt, audio files": (
+            with_audio(rows, "canary.json", **slots),
+            {"metadata_only": False, "prompt_format": "canary"},
+        ),
+    }
+
+    def first_time(work: Any) -> None:
+        shutil.rmtree(cache_folder() / "nemo" / "checked", ignore_errors=True)
+        work()
+
+    for name, (manifest, options) in cases.items():
+        work = partial(batches, manifest, tokenizer, plan, None, **options)
         works = {
             "default": work,
             "no thread": partial(work, concurrent_bucketing=False),
-            "filtered": partial(work, filtered=True),
+            "first time": partial(first_time, partial(work, filtered=True)),
+            "cached": partial(work, filtered=True),
         }
-        *stock, ours = (got["wall"] for got in measuring.alternate(works, 5).values())
-        rates = (f"{20_000 / seconds:,.0f}" for seconds in (*stock, ours))
-        yield [name, *rates, ", ".join(f"{seconds / ours - 1:+.0%}" for seconds in stock)]
+        times = [got["wall"] for got in measuring.alternate(works, 5).values()]
+        rates = (f"{20_000 / seconds:,.0f}" for seconds in times)
+        yield [name, *rates, ", ".join(f"{times[0] / seconds - 1:+.0%}" for seconds in times[2:])]
 
 
 def main() -> None:
@@ -171,7 +202,7 @@ def main() -> None:
         )
     if arguments.only in (None, "filter"):
         measuring.table(
-            ["Rows a second", "NeMo", "NeMo, no reading thread", "Filtered", "Against each"],
+            ["Rows a second", "NeMo", "No thread", "Filter, first time", "Cached", "Against NeMo"],
             filter_rows(fit, tokenizer),
         )
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
 from nemo.collections.common.tokenizers import SentencePieceTokenizer
+from nemo.utils import logging
 
 import checkrail
 import sample_data
@@ -45,6 +46,14 @@ def loader(speech):
         return get_lhotse_dataloader_from_config(config, 0, 1, Cuts(), tokenizer)
 
     return make
+
+
+@pytest.fixture
+def nemo_log(caplog):
+    """NeMo's logger does not propagate, so pytest would not see it."""
+    logging._logger.addHandler(caplog.handler)
+    yield caplog
+    logging._logger.removeHandler(caplog.handler)
 
 
 @pytest.fixture(autouse=True)

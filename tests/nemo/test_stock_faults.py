@@ -3,24 +3,18 @@
 import logging
 from pathlib import Path
 
-from nemo.utils import logging as nemo_logging
-
 from helpers import python
 from speech_files import delivered, manifest, tarred
 
 
-def test_rows_are_dropped_without_a_word(loader, rows, caplog):
+def test_rows_are_dropped_without_a_word(loader, rows, nemo_log):
     shortest = min(row["duration"] for row in rows[:-1])
     options = {"bucket_duration_bins": [[shortest, 40]], "bucket_batch_size": [4]}
     batches = loader(manifest(rows), None, **options)
-    caplog.clear()
-    nemo_logging._logger.addHandler(caplog.handler)
-    try:
-        with caplog.at_level(logging.INFO):
-            assert len(delivered(batches)) < 5
-    finally:
-        nemo_logging._logger.removeHandler(caplog.handler)
-    assert caplog.text == ""
+    nemo_log.clear()
+    with nemo_log.at_level(logging.INFO):
+        assert len(delivered(batches)) < 5
+    assert nemo_log.text == ""
 
 
 def test_the_loader_hangs(rows):

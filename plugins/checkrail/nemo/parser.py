@@ -11,7 +11,7 @@ from nemo.collections.common.tokenizers import CanaryTokenizer, SentencePieceTok
 from nemo.utils import AppState, logging
 from omegaconf import DictConfig
 
-from checkrail.core.findings import NO_VALUE, info, warning
+from checkrail.core.findings import NO_VALUE, VALUE, info, warning
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import FILTER, FILTER_KEYS, read_rules, without_token_rates
@@ -63,7 +63,7 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
         skip_bad,
         verify_audio,
         tags=(own.get("tags") or {}) | context.tags,
-        removes_all=context.removal_is_invisible(),
+        removes_all=context.filter_removes_all(),
         selects_channel=loader.get("channel_selector") is not None,
     )
     opener = SourceOpener(accounts, rules.needs_tokens, report)
@@ -111,15 +111,15 @@ def _token_counter(
                 "Remove it; the filter uses the model's.",
             )
             options.refuse("tokenizer", own["tokenizer"], problem, remedy)
-    if rules.needs_tokens and tokenizer is None:
+    # Without a tokenizer, NeMo buckets by the tokens that Lhotse cuts may hold already.
+    stored_suffice = context.tokenizer_known and not rules.adds_limits
+    if rules.needs_tokens and tokenizer is None and not stored_suffice:
         problem = "is needed for these bins or limits, and the loader's was not found"
         options.refuse("tokenizer", None, problem, "Give the model's tokenizer on the filter.")
-    if context.converter is not None:
+    if (context.converter or "").endswith("_conversation"):
         if rules.needs_tokens:
-            problem = "would change the examples after the filter has measured them"
-            options.refuse(
-                "an entry above", context.converter, problem, "Put it inside the filter."
-            )
+            problem, remedy = "has other tokens than the filter sees", "Put it inside the filter."
+            options.refuse("the entry above", context.converter, problem, remedy)
         return None
     is_used = rules.needs_tokens or rules.buckets.has_limits or loader.get("pretokenize", True)
     return TokenCounter(tokenizer, prompt_format) if tokenizer is not None and is_used else None
@@ -132,6 +132,10 @@ def _note_pitfalls(
         problem = "cannot reach the loader's config, so its report covers only its own limits"
         remedy = "Put the entry in the loader's input_cfg, and set concurrent_bucketing to false."
         report.add(warning("loader-unknown", FILTER, NO_VALUE, problem, remedy))
+    if context.is_altered:
+        problem = f"is inside an entry of type {VALUE}, whose changes its report leaves out"
+        remedy = "Put that entry inside the filter."
+        report.add(warning("loader-unknown", FILTER, context.converter, problem, remedy))
     for finding in pitfalls.ignored_sources(loader, sources) if context.alone else ():
         report.add(finding)
     prompted = isinstance(context.tokenizer, CanaryTokenizer)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from checkrail.core.errors import BadValueError
+from checkrail.core.errors import BadValueError, CheckrailError
 from checkrail.core.findings import NO_VALUE, Finding, error, info, warning
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import FILTER
@@ -53,9 +53,19 @@ def check_with_config(
 ) -> Tally:
     """Check these manifests under a config, or with none given, those that it trains on."""
     loaders = config.loaders()
-    sources = [source for loader in loaders for source in loader.sources()]
-    for finding in _config_findings(config, loaders, sources):
-        report.add(finding)
+    if not loaders or not any(key in loaders[0].settings for key in _SIGNS_OF_A_LOADER):
+        remedy = "Give a training config with model.train_ds, or a bucket plan."
+        raise BadValueError(error("bad-config", config.path, NO_VALUE, "has no loader", remedy))
+    sources = []
+    try:
+        sources = [source for loader in loaders for source in loader.sources()]
+        for finding in _config_findings(config, loaders, sources):
+            report.add(finding)
+    except CheckrailError as refusal:
+        # The config's own data may be on another machine.
+        if not manifests:
+            raise
+        report.add(refusal.findings[0].as_warning("The config's sources were not checked."))
     if manifests:
         named = {source.name: source for source in sources}
         sources = [
@@ -72,11 +82,8 @@ def check_with_config(
 def _config_findings(
     config: TrainingConfig, loaders: list[Loader], sources: list[DataSource]
 ) -> Iterator[Finding]:
-    if not loaders or not any(key in loaders[0].settings for key in _SIGNS_OF_A_LOADER):
-        remedy = "Give a training config with model.train_ds, or a bucket plan."
-        raise BadValueError(error("bad-config", config.path, NO_VALUE, "has no loader", remedy))
     cure = f"`checkrail nemo adopt {config.path}` sets all that the filter needs."
-    in_model = bool(loaders[0].keys)
+    in_model = _LOADERS[0] in loaders[0].keys
     for name in _LOADERS if in_model else _LOADERS[:1]:
         if not in_model or FILTER in str(config.content.get("model", config.content).get(name)):
             loader = config.loader(name)

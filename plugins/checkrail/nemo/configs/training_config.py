@@ -117,7 +117,7 @@ class TrainingConfig:
         keys = self.model_keys
         with Options(str(self.path)) as options:
             in_model = name in options.mapping("model", self.content.get("model", self.content))
-            keys += (name,) if in_model or keys else ()
+            keys += (name,) if in_model else ()
             settings = options.mapping(name, self.get(*keys))
         return Loader(self.path, keys, settings, bool(settings.get("use_lhotse", not in_model)))
 

@@ -52,7 +52,13 @@ def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -
         return Audio(claimed, finding=missing(row.place, row.fields["audio_filepath"]))
     try:
         try:
-            header = soundfile.info(path)
+            # Quicker than soundfile.info, which also looks up the names of the formats.
+            with soundfile.SoundFile(path) as file:
+                rate, channels, whole = (
+                    file.samplerate,
+                    file.channels,
+                    file.frames / file.samplerate,
+                )
         except (RuntimeError, TypeError):
             if path.lower().endswith(_NEEDS_NO_FFMPEG):
                 raise
@@ -62,15 +68,15 @@ def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -
     except Exception as cause:
         return Audio(claimed, finding=unreadable(row.place, row.fields["audio_filepath"], cause))
 
-    seconds, is_part = header.duration, False
+    seconds, is_part = whole, False
     if "offset" in row.fields:
         seconds = min(seconds - row.fields["offset"], claimed)
-        is_part = header.duration - claimed > TOLERANCE_SECONDS
+        is_part = whole - claimed > TOLERANCE_SECONDS
     if seconds <= 0:
         finding = unreadable(row.place, row.fields["audio_filepath"], "it holds no samples there")
         return Audio(claimed, finding=finding)
-    found = offset_with_rate(row, is_part) or _wrong_rate(row, header.samplerate)
-    return Audio(seconds, header.channels, found or contradiction(row.place, claimed, seconds))
+    found = offset_with_rate(row, is_part) or _wrong_rate(row, rate)
+    return Audio(seconds, channels, found or contradiction(row.place, claimed, seconds))
 
 
 def offset_with_rate(row: Row, is_part: bool = False) -> Finding | None:

@@ -5,15 +5,17 @@ The result is cached by content. The user's files are only read.
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import io
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import chain, count
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -28,7 +30,7 @@ from checkrail.core.io.files import atomic_write, cache_folder, file_digest, loc
 from checkrail.core.io.json_stream import MAX_VALUE_CHARS
 from checkrail.core.report import Report
 from checkrail.nemo.data import audio
-from checkrail.nemo.data.manifest import Opener, Row, read_manifest
+from checkrail.nemo.data.manifest import Opener, Row, read_manifest, shard_number
 
 # Raise this when the same files and options would give another result.
 _REVISION = 1
@@ -62,6 +64,9 @@ class CheckedManifest:
     reading: Reading
     needs_shard_id: bool
     """Whether the manifest is the only one of several tar files."""
+
+    sound: bool = True
+    """Whether NeMo can take the file as it is."""
 
     copy: str | None = None
     first: tuple[str, str | None] | None = None
@@ -100,13 +105,14 @@ def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[
             key.update(ascii((path, os.path.abspath(path), file_digest(file))).encode())
     checked, found = _cached(key.hexdigest(), fresh, look_at_audio=False, report=report)
 
-    # NeMo opens most audio itself. Its reader does not survive a bad file, though, and it takes
-    # rows with a sampling rate on trust.
+    # NeMo opens most audio itself. But its reader does not survive a bad file, it takes rows with
+    # a sampling rate on trust, and it cannot find audio that is relative to a copy.
     trusts = how.verify_audio and any(manifest.states_rates for manifest in checked)
-    if how.opens_audio and (how.skip_bad or trusts):
+    if how.opens_audio and (how.skip_bad or trusts or not all(m.sound for m in checked)):
         for row in chain.from_iterable(manifest.rows() for manifest in fresh):
-            if _is_examined(row, how):
-                key.update(_version_of(audio.audio_path(row)))
+            if row.usable:
+                path = audio.audio_path(row)
+                key.update(ascii((path, _is_examined(row, how) and _version_of(path))).encode())
         key.update(b"with audio")
         checked, found = _cached(key.hexdigest(), fresh, look_at_audio=True, report=report)
     report.merge(found)
@@ -117,12 +123,12 @@ def _is_examined(row: Row, how: Reading) -> bool:
     return row.usable and (how.skip_bad if audio.stated_rate(row) is None else how.verify_audio)
 
 
-def _version_of(path: str) -> bytes:
+def _version_of(path: str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except (OSError, ValueError):
-        return b"absent;"
-    return b"%d %d;" % (status.st_size, status.st_mtime_ns)
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _cached(
@@ -131,10 +137,13 @@ def _cached(
     """Of several ranks that miss the cache together, one checks and the others wait."""
 
     def check_into(folder: Path) -> tuple[list[CheckedManifest], Report]:
-        found, checked = Report(skip_bad=fresh[0].reading.skip_bad), []
-        for number, manifest in enumerate(fresh):
-            checked.append(_check(manifest, look_at_audio, found, folder / str(number)))
-        return checked, found
+        how = fresh[0].reading
+        found = Report(skip_bad=how.skip_bad)
+        with progress(f"Checking {fresh[0].path}", None, "row") as bar:
+            checked = [_check(manifest, look_at_audio, found, bar.update) for manifest in fresh]
+        if not found.total("error") and (look_at_audio or not how.opens_audio):
+            _write_copies(checked, folder)
+        return [manifest for manifest, _ in checked], found
 
     result = cache_folder().absolute() / "nemo" / "checked" / key / "result.json"
     try:
@@ -156,6 +165,7 @@ def _cached(
 def _save(path: Path, checked: list[CheckedManifest], found: Report) -> None:
     manifests = [
         {
+            "sound": manifest.sound,
             "copy": manifest.copy,
             "first": manifest.first,
             "states_rates": manifest.states_rates,
@@ -179,48 +189,58 @@ def _load(path: Path, fresh: list[CheckedManifest]) -> tuple[list[CheckedManifes
 
 
 def _check(
-    fresh: CheckedManifest, look_at_audio: bool, report: Report, folder: Path
-) -> CheckedManifest:
+    fresh: CheckedManifest, look_at_audio: bool, report: Report, on_row: Callable[[], object]
+) -> tuple[CheckedManifest, set[int]]:
+    """The result, and the numbers of the rows that NeMo must not take on trust."""
     manifest, how = replace(fresh, bad_audio={}), fresh.reading
     sound, untranscribed, distrusted = True, 0, set()
     as_written = _as_nemo_reads(manifest)
-    with progress(f"Checking {manifest.path}", None, "row") as bar:
-        for number, row in enumerate(fresh.rows()):
-            bar.update()
-            sound = sound and next(as_written, None) == row.fields
-            if row.usable and how.opens_audio:
-                heard = _audio_of(row, how, look_at_audio)
-                if heard.finding is not None and heard.finding.severity == "error":
-                    manifest.bad_audio[number] = heard.finding
-                    row = row._replace(problem=heard.finding)
-                elif audio.stated_rate(row) is not None:
-                    manifest.states_rates = True
-                    if heard.finding is not None or heard.channels > 1:
-                        distrusted.add(number)
-                    # The filter reports a wrong duration when it meets the row.
-                    if heard.finding is not None and heard.finding.code != "duration-mismatch":
-                        report.add(heard.finding)
-            if row.problem is not None:
-                report.reject(row.problem)
-            if row.usable:
-                text = row.fields.get(how.text_field)
-                manifest.first = manifest.first or (row.fields["audio_filepath"], text)
-                untranscribed += text is None
-            else:
-                sound = sound and row.problem is None and how.knows_skipme
+    for number, row in enumerate(fresh.rows()):
+        on_row()
+        sound = sound and next(as_written, None) == row.fields
+        if row.usable and how.opens_audio:
+            _, channels, finding = _audio_of(row, how, look_at_audio)
+            if finding is not None and finding.severity == "error":
+                manifest.bad_audio[number] = finding
+                row = row._replace(problem=finding)
+            elif audio.stated_rate(row) is not None:
+                manifest.states_rates = True
+                if finding is not None or channels > 1:
+                    distrusted.add(number)
+                # The filter reports a wrong duration when it meets the row.
+                if finding is not None and finding.code != "duration-mismatch":
+                    report.add(finding)
+        if row.problem is not None:
+            report.reject(row.problem)
+        if row.usable:
+            text = row.fields.get(how.text_field)
+            manifest.first = manifest.first or (row.fields["audio_filepath"], text)
+            untranscribed += text is None
+        else:
+            sound = sound and row.problem is None and how.knows_skipme
     if untranscribed:
         problem = f"has {VALUE} rows with no {how.text_field!r}"
         remedy = "That suits untranscribed audio. Otherwise, set text_field to the right key."
         report.add(warning("no-transcript", manifest.path, untranscribed, problem, remedy))
-    sound = sound and not distrusted and not any(True for _ in as_written)
-    if not sound and not report.total("error"):
+    manifest.sound = sound and not distrusted and not any(True for _ in as_written)
+    return manifest, distrusted
+
+
+def _write_copies(checked: list[tuple[CheckedManifest, set[int]]], folder: Path) -> None:
+    all_sound = all(manifest.sound for manifest, _ in checked)
+    for number, (manifest, distrusted) in enumerate(checked):
+        # NeMo looks for plain audio beside the pattern that it gets, so those shards go together.
+        if manifest.sound and (all_sound or manifest.reading.tarred):
+            continue
         # NeMo reads a shard's number from its name.
-        name = Path(manifest.path).name.removesuffix(".gz").split()[0]
-        manifest.copy = str(folder / name)
-        with atomic_write(folder / name) as file:
+        shard = shard_number(manifest.path)
+        path = (
+            folder / str(number) / ("manifest.json" if shard is None else f"manifest_{shard}.json")
+        )
+        manifest.copy = str(path)
+        with atomic_write(path) as file:
             for fields in _corrected(manifest, distrusted):
                 file.write(json.dumps(fields).encode() + b"\n")
-    return manifest
 
 
 def _audio_of(row: Row, how: Reading, look_at_audio: bool) -> audio.Audio:
@@ -234,9 +254,15 @@ def _as_nemo_reads(manifest: CheckedManifest) -> Iterator[object]:
     path, how = manifest.path, manifest.reading
     try:
         with how.open(path) as raw:
-            packed = path.endswith(".gz") and how.opener(path) is None
-            lines = io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if packed else raw, "utf-8")
-            yield from map(json.loads, iter(lambda: lines.readline(MAX_VALUE_CHARS), ""))
+            lines: Iterable[str]
+            if how.opener(path) is not None:
+                lines = codecs.getreader("utf-8")(raw)
+            else:
+                unpacked = gzip.GzipFile(fileobj=raw) if path.endswith(".gz") else raw
+                lines = iter(
+                    partial(io.TextIOWrapper(unpacked, "utf-8").readline, MAX_VALUE_CHARS), ""
+                )
+            yield from map(json.loads, lines)
     except (OSError, EOFError, ValueError, RecursionError):
         yield None
 

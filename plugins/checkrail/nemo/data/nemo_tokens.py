@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -47,14 +48,12 @@ def not_tokenized(place: str, cause: Exception) -> Finding:
 
 
 class TokenCounter:
-    PROMPT_OUTPUTS = ("input_ids", "context_ids", "answer_ids", "mask")
-
     def __init__(self, tokenizer: TokenizerSpec, prompt_format: str | None) -> None:
         wrapped = isinstance(tokenizer, TokenizerWrapper)
         self.tokenizer, self.has_prompt = tokenizer, prompt_format is not None
         self._wrapper = tokenizer if wrapped else TokenizerWrapper(tokenizer)
         self._words = _count_by_word(tokenizer) if prompt_format is None else None
-        self._prompt = None
+        self._prompt: Any = None
         if prompt_format is not None:
             try:
                 self._prompt = PromptFormatter.resolve(prompt_format)(tokenizer)
@@ -64,15 +63,21 @@ class TokenCounter:
                     error("bad-option", "prompt_format", prompt_format, problem, remedy)
                 ) from None
 
-    def already_there(self, example: Example) -> int | None:
-        """The count of the tokens that NeMo has put on an example, if it has."""
-        if self.has_prompt:
-            ids = (example.custom or {}).get("input_ids")
-            return None if ids is None else len(ids)
-        if not isinstance(example, Cut):
-            return None
-        found: list[Any] = [(part.custom or {}).get("tokens") for part in example.supervisions]
-        return sum(map(len, found)) if found and all(ids is not None for ids in found) else None
+    @cached_property
+    def _slots(self) -> list[str]:
+        roles = () if self._prompt is None else self._prompt.get_roles()
+        slots = {slot for role in roles for slot in self._prompt.get_slots(role)}
+        # Older Canary manifests say taskname for task.
+        return sorted((slots | {"taskname"}) - {"text"})
+
+    def kind_of(self, example: Example) -> tuple[object, ...]:
+        """All but the words that decides whether an example can be tokenised."""
+        said = tuple([(s.language, s.text is None) for s in getattr(example, "supervisions", ())])
+        kind = type(example), said or getattr(example, "language", None)
+        if not self.has_prompt:
+            return kind
+        custom = example.custom or {}
+        return *kind, *custom, *[str(custom.get(slot)) for slot in self._slots]
 
     def __call__(self, example: Example) -> int | None:
         """None for a cut with no transcript. Other examples get their tokens, as in NeMo."""
@@ -86,6 +91,16 @@ class TokenCounter:
         if self._words is not None:
             return sum(self._words.of(part.text) for part in texts)
         return sum(len(self._wrapper(part.text, part.language)) for part in texts)
+
+
+def stored_tokens(example: Example, prompted: bool) -> int | None:
+    """The count of the tokens that NeMo or a manifest has put on an example, if any."""
+    if (ids := (example.custom or {}).get("input_ids")) is not None:
+        return len(ids)
+    if prompted or not isinstance(example, Cut):
+        return None
+    found: list[Any] = [(part.custom or {}).get("tokens") for part in example.supervisions]
+    return sum(map(len, found)) if found and all(ids is not None for ids in found) else None
 
 
 def text_lengths(example: Formattable) -> tuple[int, int, int]:

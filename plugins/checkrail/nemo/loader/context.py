@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from nemo.collections.common.data.lhotse import cutset, dataloader
@@ -66,6 +67,11 @@ class LoaderContext:
         """The type of an entry above that turns the filter's examples into others."""
         return next((entry.type for entry in self.above if entry.type != "group"), None)
 
+    @property
+    def is_altered(self) -> bool:
+        """Whether an entry above may change rows in ways that are not known here."""
+        return self.converter is not None and self.converter != "lhotse_as_conversation"
+
     def settings(self) -> dict[str, Any]:
         """The loader's keys as they will take effect, but for `input_cfg`."""
         if self.config is None:
@@ -73,14 +79,17 @@ class LoaderContext:
         unused = ("input_cfg", *(() if self.has_sampler else _AUGMENTATION))
         keys = [str(key) for key in self.config if key not in unused]
         settings = {key: plain(OmegaConf.select(self.config, key)) for key in keys}
-        return settings | {"pretokenize": False} if self.tokenizer is None else settings
+        # Only if NeMo tokenises the very examples of the filter can it be left to judge them.
+        direct = self.tokenizer is not None and self.converter is None
+        return settings if direct else settings | {"pretokenize": False}
 
-    def removal_is_invisible(self) -> bool:
-        """Whether the other rows get the same batches if the filter takes out what NeMo would.
+    def filter_removes_all(self) -> bool:
+        """Whether the filter should itself take out the rows that NeMo would drop.
 
-        They do not where a random draw lies between the two, as in mixing or augmentation.
+        That is the safer way, but where a random draw lies between the two, as in mixing or
+        augmentation, it would give the other rows different batches than stock.
         """
-        if self.config is None or not self.has_sampler:
+        if self.config is None or not self.has_sampler or self.is_altered:
             return True
         return self.alone and not any(self.config.get(key) for key in _AUGMENTATION)
 
@@ -92,7 +101,14 @@ class LoaderContext:
 
 
 def plain(value: Any) -> Any:
-    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+    """Dicts, lists and strings in place of OmegaConf's containers and of paths."""
+    if OmegaConf.is_config(value):
+        value = OmegaConf.to_container(value, resolve=True)
+    if isinstance(value, dict):
+        return {key: plain(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [plain(entry) for entry in value]
+    return str(value) if isinstance(value, Path) else value
 
 
 def _parent(node: DictConfig, dots: int) -> Any:

@@ -13,10 +13,9 @@ from lhotse.utils import fastcopy
 from nemo.collections.common.data.lhotse import dataloader, sampling
 
 from checkrail.nemo.buckets.rules import Copy, Rules
-from checkrail.nemo.data.nemo_tokens import Example, TokenCounter, text_lengths
+from checkrail.nemo.data.nemo_tokens import Example, TokenCounter, stored_tokens, text_lengths
 
 _MOST_KINDS = 1000
-_TEXT_KEYS = ("text", "answer")
 
 
 class DropRules:
@@ -50,7 +49,6 @@ class DropRules:
             and self._text_window is None
             and not (skip_bad and count is not None and count.has_prompt)
         )
-        self._texts = {*_TEXT_KEYS, loader.get("text_field")}
         self._tried: set[tuple[object, ...]] = set()
 
     def can_wait(self, example: Example) -> bool:
@@ -63,33 +61,17 @@ class DropRules:
             return False
         if isinstance(example, Cut) and example.custom and "alt_text" in example.custom:
             return False
-        return self._kind(example, self._count) in self._tried
+        return self._count.kind_of(example) in self._tried
 
     def copies_of(self, example: Example, tokenized: bool = False) -> tuple[list[Copy], bool]:
         """What becomes of each copy of a row, and whether only the filter can make it so."""
+        is_trial = self._may_wait and not tokenized and len(self._tried) < _MOST_KINDS
+        kinds = [self._count.kind_of(example)] if is_trial and self._count is not None else []
         texts = [(part, *self._counted(text, tokenized)) for part, text in self._texts_of(example)]
-        if (
-            self._may_wait
-            and not tokenized
-            and self._count is not None
-            and len(self._tried) < _MOST_KINDS
-        ):
-            self._tried.add(self._kind(example, self._count))
+        self._tried.update(kinds)
         return self.rules.settle(
             lambda rules: [copy for text in texts for copy in self._copies(rules, *text)]
         )
-
-    def _kind(self, example: Example, count: TokenCounter) -> tuple[object, ...]:
-        said = tuple([(s.language, s.text is None) for s in getattr(example, "supervisions", ())])
-        if not count.has_prompt:
-            return type(example), said, None if said else getattr(example, "language", None)
-        # A prompt's slots take short words. A longer value, such as a path, counts only by its key.
-        fields = tuple(
-            (key, value if _is_word(value) and key not in self._texts else None)
-            for key, value in (example.custom or {}).items()
-            if key not in count.PROMPT_OUTPUTS
-        )
-        return type(example), said, fields
 
     def _texts_of(self, example: Example) -> list[tuple[str, Example]]:
         """The examples that NeMo makes of one before it tokenises, each with words to name it."""
@@ -97,6 +79,9 @@ class DropRules:
             split = dataloader._cut_text_into_windows
             windows = split(example, self._text_window, self._count.tokenizer)
             return [(f", window {number}", window) for number, window in enumerate(windows, 1)]
+        selector = self._loader.get("channel_selector")
+        if selector is not None and isinstance(example, MultiCut):
+            example = dataloader._select_channel(example, selector)
         texts = [("", example)]
         if isinstance(example, Cut) and example.custom:
             # These inherit no field and no tag.
@@ -111,15 +96,15 @@ class DropRules:
         return texts
 
     def _counted(self, example: Example, tokenized: bool) -> tuple[Example, int | None]:
-        tokens = None
-        if self._count is not None:
-            tokens = self._count.already_there(example) if tokenized else None
-            if tokens is None:
-                if not self._nemo_tokenizes:
-                    example = fastcopy(example, custom=dict(example.custom or {}))
-                tokens = self._count(example)
+        count, tokens = self._count, None
+        if tokenized or (count is None and self._needs_tokens):
+            tokens = stored_tokens(example, prompted=count is not None and count.has_prompt)
+        if tokens is None and count is not None:
+            if not self._nemo_tokenizes:
+                example = fastcopy(example, custom=dict(example.custom or {}))
+            tokens = count(example)
         if tokens is None and self._needs_tokens:
-            raise ValueError("it has no transcript")
+            raise ValueError("the loader has no tokenizer" if count is None else "it has no text")
         return example, tokens
 
     def _copies(self, rules: Rules, part: str, example: Example, tokens: int | None) -> list[Copy]:
@@ -134,8 +119,6 @@ class DropRules:
         return rules.copies(part, example.duration, tokens, reason, measure)
 
     def _field_reason(self, cut: Cut) -> str | None:
-        if isinstance(cut, MultiCut) and self._loader.get("channel_selector") is not None:
-            cut = cut.with_channels(cut.channel[0])
         for reason, passes in self._field_filters.items():
             if not passes(cut):
                 return reason
@@ -163,10 +146,6 @@ class DropRules:
                 return "token-rate"
         bucket = rules.buckets.place(source if rules.buckets.is_2d else length, target)
         return bucket if isinstance(bucket, str) else None
-
-
-def _is_word(value: object) -> bool:
-    return isinstance(value, bool) or (isinstance(value, str) and len(value) <= 20)
 
 
 def _field_filters(loader: Mapping[str, Any]) -> dict[str, Callable[[Cut], bool]]:

@@ -297,9 +297,10 @@ def reading_source(name: str) -> Iterator[None]:
     """Turn whatever NeMo or Lhotse raises over a source into a refusal that names it."""
     try:
         yield
-    except CheckrailError:
-        raise
+    # One clause: a stream may be closed at exit, when this module's names are gone.
     except Exception as cause:
+        if isinstance(cause, CheckrailError):
+            raise
         problem = f"cannot be read ({type(cause).__name__}: {cause})"
         remedy = "Correct the source, or its input_cfg entry."
         raise CheckrailError(error("source-failed", name, NO_VALUE, problem, remedy)) from cause

@@ -10,7 +10,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from lhotse import CutSet, Recording, lazy
@@ -79,8 +78,8 @@ def inherited_defaults() -> dict[str, Any]:
 
 def mark_leaves(name: str, entries: Any, options: Options, converted: bool = False) -> list[Any]:
     """A copy of an `input_cfg` whose leaves NeMo will hand back, with their inherited options."""
-    if isinstance(entries, (str, Path)):
-        with reading_source(str(entries)):
+    if isinstance(entries, str):
+        with reading_source(entries):
             entries = plain(OmegaConf.create(load_yaml(entries)))
     known = [kind for kind in cutset.get_known_config_data_types() if not kind.startswith(FILTER)]
     marked = []
