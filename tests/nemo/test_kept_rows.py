@@ -129,6 +129,16 @@ def test_shards_find_relative_audio_beside_a_corrected_one_and_when_it_comes_lat
     assert delivered(loader("data/my shard_{0..1}.json")) == [("0", 1.0), ("1", 1.0)]
 
 
+def test_brackets_are_part_of_a_name_or_else_a_pattern(loader, rows):
+    manifest(rows[:9], "part_0.json"), manifest(rows[9:-1], "part_1.json")
+    for path in (manifest(rows[:-1], "train (1).json"), "part_(0..1).json"):
+        assert (
+            len(delivered(loader(path)))
+            == check("nemo", "check", path)["summary"]["kept"]["rows"]
+            == 39
+        )
+
+
 def test_a_manifest_behind_a_pipe_is_corrected_too(loader, rows):
     Path("m.json").write_text("\n" + Path(manifest(rows)).read_text())
     assert len(delivered(loader("pipe:cat m.json"))) == 39

@@ -19,9 +19,10 @@ from checkrail.nemo.buckets.rules import Rules
 from checkrail.nemo.data.nemo_tokens import TokenCounter, load_tokenizer
 from checkrail.nemo.data.tokens import model_files
 from checkrail.nemo.loader import pitfalls
+from checkrail.nemo.loader.accounts import Accounts
 from checkrail.nemo.loader.context import LoaderContext, plain
 from checkrail.nemo.loader.drop_reasons import DropRules
-from checkrail.nemo.loader.filtering import Accounts, FilteredExamples, is_first_rank
+from checkrail.nemo.loader.filtering import FilteredExamples, is_first_rank
 from checkrail.nemo.loader.sources import SourceOpener, inherited_defaults, mark_leaves
 
 _OWN_KEYS = (
@@ -77,7 +78,7 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
     if is_first_rank():
         accounts.writer.begin()
         report.log(logging)
-    mixed = opener.streams > 1 or not context.alone
+    mixed = accounts.streams > 1 or not context.alone
     seed_pitfall = partial(pitfalls.seed_pitfall, loader, accounts.streamed, mixed)
     uncounted = len(rules.speeds) if context.estimates_bins() else 0
     return CutSet(

@@ -9,7 +9,9 @@ import codecs
 import gzip
 import io
 import json
+import locale
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,7 +32,7 @@ from checkrail.core.io.files import atomic_write, cache_folder, file_digest, loc
 from checkrail.core.io.json_stream import MAX_VALUE_CHARS
 from checkrail.core.report import Report
 from checkrail.nemo.data import audio
-from checkrail.nemo.data.manifest import Opener, Row, read_manifest, shard_number
+from checkrail.nemo.data.manifest import Opener, Row, in_braces, read_manifest, shard_number
 
 # Raise this when the same files and options would give another result.
 _REVISION = 1
@@ -99,7 +101,7 @@ class CheckedManifest:
 def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[CheckedManifest]:
     """Add what is wrong with one source's manifests to `report`, and return them."""
     fresh = [CheckedManifest(path, how, how.tarred and len(paths) == 1) for path in paths]
-    key = xxh3_128(ascii((_REVISION, how)).encode())
+    key = xxh3_128(ascii((_REVISION, how, locale.getpreferredencoding())).encode())
     for path in paths:
         with reading(path), how.open(path) as file:
             key.update(ascii((path, os.path.abspath(path), file_digest(file))).encode())
@@ -193,7 +195,9 @@ def _check(
 ) -> tuple[CheckedManifest, set[int]]:
     """The result, and the numbers of the rows that NeMo must not take on trust."""
     manifest, how = replace(fresh, bad_audio={}), fresh.reading
-    sound, untranscribed, distrusted = True, 0, set()
+    # NeMo would take the brackets of "train (1).json" for a pattern.
+    sound = re.search("[{}]", in_braces(manifest.path)) is None
+    untranscribed, distrusted = 0, set()
     as_written = _as_nemo_reads(manifest)
     for number, row in enumerate(fresh.rows()):
         on_row()
@@ -250,7 +254,7 @@ def _audio_of(row: Row, how: Reading, look_at_audio: bool) -> audio.Audio:
 
 
 def _as_nemo_reads(manifest: CheckedManifest) -> Iterator[object]:
-    """The value on each line, ending in None where that way of reading fails."""
+    """The value on each line, in the locale's encoding. None stands for a failure."""
     path, how = manifest.path, manifest.reading
     try:
         with how.open(path) as raw:
@@ -259,9 +263,7 @@ def _as_nemo_reads(manifest: CheckedManifest) -> Iterator[object]:
                 lines = codecs.getreader("utf-8")(raw)
             else:
                 unpacked = gzip.GzipFile(fileobj=raw) if path.endswith(".gz") else raw
-                lines = iter(
-                    partial(io.TextIOWrapper(unpacked, "utf-8").readline, MAX_VALUE_CHARS), ""
-                )
+                lines = iter(partial(io.TextIOWrapper(unpacked).readline, MAX_VALUE_CHARS), "")
             yield from map(json.loads, lines)
     except (OSError, EOFError, ValueError, RecursionError):
         yield None

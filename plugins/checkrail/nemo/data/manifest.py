@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import math
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -60,10 +61,17 @@ def shard_number(path: str) -> int | None:
     return None if found is None else int(found[1])
 
 
+def in_braces(pattern: str) -> str:
+    """NeMo takes any kind of bracket, and `_OP_` and `_CL_`, for a brace."""
+    return re.sub(r"[)\]>]|_CL_", "}", re.sub(r"[(\[<]|_OP_", "{", pattern))
+
+
 def expand_shards(pattern: str) -> list[str]:
-    """The paths of `name_{0..7}.json`, which NeMo also writes as `name__OP_0..7_CL_.json`."""
+    """The paths of `name_{0..7}.json`, unless a file has that very name."""
+    if os.path.isfile(pattern):
+        return [pattern]
     try:
-        return list(braceexpand(pattern.replace("_OP_", "{").replace("_CL_", "}"), escape=False))
+        return list(braceexpand(in_braces(pattern), escape=False))
     except ValueError:  # A lone brace is just part of a name.
         return [pattern]
 

@@ -17,7 +17,8 @@ from checkrail.nemo.data.audio import inspect_audio
 from checkrail.nemo.data.checked_manifests import CheckedManifest
 from checkrail.nemo.data.manifest import Row, shard_number
 from checkrail.nemo.data.nemo_tokens import Example
-from checkrail.nemo.loader.filtering import Accounts, Origin, Pass, Source, always, reading_source
+from checkrail.nemo.loader.accounts import Accounts, Origin, Pass, Source, reading_source
+from checkrail.nemo.loader.filtering import always
 
 Traced = Iterator[tuple[Example, Origin]]
 
@@ -31,7 +32,7 @@ class Stream(LazyFilter):
     def __init__(self, reader: Iterable[Example], source: Source, accounts: Accounts) -> None:
         super().__init__(reader, always)
         self._source, self._accounts = source, accounts
-        self._number = source.add_stream()
+        self._number = accounts.add_stream(source)
 
     def __iter__(self) -> Iterator[Example]:
         accounts, current = self._accounts, self._source.new_pass(self._number)
