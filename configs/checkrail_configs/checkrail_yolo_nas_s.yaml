@@ -1,9 +1,10 @@
 # YOLO-NAS-S from scratch on YOLO-format labels, with checkrail's loss, sampler and schedule.
 #
 #   python -m super_gradients.train_from_recipe --config-name=checkrail_yolo_nas_s \
-#       data_dir=/path/to/data num_classes=3
+#       data_yaml=/path/to/data.yaml
 #
-# data_dir holds train/images, train/labels, valid/images and valid/labels.
+# Without a data.yaml, give num_classes, and a data_dir that holds train/images, train/labels,
+# valid/images and valid/labels.
 
 defaults:
   - training_hyperparams: coco2017_yolo_nas_train_params
@@ -12,10 +13,11 @@ defaults:
   - _self_
   - variable_setup
 
-data_dir: ???
-num_classes: ???
+data_yaml: null
+data_dir: null
+num_classes: ${checkrail.num_classes:${data_yaml}}
 image_size: 640
-# A list of names, such as [cat, dog], or their number.
+# A list of names, such as [cat, dog], or their number, which keeps those of data_yaml.
 class_names: ${num_classes}
 
 architecture: yolo_nas_s
@@ -49,8 +51,10 @@ dataset_params:
 
   train_dataset_params:
     data_dir: ${data_dir}
-    images_dir: train/images
-    labels_dir: train/labels
+    data_yaml: ${data_yaml}
+    split: train
+    images_dir: null
+    labels_dir: null
     classes: ${class_names}
     input_dim: ["${image_size}", "${image_size}"]
     transforms:
@@ -74,8 +78,10 @@ dataset_params:
 
   val_dataset_params:
     data_dir: ${data_dir}
-    images_dir: valid/images
-    labels_dir: valid/labels
+    data_yaml: ${data_yaml}
+    split: valid
+    images_dir: null
+    labels_dir: null
     classes: ${class_names}
     input_dim: ["${image_size}", "${image_size}"]
     transforms:

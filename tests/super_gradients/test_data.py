@@ -3,17 +3,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from super_gradients.training.datasets import YoloDarknetFormatDetectionDataset
-from super_gradients.training.utils.collate_fn import DetectionCollateFN
 
 import sample_data
 from checkrail.core.report import Report
-from checkrail.super_gradients import CheckedDetectionCollateFN, CheckedYoloDataset
-from checkrail.super_gradients.yolo.label_files import read_labels
+from checkrail.super_gradients import CheckedYoloDataset
+from checkrail.super_gradients.yolo.label_files import LabelFormat, read_labels
+from checkrail.super_gradients.yolo.label_kinds import Doubts
 from helpers import check, cli, refused
 
 CLEAN = "2 0.5 0.25 0.4 0.1\n0 0.75 0.5 0.1 0.6\n"
@@ -156,7 +155,7 @@ def test_clean_data_equals_stock(tmp_path):
 def test_any_bytes_give_sound_boxes_or_findings(content):
     Path("x.txt").write_bytes(content)
     report = Report()
-    boxes = read_labels(Path("x.txt"), 3, report)
+    boxes = read_labels(Path("x.txt"), LabelFormat(3), report, Doubts())
     assert report.findings if boxes is None else np.isin(boxes[:, 0], range(3)).all()
     assert boxes is None or (np.isfinite(boxes).all() and (boxes[:, 3:] > 0).all())
 
@@ -202,36 +201,3 @@ def test_the_balance_is_printed_and_plotted_with_names_as_text():
     Path("data.yaml").write_text("train: images\nnames: ['$\\oops{$', b, c]")
     assert "50.00%" in cli("super-gradients", "check", "data.yaml", "--plot", "b.png").stdout
     assert Image.open("b.png").format == "PNG"
-
-
-def test_collated_images_are_contiguous_and_equal_stock():
-    batch = [
-        (
-            np.random.default_rng(n).integers(0, 255, (8, 6, 3), np.uint8),
-            np.ones((n, 5), np.float32),
-        )
-        for n in range(3)
-    ]
-    ours, stock = CheckedDetectionCollateFN()(batch), DetectionCollateFN()(batch)
-    assert (ours[0].is_contiguous(), stock[0].is_contiguous()) == (True, False)
-    assert all(map(torch.equal, ours, stock))
-
-
-def test_the_image_index_does_not_wrap():
-    batch = [(np.zeros((2, 2, 3)), np.ones((1, 5), np.uint8))] * 300
-    assert DetectionCollateFN()(batch)[1][-1, 0] == 43
-    assert CheckedDetectionCollateFN()(batch)[1][-1, 0] == 299
-
-
-@pytest.mark.parametrize("empty", [[], np.array([]), np.zeros((0, 5)), torch.zeros(0)])
-def test_empty_labels_of_any_shape(empty):
-    image = np.zeros((4, 4, 3))
-    assert CheckedDetectionCollateFN()([(image, empty)])[1].shape == (0, 6)
-    assert CheckedDetectionCollateFN()([(image, empty), (image, [[2] * 5])])[1].tolist() == [
-        [1] + [2] * 5
-    ]
-
-
-def test_images_of_two_sizes():
-    with refused("image-shape", "image 1", "DetectionPaddedRescale"):
-        CheckedDetectionCollateFN()([(np.zeros((4, 4, 3)), []), (np.zeros((4, 5, 3)), [])])

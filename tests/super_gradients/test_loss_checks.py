@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from super_gradients.training import models
 from super_gradients.training.datasets.data_formats import ConcatenatedTensorFormatConverter
 from super_gradients.training.datasets.data_formats.default_formats import (
     DEFAULT_CONCATENATED_TENSOR_FORMATS as FORMATS,
@@ -40,7 +41,7 @@ def test_swapped_rows_crash_stock_and_are_explained_here():
     rows = convert(targets(), "XYXY_LABEL")
     with pytest.raises(IndexError):
         PPYoloELoss(5, use_static_assigner=False)(predictions(), rows)
-    with refused("swapped-layout", "targets, row 0", "target_format to XYXY_LABEL"):
+    with refused("swapped-layout", "targets, row 0", 'FN(target_format="XYXY_LABEL")'):
         CheckedPPYoloELoss(5)(predictions(), rows)
 
 
@@ -89,7 +90,7 @@ def test_fractions_and_pixels_are_told_apart():
         CheckedPPYoloELoss(5)(
             predictions(), convert(targets(size=(160, 128)), "LABEL_NORMALIZED_CXCYWH")
         )
-    with refused("target-not-normalized", "target_format to LABEL_CXCYWH"):
+    with refused("target-not-normalized", "Leave out the loss's target_format"):
         CheckedPPYoloELoss(5, target_format="LABEL_NORMALIZED_CXCYWH")(predictions(), targets())
 
 
@@ -182,3 +183,18 @@ def test_stock_augmentations_raise_no_alarm(tmp_path, classes, caplog):
         assert loss(outputs, CheckedDetectionCollateFN()([dataset[index % 32]])[1])[0].isfinite()
     assert loss.boxes_seen > 600
     assert "layout" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["yolox_n", "yolo_nas_pose_n"])
+@pytest.mark.parametrize("training", [True, False])
+def test_other_heads_are_refused(name, training):
+    outputs = models.get(name, num_classes=3).train(training)(torch.rand(2, 3, 64, 64))
+    with refused("other-head", "YOLO-NAS or PP-YOLOE"):
+        CheckedPPYoloELoss(3)(outputs, torch.tensor([[0, 1, 30, 30, 20, 20.0]]))
+
+
+def test_its_own_target_format_warns_of_the_metrics(caplog):
+    CheckedPPYoloELoss(3)
+    assert "metrics-format" not in caplog.text
+    CheckedPPYoloELoss(3, target_format="XYXY_LABEL")
+    assert "mAP will be wrong. Move target_format to CheckedDetectionCollateFN" in caplog.text

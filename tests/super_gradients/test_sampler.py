@@ -12,6 +12,7 @@ from super_gradients.dataset_interfaces import HasClassesInformation
 from super_gradients.training import dataloaders
 from super_gradients.training.datasets.samplers import ClassBalancedSampler
 from super_gradients.training.datasets.samplers.class_balanced_sampler import ClassBalancer
+from torch.utils.data import ConcatDataset, Subset
 
 import sample_data
 from checkrail.super_gradients import CheckedYoloDataset, RepeatFactorSampler, class_balance
@@ -69,9 +70,9 @@ def test_absent_classes_do_not_turn_balancing_off():
 
 
 @pytest.mark.parametrize("aggressiveness", [3, 12, 500])
-def test_runaway_factors_are_capped_with_a_warning(aggressiveness, caplog):
+def test_runaway_factors_are_capped_with_a_warning_and_add_no_length(aggressiveness, caplog):
     sampler = RepeatFactorSampler(one_rare_image(boxes=1), None, 2.5, aggressiveness)
-    assert Counter(sampler) == dict.fromkeys(range(100), 10)
+    assert Counter(sampler) == dict.fromkeys(range(100), 1)
     assert "capped 100 images at 10 repeats" in caplog.text
 
 
@@ -81,6 +82,44 @@ def test_fractional_factors_hold_on_average_in_epochs_of_one_length():
     epochs = np.array([np.bincount(list(sampler)) for _ in range(400)])
     assert set(epochs.sum(1)) == {len(sampler)}
     assert epochs.mean(0) == pytest.approx(sampler.repeat_factors, rel=0.06)
+
+
+@given(st.lists(st.integers(1, 40), min_size=2, max_size=5), st.integers(1, 2000))
+def test_draws_are_in_proportion_to_the_factors_at_any_length(sizes, length):
+    table = np.eye(len(sizes), dtype=int).repeat(sizes, axis=0)
+    sampler = RepeatFactorSampler(Counts(table), oversample_threshold=0.5, num_samples=length)
+    factors, draws = sampler.repeat_factors, np.bincount(list(sampler), minlength=len(table))
+    least, low, high = int(length >= len(table)), 0, length
+    for _ in range(60):
+        scale = (low + high) / 2
+        too_many = np.maximum(scale * factors, least).sum() > length
+        low, high = (low, scale) if too_many else (scale, high)
+    assert draws.sum() == length
+    assert draws.min() >= least
+    assert np.abs(draws - np.maximum(scale * factors, least)).max() < 1 + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("length", "rare", "warned"), [(100, 1, True), (103, 4, True), (1061, 71, False)]
+)
+def test_it_says_when_showing_every_image_costs_balance(length, rare, warned, caplog):
+    draws = Counter(RepeatFactorSampler(one_rare_image(), num_samples=length))
+    assert draws[0] == pytest.approx(rare, abs=1)
+    assert ("not 7.1 times. Leave out num_samples, or raise it to 106" in caplog.text) == warned
+
+
+def test_joined_and_cut_datasets_are_sampled_as_one(tmp_path):
+    data = CheckedYoloDataset.from_data_yaml(sample_data.shapes(tmp_path) / "data.yaml", "train")
+    table, chosen = data.get_dataset_classes_information(), [7, 0, 1, 2, 33, 40]
+    other = Counts([[0, 0, 0], [0, 2, 1]])
+    nested = Subset(ConcatDataset([data, other, Subset(data, range(8, 20))]), chosen)
+    same = Counts(np.vstack([table, other.table, table[8:20]])[chosen])
+    assert list(RepeatFactorSampler(nested, None, 0.9)) == list(
+        RepeatFactorSampler(same, None, 0.9)
+    )
+    renamed = CheckedYoloDataset(tmp_path, "train/images", "train/labels", 3)
+    with refused("bad-option", "joins different classes"):
+        RepeatFactorSampler(ConcatDataset([data, renamed]))
 
 
 @given(st.integers(1, 7), st.integers(0, 5), st.none() | st.integers(100, 300))

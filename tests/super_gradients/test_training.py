@@ -1,4 +1,6 @@
+import logging
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ import torch
 from super_gradients import Trainer
 from super_gradients.training import dataloaders, models
 from super_gradients.training.utils.callbacks import Callback, PPYoloETrainingStageSwitchCallback
+from torch.utils.data import DataLoader
 from torchvision.ops import box_iou
 
 import checkrail
@@ -16,6 +19,7 @@ from checkrail.super_gradients import (
     CheckedPPYoloELoss,
     CheckedYoloDataset,
     PiecewiseLinearLRScheduler,
+    SamplerEpochCallback,
 )
 from contract import PluginContract
 from helpers import python, refused, run, third_party
@@ -66,7 +70,18 @@ class Recorder(Callback):
         self.batches.append(context.target.tolist())
 
 
-def train(name, epochs, **extra):
+class Wrapper:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __iter__(self):
+        return iter(self.inner)
+
+
+def train(name, epochs, wrapped=False, told=False, **extra):
     checkrail.register("super_gradients")
     dataset = CheckedYoloDataset(".", "train/images", "train/labels", 3)
     named = {
@@ -75,6 +90,11 @@ def train(name, epochs, **extra):
         "batch_size": 5,
     }
     loader, recorder = dataloaders.get(dataset=dataset, dataloader_params=named), Recorder()
+    callbacks = [SamplerEpochCallback(loader.sampler)] if told else []
+    if wrapped:
+        loader = DataLoader(
+            dataset, 5, sampler=Wrapper(loader.sampler), collate_fn=loader.collate_fn
+        )
     parameters = {
         "max_epochs": epochs,
         "initial_lr": 1e-4,
@@ -88,7 +108,7 @@ def train(name, epochs, **extra):
         "average_best_models": False,
         "silent_mode": True,
         "sg_logger_params": {"monitor_system": False},
-        "phase_callbacks": [recorder, PPYoloETrainingStageSwitchCallback(1)],
+        "phase_callbacks": [recorder, PPYoloETrainingStageSwitchCallback(1), *callbacks],
     }
     trainer = Trainer(name, ckpt_root_dir=str(Path.cwd()))
     trainer.train(models.get("yolo_nas_s", num_classes=3), parameters | extra, loader, loader)
@@ -96,7 +116,7 @@ def train(name, epochs, **extra):
     return recorder
 
 
-def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatch):
+def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatch, caplog):
     # SuperGradients' checkpoints hold more than weights.
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     sample_data.shapes(tmp_path, train=8, valid=0, size=96)
@@ -106,6 +126,15 @@ def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatc
     resumed = train("parts", 2, resume=True)
     assert resumed.batches == whole.batches[2:] != whole.batches[:2]
     assert resumed.rates == whole.rates[2:]
+
+    # The trainer replaces the root logger's handlers, and caplog's with them.
+    monkeypatch.setattr(logging.getLogger("checkrail"), "handlers", [caplog.handler])
+    train("wrapped", 1, wrapped=True)
+    shutil.copytree("wrapped", "untold")
+    assert train("wrapped", 2, wrapped=True, told=True, resume=True).batches == whole.batches[2:]
+    assert "epoch-replayed" not in caplog.text
+    assert train("untold", 2, wrapped=True, resume=True).batches != whole.batches[2:]
+    assert "in the trainer's epoch 1. Add SamplerEpochCallback" in caplog.text
 
 
 def test_a_schedule_with_unset_entries_is_refused():

@@ -7,7 +7,8 @@ NAMES = {
     ),
     "checkrail.super_gradients": (
         "CheckedDetectionCollateFN CheckedPPYoloELoss CheckedYoloDataset "
-        "PiecewiseLinearLRScheduler RepeatFactorSampler"
+        "PiecewiseLinearLRScheduler RepeatFactorSampler SamplerEpochCallback "
+        "balanced_roboflow_train checked_yolo_train checked_yolo_val"
     ),
     "checkrail.detectron2": (
         "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
@@ -29,7 +30,9 @@ PATHS = {
         "super_gradients.dataset:CheckedYoloDataset super_gradients.yolo_split:Sample "
         "super_gradients.sampler:RepeatFactorSampler "
         "super_gradients.collate:CheckedDetectionCollateFN "
-        "super_gradients.scheduler:PiecewiseLinearLRScheduler"
+        "super_gradients.scheduler:PiecewiseLinearLRScheduler "
+        "super_gradients.callbacks:SamplerEpochCallback super_gradients.loaders:checked_yolo_train "
+        "super_gradients.loaders:checked_yolo_val super_gradients.loaders:balanced_roboflow_train"
     ),
     "detectron2": (
         "detectron2.catalog:register_datasets detectron2.sampler:PlainIndexSampler "
@@ -47,7 +50,7 @@ PATHS = {
     ),
 }
 PLUGINS = {
-    "super_gradients": NAMES["checkrail.super_gradients"],
+    "super_gradients": NAMES["checkrail.super_gradients"] + " checkrail.num_classes",
     "detectron2": (
         "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco"
     ),
@@ -85,12 +88,18 @@ ARGUMENTS = {
         ),
         ":RepeatFactorSampler": (
             "dataset precomputed_factors_file oversample_threshold oversample_aggressiveness "
-            "num_samples generator mode max_repeat shuffle seed num_replicas rank"
+            "num_samples generator mode max_repeat shuffle seed num_replicas rank min_samples"
         ),
         ":CheckedYoloDataset": (
             "data_dir images_dir labels_dir classes class_ids_to_ignore ignore_invalid_labels "
-            "show_all_warnings ignore_empty_annotations kwargs"
+            "show_all_warnings ignore_empty_annotations data_yaml split kwargs"
         ),
+        ":CheckedYoloDataset.from_data_yaml": "path split kwargs",
+        ":CheckedDetectionCollateFN": "target_format channels_last",
+        ":SamplerEpochCallback": "sampler",
+        ":checked_yolo_train": "dataset_params dataloader_params",
+        ":checked_yolo_val": "dataset_params dataloader_params",
+        ":balanced_roboflow_train": "dataset_params dataloader_params",
         ":PiecewiseLinearLRScheduler": "lr_knots lr_values kwargs",
         ".class_balance:MODES": "image instance irfs",
     },

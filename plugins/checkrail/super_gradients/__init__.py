@@ -7,8 +7,14 @@ from typing import TYPE_CHECKING
 from checkrail.core.discovery import Framework, Kind
 
 if TYPE_CHECKING:
+    from checkrail.super_gradients.callbacks import SamplerEpochCallback
     from checkrail.super_gradients.collate import CheckedDetectionCollateFN
     from checkrail.super_gradients.dataset import CheckedYoloDataset
+    from checkrail.super_gradients.loaders import (
+        balanced_roboflow_train,
+        checked_yolo_train,
+        checked_yolo_val,
+    )
     from checkrail.super_gradients.loss import CheckedPPYoloELoss
     from checkrail.super_gradients.sampler import RepeatFactorSampler
     from checkrail.super_gradients.scheduler import PiecewiseLinearLRScheduler
@@ -19,6 +25,10 @@ __all__ = [
     "CheckedYoloDataset",
     "PiecewiseLinearLRScheduler",
     "RepeatFactorSampler",
+    "SamplerEpochCallback",
+    "balanced_roboflow_train",
+    "checked_yolo_train",
+    "checked_yolo_val",
 ]
 
 _REGISTRATION = f"{__name__}.registration"
@@ -32,6 +42,11 @@ FRAMEWORK = Framework(
         "datasets": Kind("dataset: {name}", f"{_REGISTRATION}:add_dataset"),
         "collate_functions": Kind("collate_fn: {name}", f"{_REGISTRATION}:add_collate_function"),
         "schedulers": Kind("lr_mode: {name}", f"{_REGISTRATION}:add_scheduler"),
+        "dataloaders": Kind(
+            "train_dataloader or val_dataloader: {name}", f"{_REGISTRATION}:add_dataloader"
+        ),
+        "callbacks": Kind("phase_callbacks: [{name}]", f"{_REGISTRATION}:add_callback"),
+        "resolvers": Kind("${{{name}:data.yaml}}", f"{_REGISTRATION}:add_resolver"),
     },
 )
 
@@ -43,5 +58,9 @@ __getattr__ = FRAMEWORK.exporter(
         "CheckedYoloDataset": "dataset",
         "PiecewiseLinearLRScheduler": "scheduler",
         "RepeatFactorSampler": "sampler",
+        "SamplerEpochCallback": "callbacks",
+        "balanced_roboflow_train": "loaders",
+        "checked_yolo_train": "loaders",
+        "checked_yolo_val": "loaders",
     },
 )

@@ -112,12 +112,13 @@ def image_factors(counts: ClassCounts, by_class: Floats) -> Floats:
 
 
 def expected_draws(factors: Floats, total: int) -> Floats:
-    """Scale `factors` to add up to `total`, keeping one draw for each image if there is room."""
-    spare = total - len(factors)
-    if spare < 0:
+    """Draws in proportion to `factors`, `total` in all, but one for each image if there is room."""
+    if total < len(factors):
         return factors * (total / factors.sum())
-    extra = factors - 1 if (factors > 1).any() else np.ones(len(factors))
-    return 1 + extra * (spare / extra.sum())
+    # Hold the k smallest at one draw and scale the rest. The right k gives the smallest scale.
+    ordered = np.sort(factors)
+    scales = (total - np.arange(len(factors))) / np.cumsum(ordered[::-1])[::-1]
+    return np.maximum(factors * scales.min(), 1)
 
 
 def draw(expected: Floats, total: int, rng: np.random.Generator) -> NDArray[np.int64]:

@@ -7,27 +7,81 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from super_gradients.common.environment.device_utils import device_config
+from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
 from super_gradients.training.utils.collate_fn.detection_collate_fn import DetectionCollateFN
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.findings import VALUE, error
 from checkrail.core.integers import checked_cast
+from checkrail.core.options import Options
+from checkrail.super_gradients.layouts import LAYOUTS, STOCK, name_of
 
 _USUAL_COLUMNS = 5
 
 
 class CheckedDetectionCollateFN(DetectionCollateFN):
-    """`DetectionCollateFN` with contiguous images, and targets that are always floats.
+    """`DetectionCollateFN` that gives the loss and the metrics the targets that they expect.
 
-    It takes no arguments. Give it to a loader as `collate_fn`.
+    Give it to a loader as `collate_fn`. Targets come out as floats, in `LABEL_CXCYWH`.
+
+    Args:
+        target_format: What the dataset yields, as one of SuperGradients' twelve formats or its
+            name. A dataset with no `DetectionTargetsFormatTransform` yields `XYXY_LABEL`.
+        channels_last: Whether images keep stock's memory order, which is faster on a GPU and can
+            crash the backward pass on a CPU. By default, only if SuperGradients' device is a GPU.
 
     Example:
         >>> import numpy as np
-        >>> sample = np.zeros((64, 64, 3), np.uint8), np.array([[2, 32, 32, 10, 10]])
-        >>> images, targets = CheckedDetectionCollateFN()([sample])
+        >>> sample = np.zeros((64, 64, 3), np.uint8), np.array([[27, 27, 37, 37, 2]])
+        >>> images, targets = CheckedDetectionCollateFN(target_format="XYXY_LABEL")([sample])
         >>> targets.tolist()
         [[0.0, 2.0, 32.0, 32.0, 10.0, 10.0]]
     """
+
+    # Pickles from before these options existed have neither attribute.
+    _layout = STOCK
+    _channels_last: bool | None = None
+
+    def __init__(
+        self,
+        target_format: str | ConcatenatedTensorFormat = "LABEL_CXCYWH",
+        *,
+        channels_last: bool | None = None,
+    ) -> None:
+        super().__init__()
+        with Options("CheckedDetectionCollateFN") as options:
+            self._layout = LAYOUTS[options.choice("target_format", name_of(target_format), LAYOUTS)]
+            if channels_last is not None:
+                self._channels_last = options.flag("channels_last", channels_last)
+
+    def __call__(self, data: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
+        images, targets = super().__call__(data)
+        on_gpu = str(device_config.device).startswith("cuda")
+        if not (on_gpu if self._channels_last is None else self._channels_last):
+            images = images.contiguous()
+        if self._layout != STOCK:
+            size = images.shape[3], images.shape[2]
+            targets = torch.from_numpy(self._converted(targets.numpy(), size))
+        return images, targets
+
+    def _converted(self, rows: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+        layout = self._layout
+        remedy = (
+            "Give the collate function the format that the dataset yields. After a "
+            "DetectionTargetsFormatTransform, that is the transform's output_format."
+        )
+        if rows.shape[1] != 1 + _USUAL_COLUMNS:
+            problem = f"have {VALUE} columns, where {layout.name} has {_USUAL_COLUMNS}"
+            columns = rows.shape[1] - 1
+            raise BadValueError(error("target-shape", "the labels", columns, problem, remedy))
+        classes, corners = layout.classes(rows), layout.corners(rows, size)
+        extents = corners[:, 2:] - corners[:, :2]
+        for row in rows[(classes != np.floor(classes)) | (extents < 0).any(1)][:1]:
+            place, problem = f"labels of image {row[0]:.0f} of the batch", f"are not {layout.name}"
+            raise BadValueError(error("swapped-layout", place, row[1:].tolist(), problem, remedy))
+        return np.column_stack([rows[:, 0], classes, corners[:, :2] + extents / 2, extents])
 
     @staticmethod
     def _format_images(images_batch: Sequence[Any]) -> torch.Tensor:
@@ -43,10 +97,7 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
                 remedy = "End the dataset's transforms with DetectionPaddedRescale."
                 raise BadValueError(error("image-shape", place, shape, problem, remedy))
         batch = torch.stack(images)
-        if batch.shape[3] == 3:
-            # Stock leaves this view channels-last, which can crash the backward pass on a CPU.
-            batch = batch.permute(0, 3, 1, 2).contiguous().float()
-        return batch
+        return batch.permute(0, 3, 1, 2).float() if batch.shape[3] == 3 else batch
 
     @staticmethod
     def _format_targets(labels_batch: Sequence[Any]) -> torch.Tensor:

@@ -13,7 +13,6 @@ from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import VALUE, printable, warning
 from checkrail.super_gradients.class_balance import ClassCounts, balance_table
 from checkrail.super_gradients.yolo.data_yaml import DataYaml
-from checkrail.super_gradients.yolo.splits import read_split
 
 _MOST_NAMED_BARS = 80
 
@@ -34,8 +33,7 @@ def check_data(data_yaml: Path, plot_file: Path | None, as_json: bool) -> None:
         splits: dict[str, ClassCounts] = {}
         for split in data.splits:
             try:
-                pairs = data.pairs(split, check.report)
-                samples = read_split(pairs, len(data.names), check.report, decode=True)
+                samples = data.samples(split, check.report, decode=True)
             except CheckrailError as refusal:
                 (finding,) = refusal.findings
                 # Roboflow names a test split even where it exports none.

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 from super_gradients.training.datasets.data_formats.bbox_formats.normalized_cxcywh import (
     normalized_cxcywh_to_xyxy,
 )
@@ -21,7 +24,9 @@ from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
 from checkrail.core.integers import checked_index, is_integer
 from checkrail.core.options import Options
 from checkrail.core.report import KEPT_PER_CODE, SHOWN_PER_CODE, Report
-from checkrail.super_gradients.yolo.data_yaml import MAX_CLASSES
+from checkrail.super_gradients.yolo.data_yaml import DataYaml, class_names
+from checkrail.super_gradients.yolo.images import opencv_may_misread, read_bgr
+from checkrail.super_gradients.yolo.label_files import LabelFormat
 from checkrail.super_gradients.yolo.splits import pair_folders, read_split
 
 logger = logging.getLogger(__name__)
@@ -36,12 +41,16 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
         data_dir: The dataset's folder.
         images_dir: The images' folder, relative to `data_dir`. Subfolders are included.
         labels_dir: The label files' folder, relative to `data_dir`.
-        classes: The classes' names, or their number.
+        classes: The classes' names, as a list or by number, or how many there are. With
+            `data_yaml`, names replace the file's, and a number must agree with it.
         class_ids_to_ignore: Classes whose boxes are left out.
         ignore_invalid_labels: Skip and list bad lines and images, where otherwise they raise.
             Stock's default is true.
         show_all_warnings: Log up to 1,000 findings of each kind, not 10.
         ignore_empty_annotations: Leave out images with no boxes. Stock's default is true.
+        data_yaml: A data.yaml, in place of the three folders and the classes.
+        split: The split to read from `data_yaml`. With `data_dir`, the folders default to
+            `<split>/images` and `<split>/labels`.
         **kwargs: `DetectionDataset`'s arguments, such as `input_dim` and `transforms`.
 
     Example:
@@ -51,25 +60,34 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
 
     def __init__(
         self,
-        data_dir: str,
-        images_dir: str,
-        labels_dir: str,
-        classes: Sequence[str] | int,
+        data_dir: str | None = None,
+        images_dir: str | None = None,
+        labels_dir: str | None = None,
+        classes: Sequence[str] | Mapping[int, str] | int | None = None,
         class_ids_to_ignore: Sequence[int] | None = None,
         ignore_invalid_labels: bool = False,
         show_all_warnings: bool = False,
         *,
         ignore_empty_annotations: bool = False,
+        data_yaml: str | Path | None = None,
+        split: str | None = None,
         **kwargs: Any,
     ) -> None:
+        self._data_yaml, self._split = None, str(split or "train").lower()
+        if data_yaml is not None:
+            folders = {"data_dir": data_dir, "images_dir": images_dir, "labels_dir": labels_dir}
+            self._data_yaml = _read_data_yaml(data_yaml, folders)
+            data_dir = str(self._data_yaml.path.parent)
+        elif split is not None:
+            images_dir, labels_dir = (
+                images_dir or f"{split}/images",
+                labels_dir or f"{split}/labels",
+            )
         with Options("CheckedYoloDataset") as options:
             data_dir = str(options.path("data_dir", data_dir))
             images_dir = str(options.path("images_dir", images_dir or "."))
             labels_dir = str(options.path("labels_dir", labels_dir or "."))
-            if is_integer(classes):
-                count = options.integer("classes", classes, minimum=1, maximum=MAX_CLASSES)
-                classes = [str(number) for number in range(count)]
-            names = options.sequence("classes", classes)
+            names = _names(classes, self._data_yaml, options)
             ignored = [
                 options.integer(f"class_ids_to_ignore[{i}]", label, maximum=len(names) - 1)
                 for i, label in enumerate(class_ids_to_ignore or ())
@@ -96,13 +114,31 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             )
         self.report.log(logger, KEPT_PER_CODE if show_all_warnings else SHOWN_PER_CODE)
 
+    @classmethod
+    def from_data_yaml(cls, path: str | Path, split: str, **kwargs: Any) -> CheckedYoloDataset:
+        """One split of a data.yaml, under the file's class names.
+
+        Args:
+            path: A data.yaml that `checkrail super-gradients check` accepts.
+            split: "train", "val" or "test". "val" also finds `valid` and `validation`.
+            **kwargs: The class's other arguments, such as `input_dim` and `transforms`.
+
+        Example:
+            >>> CheckedYoloDataset.from_data_yaml("data/data.yaml", "val").classes
+            ['red', 'green', 'blue']
+        """
+        return cls(data_yaml=path, split=split, **kwargs)
+
     def __getitem__(self, index: int) -> Any:
         return super().__getitem__(checked_index(index, len(self), what="CheckedYoloDataset"))
 
     def _setup_data_source(self) -> int:
         images, labels = Path(self.data_dir, self.images_dir), Path(self.data_dir, self.labels_dir)
-        pairs = pair_folders(images, labels, self.report)
-        self._samples = read_split(pairs, len(self.classes), self.report)
+        if (data := self._data_yaml) is not None:
+            self._samples = data.samples(data.split_named(self._split), self.report)
+        else:
+            pairs = pair_folders(images, labels, self.report)
+            self._samples = read_split(pairs, LabelFormat(len(self.classes)), self.report)
         self.report.raise_errors()
         if not self._samples:
             nothing = error("no-images", images, NO_VALUE, "has no usable image", "See above.")
@@ -110,8 +146,8 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
         if self.class_ids_to_ignore:
             self._drop_ignored_classes(labels)
         self.images_folder, self.labels_folder = str(images), str(labels)
-        self.images_file_names = [str(s.image.relative_to(images)) for s in self._samples]
-        self.labels_file_names = [str(s.label_file.relative_to(labels)) for s in self._samples]
+        self.images_file_names = [os.path.relpath(s.image, images) for s in self._samples]
+        self.labels_file_names = [os.path.relpath(s.label_file, labels) for s in self._samples]
         return len(self._samples)
 
     def _drop_ignored_classes(self, labels: Path) -> None:
@@ -126,6 +162,11 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             info("boxes-ignored", labels, dropped, f"has {VALUE} boxes of ignored classes", remedy)
         )
 
+    def _load_image(self, image_path: str) -> NDArray[Any]:
+        """Stock's pixels where OpenCV reads the image right. Otherwise those that `check` saw."""
+        image = None if opencv_may_misread(Path(image_path)) else cv2.imread(image_path)
+        return read_bgr(Path(image_path)) if image is None else image
+
     def _load_annotation(self, sample_id: int) -> dict[str, Any]:
         sample = self._samples[sample_id]
         shape, scale = (sample.height, sample.width), 1.0
@@ -139,3 +180,22 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             "img_path": str(sample.image),
             "id": np.array([sample_id]),
         }
+
+
+def _read_data_yaml(path: str | Path, folders: Mapping[str, str | None]) -> DataYaml:
+    with Options("CheckedYoloDataset") as options:
+        for name, folder in folders.items():
+            if folder is not None:
+                options.refuse(name, folder, "conflicts with data_yaml", "Give one of the two.")
+        path = options.path("data_yaml", path)
+    return DataYaml.read(path)
+
+
+def _names(classes: Any, data: DataYaml | None, options: Options) -> list[Any]:
+    if data is None:
+        return class_names("classes", classes, options)
+    names = data.names if classes is None else class_names("classes", classes, options)
+    if names and len(names) != len(data.names):
+        problem = f"differs from the {len(data.names)} classes of {data.path}"
+        options.refuse("classes", classes, problem, "Leave it out.")
+    return data.names if is_integer(classes) else names

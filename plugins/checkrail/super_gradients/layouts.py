@@ -49,3 +49,14 @@ LAYOUTS = {
         for parts in product((False, True), (False, True), ("XYXY", "CXCYWH", "XYWH"))
     )
 }
+STOCK = LAYOUTS["LABEL_CXCYWH"]
+"""What stock's losses and metrics read."""
+
+
+def name_of(target_format: Any) -> Any:
+    """The name of one of SuperGradients' format objects. Anything else is returned as it is."""
+    if not hasattr(target_format, "bboxes_format") or target_format.num_channels != 5:
+        return target_format
+    box = target_format.bboxes_format
+    name = box.format.format.upper()
+    return f"LABEL_{name}" if target_format.locations[box.name][0] else f"{name}_LABEL"

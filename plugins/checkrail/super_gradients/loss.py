@@ -8,9 +8,6 @@ from typing import Any
 
 import torch
 from super_gradients.common.environment.ddp_utils import get_world_size, is_distributed
-from super_gradients.training.datasets.data_formats.default_formats import (
-    DEFAULT_CONCATENATED_TENSOR_FORMATS,
-)
 from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
 from super_gradients.training.losses.ppyolo_loss import PPYoloELoss
 from torch import Tensor
@@ -19,7 +16,7 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.findings import VALUE, Finding, error, warning
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
-from checkrail.super_gradients.layouts import LAYOUTS
+from checkrail.super_gradients.layouts import LAYOUTS, STOCK, name_of
 from checkrail.super_gradients.loss_parts.anchor_grid import Grid
 from checkrail.super_gradients.loss_parts.assignment import Assigner, Positives
 from checkrail.super_gradients.loss_parts.background_loss import Background
@@ -31,6 +28,7 @@ Sums = tuple[Tensor, Tensor, Tensor, Tensor]
 
 # A gradient scaler halves its scale at each overflow; this many in a row is past any recovery.
 _MAX_OVERFLOWS = 50
+_HEAD_OUTPUTS = 6
 
 
 class CheckedPPYoloELoss(PPYoloELoss):
@@ -48,7 +46,8 @@ class CheckedPPYoloELoss(PPYoloELoss):
         dfl_loss_weight: The weight of the distribution focal loss.
         use_batched_assignment: Either value gives the result of stock's batched mode.
         target_format: The five columns after the image index, as one of SuperGradients' twelve
-            formats or its name. Stock's detection metrics still need `LABEL_CXCYWH`.
+            formats or its name. Stock's metrics read only `LABEL_CXCYWH`, so prefer the same
+            option of `CheckedDetectionCollateFN`, which converts the targets for both.
         check_layout: Refuse targets whose columns look swapped.
         assign_nearest: Give a box that gets no anchor the nearest free one.
         class_weights: A factor for each class's share of the classification loss.
@@ -74,8 +73,6 @@ class CheckedPPYoloELoss(PPYoloELoss):
         assign_nearest: bool = False,
         class_weights: Sequence[float] | None = None,
     ) -> None:
-        formats = DEFAULT_CONCATENATED_TENSOR_FORMATS.items()
-        format_name = next((name for name, f in formats if f is target_format), target_format)
         with Options("CheckedPPYoloELoss") as options:
             num_classes = options.integer("num_classes", num_classes, minimum=1)
             options.flag("use_varifocal_loss", use_varifocal_loss)
@@ -83,7 +80,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
             options.number("classification_loss_weight", classification_loss_weight, minimum=0)
             options.number("iou_loss_weight", iou_loss_weight, minimum=0)
             options.number("dfl_loss_weight", dfl_loss_weight, minimum=0)
-            layout = LAYOUTS[options.choice("target_format", format_name, LAYOUTS)]
+            layout = LAYOUTS[options.choice("target_format", name_of(target_format), LAYOUTS)]
             options.flag("check_layout", check_layout)
             options.flag("assign_nearest", assign_nearest)
             weights = (1.0,) * num_classes
@@ -108,8 +105,16 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self._layout = layout
         self._overflows = self._unassigned_when_logged = 0
         self._doubted = False
+        if layout != STOCK:
+            problem = (
+                f"reads targets as {VALUE}, but stock's metrics will not, so mAP will be wrong"
+            )
+            remedy = "Move target_format to CheckedDetectionCollateFN, in both loaders."
+            place = "CheckedPPYoloELoss"
+            logger.warning("%s", warning("metrics-format", place, layout.name, problem, remedy))
 
     def forward(self, outputs: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
+        _check_head(outputs)
         loss, items = super().forward(outputs, targets)
         # Stock scales the loss by the number of ranks to undo DDP's averaging, and logs that.
         return loss, items / get_world_size() if is_distributed() else items
@@ -263,3 +268,13 @@ class CheckedPPYoloELoss(PPYoloELoss):
         around = log_p.gather(-1, torch.stack([lower, lower + 1], -1).long())
         sides = -torch.lerp(around[..., 0], around[..., 1], distance - lower)
         return classification, overlap, (sides.mean(1) * score).sum(), score.sum()
+
+
+def _check_head(outputs: Any) -> None:
+    # The raw predictions may follow the decoded ones.
+    raw = outputs[1] if isinstance(outputs, tuple) and len(outputs) == 2 else outputs
+    if not isinstance(raw, Sequence) or len(raw) != _HEAD_OUTPUTS:
+        found = f"{len(raw)} parts" if isinstance(raw, Sequence) else type(raw).__name__
+        problem = "is not that of a YOLO-NAS or PP-YOLOE detection head"
+        remedy = "Use the model's own loss, such as YoloXDetectionLoss or YoloNASPoseLoss."
+        raise BadValueError(error("other-head", "the model's output", found, problem, remedy))

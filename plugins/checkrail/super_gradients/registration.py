@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from typing import Any
 
+from omegaconf import OmegaConf
 from super_gradients.common.registry import registry
 
 from checkrail.core import discovery
@@ -36,3 +39,15 @@ def add_collate_function(name: str, plugin: type) -> None:
 
 def add_scheduler(name: str, plugin: type) -> None:
     registry.register_lr_scheduler(name)(plugin)
+
+
+def add_dataloader(name: str, plugin: Callable[..., Any]) -> None:
+    registry.register_dataloader(name)(plugin)
+
+
+def add_callback(name: str, plugin: type) -> None:
+    registry.register_callback(name)(plugin)
+
+
+def add_resolver(name: str, plugin: Callable[..., Any]) -> None:
+    OmegaConf.register_new_resolver(name, plugin, replace=True)

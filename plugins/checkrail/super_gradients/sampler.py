@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from super_gradients.dataset_interfaces import HasClassesInformation
-from super_gradients.training.datasets.detection_datasets.detection_dataset import DetectionDataset
 from super_gradients.training.datasets.samplers.class_balanced_sampler import ClassBalancer
 from torch import distributed
 from torch.utils.data.distributed import DistributedSampler
 
 from checkrail.core.callers import variables_of_callers
-from checkrail.core.findings import VALUE, warning
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import VALUE, error, warning
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
 from checkrail.super_gradients import class_balance
+from checkrail.super_gradients.dataset_classes import boxes_by_image, checked_names
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,8 @@ class RepeatFactorSampler(DistributedSampler):
     one seeded order.
 
     Args:
-        dataset: A `DetectionDataset`, or any other that has `HasClassesInformation`.
+        dataset: A `DetectionDataset`, or any other that has `HasClassesInformation`, or a
+            `ConcatDataset` or `Subset` of them.
         precomputed_factors_file: Factors that stock's `ClassBalancer` wrote, to use instead.
         oversample_threshold: The frequency below which a class is repeated. By default, the median.
         oversample_aggressiveness: The exponent above.
@@ -49,6 +49,7 @@ class RepeatFactorSampler(DistributedSampler):
         seed: The seed, which must be equal on all ranks. By default, 0.
         num_replicas: The number of ranks. By default, that of the process group.
         rank: This process's rank. By default, that in the process group.
+        min_samples: The least length of an epoch, as stock's loader option of that name.
 
     Example:
         >>> from checkrail.super_gradients import CheckedYoloDataset
@@ -56,6 +57,10 @@ class RepeatFactorSampler(DistributedSampler):
         >>> len(RepeatFactorSampler(dataset)) > len(dataset)
         True
     """
+
+    epoch: int
+    # Whether the epoch was set from outside, or has been compared with a trainer's.
+    _epoch_known = False
 
     def __init__(
         self,
@@ -72,7 +77,9 @@ class RepeatFactorSampler(DistributedSampler):
         seed: int | None = None,
         num_replicas: int | None = None,
         rank: int | None = None,
+        min_samples: int = 0,
     ) -> None:
+        _refuse_stocks_min_samples()
         grouped = distributed.is_available() and distributed.is_initialized()
         if num_replicas is None:
             num_replicas = distributed.get_world_size() if grouped else 1
@@ -89,6 +96,7 @@ class RepeatFactorSampler(DistributedSampler):
             rank = options.integer("rank", rank, maximum=num_replicas - 1)
             if num_samples is not None:
                 num_samples = options.integer("num_samples", num_samples, minimum=1)
+            min_samples = options.integer("min_samples", min_samples, maximum=num_samples)
             if seed is not None and generator is not None:
                 options.refuse("seed", seed, "conflicts with generator", "Give one of the two.")
             if seed is None:
@@ -97,12 +105,11 @@ class RepeatFactorSampler(DistributedSampler):
             if precomputed_factors_file is not None:
                 factors = _read_factors(precomputed_factors_file, dataset, options)
             else:
-                _check_dataset(dataset, options)
+                names = checked_names(dataset, options)
 
         counts = None
         if precomputed_factors_file is None:
-            names = list(getattr(dataset, "classes", None) or ())
-            counts = class_balance.ClassCounts.of(*_boxes_by_image(dataset), len(names))
+            counts = class_balance.ClassCounts.of(*boxes_by_image(dataset), len(names))
             by_class = class_balance.class_factors(
                 counts, mode, oversample_threshold, oversample_aggressiveness
             )
@@ -111,7 +118,11 @@ class RepeatFactorSampler(DistributedSampler):
 
         super().__init__(range(len(factors)), num_replicas, rank, shuffle=shuffle, seed=seed)
         self.dataset = dataset
-        wanted = num_samples or round(float(self.repeat_factors.sum()))
+        length = float(self.repeat_factors.sum())
+        if factors.max() > max_repeat:
+            # Repeats that all images share add length and no balance.
+            length /= float(self.repeat_factors.min())
+        wanted = num_samples or max(round(length), min_samples)
         self.num_samples = -(-wanted // num_replicas)
         self.total_size = self.num_samples * num_replicas
         self._expected = class_balance.expected_draws(self.repeat_factors, self.total_size)
@@ -123,11 +134,15 @@ class RepeatFactorSampler(DistributedSampler):
             message = "RepeatFactorSampler: %d draws an epoch from %d images\n%s"
             logger.info(message, self.total_size, len(factors), table)
 
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch_known = True
+        super().set_epoch(epoch)
+
     def __iter__(self) -> Iterator[int]:
         # A generator, so that an iterator which the loader discards unused takes no epoch.
         epoch = self._trainer_epoch()
         epoch = self.epoch if epoch is None else epoch
-        self.set_epoch(epoch + 1)
+        self.epoch = epoch + 1
         rng = np.random.default_rng([self.seed, epoch])
         draws = class_balance.draw(self._expected, self.total_size, rng)
         order = np.repeat(np.arange(len(draws)), draws)
@@ -142,12 +157,21 @@ class RepeatFactorSampler(DistributedSampler):
 
         3.7.1 calls `set_epoch` only under DDP, so a resumed run would start again at epoch 0.
         """
+        epochs = []
         for variables in variables_of_callers("super_gradients.training", "context"):
             context = variables.get("context")
-            loader = getattr(context, "train_loader", None)
-            for holder in (loader, getattr(loader, "batch_sampler", None)):
-                if getattr(holder, "sampler", None) is self:
-                    return getattr(context, "epoch", None)
+            epoch: int | None = getattr(context, "epoch", None)
+            if sampler_of(getattr(context, "train_loader", None)) is self:
+                return epoch
+            if epoch is not None:
+                epochs.append(epoch)
+        if epochs and not self._epoch_known:
+            self._epoch_known = True
+            if epochs[0] > 0:
+                problem = f"starts again from its first order, in the trainer's epoch {VALUE}"
+                remedy = "Add SamplerEpochCallback(sampler) to phase_callbacks."
+                place = "RepeatFactorSampler"
+                logger.warning("%s", warning("epoch-replayed", place, epochs[0], problem, remedy))
         return None
 
     def _warn_of_limits(self, factors: class_balance.Floats, max_repeat: float) -> None:
@@ -160,14 +184,34 @@ class RepeatFactorSampler(DistributedSampler):
             problem = f"cannot show all {len(factors):,} images in an epoch of {VALUE} draws"
             remedy = "Leave out num_samples to see each image in every epoch."
             logger.warning("%s", warning("short-epoch", place, self.total_size, problem, remedy))
+        meant = float(self.repeat_factors.max() / self.repeat_factors.min())
+        reached = float(self._expected.max() / self._expected.min())
+        needed = round(float(self.repeat_factors.sum() / self.repeat_factors.min()))
+        if self.total_size < needed and round(reached, 1) < round(meant, 1):
+            problem = (
+                f"must show every image in {VALUE} draws, so the rarest comes up {reached:.1f} "
+                f"times as often as the commonest, not {meant:.1f} times"
+            )
+            remedy = f"Leave out num_samples, or raise it to {needed:,}."
+            logger.warning("%s", warning("less-balance", place, self.total_size, problem, remedy))
 
 
-def _check_dataset(dataset: Any, options: Options) -> None:
-    if not hasattr(dataset, "get_sample_classes_information"):
-        remedy = "Use a DetectionDataset, implement HasClassesInformation, or give a factors file."
-        options.refuse("dataset", type(dataset).__name__, "does not tell its classes", remedy)
-    elif hasattr(dataset, "__len__") and len(dataset) == 0:
-        options.refuse("dataset", type(dataset).__name__, "is empty", "Check the data path.")
+def sampler_of(loader: Any) -> Any:
+    """The sampler that a DataLoader draws from, directly or through its batch sampler."""
+    holder = getattr(loader, "batch_sampler", None)
+    return getattr(loader if holder is None else holder, "sampler", None)
+
+
+def _refuse_stocks_min_samples() -> None:
+    """Stock hands `min_samples` to torch's DataLoader beside any sampler, which is a TypeError."""
+    for variables in variables_of_callers("super_gradients.training.dataloaders", "sampler_name"):
+        if "min_samples" in (params := variables["dataloader_params"]):
+            place, problem = "dataloader_params, min_samples", "cannot stand beside a sampler"
+            remedy = (
+                "Move it into the sampler's options. The Roboflow loader always adds it, so there "
+                "set train_dataloader to balanced_roboflow_train."
+            )
+            raise BadValueError(error("bad-option", place, params["min_samples"], problem, remedy))
 
 
 def _read_factors(path: str, dataset: Any, options: Options) -> class_balance.Floats:
@@ -183,31 +227,3 @@ def _read_factors(path: str, dataset: Any, options: Options) -> class_balance.Fl
     for image in np.flatnonzero(~(factors >= 1))[:1]:
         options.refuse(f"{name}[{image}]", factors[image], "is not 1 or more", remedy)
     return factors
-
-
-def _boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
-    """A table of boxes for each image, and the column of the class."""
-    stock = all(
-        getattr(type(dataset), method, None) is getattr(DetectionDataset, method)
-        for method in ("get_sample_classes_information", "_get_sample_annotations", "__len__")
-    )
-    if (
-        stock
-        and dataset._cache_annotations
-        and hasattr(dataset.original_target_format, "locations")
-    ):
-        # The public method makes a dense row for each image, which is what makes stock slow.
-        skips = dataset.ignore_empty_annotations
-        ids = dataset._non_empty_sample_ids if skips else range(len(dataset))
-        tables = map(itemgetter("target"), map(dataset._cached_annotations.__getitem__, ids))
-        return tables, dataset.original_target_format.locations["labels"][0]
-    if hasattr(dataset, "__len__"):
-        rows = map(dataset.get_sample_classes_information, range(len(dataset)))
-    else:
-        rows = dataset.get_dataset_classes_information()
-    return map(_as_table, map(np.asarray, rows)), 0
-
-
-def _as_table(boxes_by_class: NDArray[Any]) -> NDArray[Any]:
-    present = (boxes_by_class != 0).nonzero()[0]
-    return present.repeat(boxes_by_class[present].astype(np.int64))[:, None]

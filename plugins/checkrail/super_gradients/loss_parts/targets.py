@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, error, warning
 from checkrail.core.integers import checked_cast
-from checkrail.super_gradients.layouts import LAYOUTS, Layout
+from checkrail.super_gradients.layouts import LAYOUTS, STOCK, Layout
 
 # Clipped boxes pass the image's edge by rounding alone; fractions pass 1 by little more.
 _EDGE_PIXELS = 1.0
@@ -49,10 +49,7 @@ class TargetBatch:
         problems = self._problems()
         if guess_layout and (other := self._swapped(bool(problems))):
             problem = f"fits {other.name}, as every row does, but is read as {self.layout.name}"
-            remedy = (
-                f"Set the loss's target_format to {other.name}, or end the dataset's transforms "
-                f"with DetectionTargetsFormatTransform(output_format={self.layout.name})."
-            )
+            remedy = self._cure(other)
             row = int(np.argmax(self._implausible(self.layout)))
             problems.insert(0, error("swapped-layout", *self._row(row), problem, remedy))
         if problems:
@@ -73,16 +70,23 @@ class TargetBatch:
             swapped = other.class_first != self.layout.class_first
             if other.box == "XYXY" and (swapped or outside.mean() > 0.25):
                 problem = f"is read as {self.layout.name}, but every row also fits {other.name}"
-                remedy = f"If the dataset yields {other.name}, set the loss's target_format to it."
+                remedy = f"If the dataset yields it: {self._cure(other)}"
                 return warning("doubtful-layout", *self._row(0), problem, remedy)
         return None
+
+    def _cure(self, actual: Layout) -> str:
+        """The collate function converts targets for the metrics too, which the loss cannot."""
+        if actual == STOCK:
+            return "Leave out the loss's target_format."
+        cure = f'Give both loaders CheckedDetectionCollateFN(target_format="{actual.name}")'
+        return f"{cure}." if self.layout == STOCK else f"{cure}, and leave out the loss's."
 
     def _problems(self) -> list[Finding]:
         rows, layout = self.rows, self.layout
         labels, values = layout.classes(rows), layout.coordinates(rows)
         corners = layout.corners(rows, self.size)
-        in_pixels = Layout(layout.class_first, False, layout.box).name
-        in_fractions = Layout(layout.class_first, True, layout.box).name
+        in_pixels = Layout(layout.class_first, False, layout.box)
+        in_fractions = Layout(layout.class_first, True, layout.box)
         extents = values[:, 2:] if layout.box != "XYXY" else corners[:, 2:] - corners[:, :2]
         checks = [
             (
@@ -113,13 +117,13 @@ class TargetBatch:
                 "target-normalized",
                 (extents > 0).all(1) & (not layout.normalized and self._are_fractions(layout)),
                 "fractions of the image, like every row, where pixels are expected",
-                f"Set the loss's target_format to {in_fractions}.",
+                self._cure(in_fractions),
             ),
             (
                 "target-not-normalized",
                 (np.abs(values) > 2 * _LARGEST_FRACTION).any(1) & layout.normalized,
                 "pixels where fractions of the image are expected",
-                f"Set the loss's target_format to {in_pixels}.",
+                self._cure(in_pixels),
             ),
         ]
         return [

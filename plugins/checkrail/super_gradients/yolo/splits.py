@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
 
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, error, info, warning
 from checkrail.core.report import Report
-from checkrail.super_gradients.yolo.label_files import read_labels
+from checkrail.super_gradients.yolo.images import measure
+from checkrail.super_gradients.yolo.label_files import LabelFormat, read_labels
+from checkrail.super_gradients.yolo.label_kinds import Doubts
 
 _IMAGE_SUFFIXES = {
     ".bmp",
@@ -30,7 +31,7 @@ _IMAGE_SUFFIXES = {
     ".webp",
 }
 _COMPANIONS = {".txt", ".cache", ".npy", ".json", ".xml", ".yaml", ".db", ".ini"}
-_QUARTER_TURNS = (5, 6, 7, 8)
+_IMAGES_LOOKED_AT = 64
 
 Pair = tuple[Path, Path]
 
@@ -55,7 +56,8 @@ def pair_folders(images: Path, labels: Path, report: Report) -> list[Pair]:
             report.add(warning("not-an-image", path, NO_VALUE, problem, remedy))
     if not pairs:
         problem = "holds no images" if images.is_dir() else "is not a folder"
-        raise BadValueError(error("no-images", images, NO_VALUE, problem, "Check the path."))
+        remedy = "Name a list of images in a data.yaml." if images.is_file() else "Check the path."
+        raise BadValueError(error("no-images", images, NO_VALUE, problem, remedy))
     expected = {label for _, label in pairs}
     for path in _files(labels):
         if path.suffix.lower() == ".txt" and path not in expected and path.name != "classes.txt":
@@ -65,18 +67,19 @@ def pair_folders(images: Path, labels: Path, report: Report) -> list[Pair]:
 
 
 def read_split(
-    pairs: Sequence[Pair], classes: int, report: Report, *, decode: bool = False
+    pairs: Sequence[Pair], form: LabelFormat, report: Report, *, decode: bool = False
 ) -> list[Sample]:
-    """`decode` reads each image to its end, where otherwise the header is enough."""
+    """`decode` reads each image to its end, where otherwise headers and a sample are enough."""
     if not any(label.exists() for _, label in pairs):
         problem = f"has a label file for none of the {len(pairs):,} images"
         remedy = "Give each image a .txt file of the same name there."
         raise BadValueError(error("no-labels", pairs[0][1].parent, NO_VALUE, problem, remedy))
-    samples = []
+    samples, doubts = [], Doubts()
+    step = 1 if decode else len(pairs) // _IMAGES_LOOKED_AT + 1
     with progress("Reading labels", len(pairs), "image") as bar:
-        for image, label_file in pairs:
+        for number, (image, label_file) in enumerate(pairs):
             bar.update()
-            size = _image_size(image, report, decode)
+            size = measure(image, report, decode=decode, look=number % step == 0)
             boxes: NDArray[np.float64] | None = np.zeros((0, 5))
             if not label_file.exists():
                 problem = "has no label file, so it is used with no boxes"
@@ -84,12 +87,13 @@ def read_split(
                 report.add(warning("missing-label", image, NO_VALUE, problem, remedy))
             else:
                 before = report.counts.total()
-                boxes = read_labels(label_file, classes, report)
+                boxes = read_labels(label_file, form, report, doubts)
                 if boxes is not None and len(boxes) == 0 and report.counts.total() == before:
                     problem, remedy = "is empty", "The image is used with no boxes."
                     report.add(info("background-image", label_file, NO_VALUE, problem, remedy))
             if size is not None and boxes is not None:
                 samples.append(Sample(image, label_file, *size, boxes))
+    doubts.raise_if_no_polygons()
     return samples
 
 
@@ -99,20 +103,3 @@ def _files(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(found)
-
-
-def _image_size(path: Path, report: Report, decode: bool) -> tuple[int, int] | None:
-    """Height and width as OpenCV will load the image, which is after its EXIF rotation."""
-    try:
-        with Image.open(path) as image:
-            width, height = image.size
-            # The base method, because PNG's own decodes the whole image to look for EXIF data.
-            turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-            if decode:
-                image.draft(None, (1, 1))
-                image.load()
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as cause:
-        remedy = "Replace the file, or move it out of the dataset."
-        report.reject(error("unreadable-image", path, str(cause), "cannot be read", remedy))
-        return None
-    return (width, height) if turned else (height, width)

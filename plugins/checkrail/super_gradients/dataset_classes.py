@@ -1,0 +1,83 @@
+"""The classes in each image of a dataset, read without loading an image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from super_gradients.training.datasets.detection_datasets.detection_dataset import DetectionDataset
+from torch.utils.data import ConcatDataset, Subset
+
+from checkrail.core.options import Options
+
+
+def checked_names(dataset: Any, options: Options) -> list[str]:
+    """The classes' names, if it has any. Refuses a dataset whose classes cannot be counted."""
+    parts = list(_parts(dataset))
+    for part in parts:
+        if not _tells_classes(part):
+            remedy = "Use a DetectionDataset or HasClassesInformation, or give a factors file."
+            options.refuse("dataset", type(part).__name__, "does not tell its classes", remedy)
+            return []
+    if hasattr(dataset, "__len__") and len(dataset) == 0:
+        options.refuse("dataset", type(dataset).__name__, "is empty", "Check the data path.")
+    named = [list(part.classes) for part in parts if getattr(part, "classes", None)]
+    for other in [names for names in named if names != named[0]][:1]:
+        remedy = "Give all parts the same classes, in the same order."
+        options.refuse("dataset", [named[0], other], "joins different classes", remedy)
+    return named[0] if named else []
+
+
+def _tells_classes(dataset: Any) -> bool:
+    return hasattr(dataset, "get_sample_classes_information")
+
+
+def _parts(dataset: Any) -> Iterator[Any]:
+    if _tells_classes(dataset) or not isinstance(dataset, (ConcatDataset, Subset)):
+        yield dataset
+    else:
+        for part in [dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets:
+            yield from _parts(part)
+
+
+def _class_columns(dataset: Any) -> Iterator[NDArray[Any]]:
+    """As `boxes_by_image`, cut to the class, whose column may differ from dataset to dataset."""
+    tables, column = boxes_by_image(dataset)
+    return (table[:, [column]] if len(table) else np.empty((0, 1)) for table in tables)
+
+
+def boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
+    """A table of boxes for each image, and the column of the class."""
+    if not _tells_classes(dataset):
+        if isinstance(dataset, Subset):
+            whole = list(_class_columns(dataset.dataset))
+            return [whole[index] for index in dataset.indices], 0
+        return chain.from_iterable(map(_class_columns, dataset.datasets)), 0
+    stock = all(
+        getattr(type(dataset), method, None) is getattr(DetectionDataset, method)
+        for method in ("get_sample_classes_information", "_get_sample_annotations", "__len__")
+    )
+    if (
+        stock
+        and dataset._cache_annotations
+        and hasattr(dataset.original_target_format, "locations")
+    ):
+        # The public method makes a dense row for each image, which is what makes stock slow.
+        skips = dataset.ignore_empty_annotations
+        ids = dataset._non_empty_sample_ids if skips else range(len(dataset))
+        tables = map(itemgetter("target"), map(dataset._cached_annotations.__getitem__, ids))
+        return tables, dataset.original_target_format.locations["labels"][0]
+    if hasattr(dataset, "__len__"):
+        rows = map(dataset.get_sample_classes_information, range(len(dataset)))
+    else:
+        rows = dataset.get_dataset_classes_information()
+    return map(_as_table, map(np.asarray, rows)), 0
+
+
+def _as_table(boxes_by_class: NDArray[Any]) -> NDArray[Any]:
+    present = (boxes_by_class != 0).nonzero()[0]
+    return present.repeat(boxes_by_class[present].astype(np.int64))[:, None]

@@ -1,0 +1,127 @@
+"""Stock's loader helpers, with the checked dataset, collate function and sampler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import hydra
+from omegaconf import DictConfig
+from super_gradients.common.environment.cfg_utils import load_dataset_params
+from super_gradients.training.dataloaders import dataloaders
+from torch.utils.data import DataLoader
+
+from checkrail.core import discovery
+from checkrail.super_gradients.collate import CheckedDetectionCollateFN
+from checkrail.super_gradients.dataset import CheckedYoloDataset
+
+Params = Mapping[str, Any] | None
+
+_YOLO = "coco_detection_yolo_format_base_dataset_params"
+_ROBOFLOW = "roboflow_detection_dataset_params"
+_PLACE_KEYS = ("data_dir", "images_dir", "labels_dir", "classes")
+_SAMPLER = "RepeatFactorSampler"
+
+
+def checked_yolo_train(
+    dataset_params: Params = None, dataloader_params: Params = None
+) -> DataLoader:
+    """`coco_detection_yolo_format_train` with the checked dataset, collate function and sampler.
+
+    Args:
+        dataset_params: `{"data_yaml": PATH}`, or stock's folders and classes, with any other
+            arguments of `CheckedYoloDataset`. The transforms default to stock's.
+        dataloader_params: As for stock's helper. `sampler` may give options, as in
+            `{"RepeatFactorSampler": {"mode": "irfs"}}`, or be None for a plain shuffle.
+
+    Example:
+        >>> loader = checked_yolo_train({"data_yaml": "data/data.yaml"}, {"batch_size": 4})
+        >>> loader.dataset.classes
+        ['red', 'green', 'blue']
+    """
+    return _yolo_loader("train", dataset_params, {"sampler": _SAMPLER, **_plain(dataloader_params)})
+
+
+def checked_yolo_val(dataset_params: Params = None, dataloader_params: Params = None) -> DataLoader:
+    """`coco_detection_yolo_format_val` with the checked dataset and collate function.
+
+    Args:
+        dataset_params: As for `checked_yolo_train`. Add `"split": "test"` for the test images.
+        dataloader_params: As for stock's helper.
+
+    Example:
+        >>> len(checked_yolo_val({"data_yaml": "data/data.yaml"}).dataset)
+        8
+    """
+    return _yolo_loader("val", dataset_params, _plain(dataloader_params))
+
+
+def balanced_roboflow_train(
+    dataset_params: Params = None, dataloader_params: Params = None
+) -> DataLoader:
+    """`roboflow_train_yolox` with `RepeatFactorSampler`.
+
+    Stock's helper always adds `min_samples`, which no sampler can stand beside. Here the sampler
+    takes it over.
+
+    Args:
+        dataset_params: As for stock's helper.
+        dataloader_params: As for `checked_yolo_train`.
+
+    Example:
+        >>> recipe = {"train_dataloader": "balanced_roboflow_train"}
+    """
+    dataset = dataloaders.roboflow_train_yolox(dataset_params, {"num_workers": 0}).dataset
+    defaults = load_dataset_params(_ROBOFLOW).train_dataloader_params
+    return _loader(dataset, defaults, {"sampler": _SAMPLER, **_plain(dataloader_params)})
+
+
+def _yolo_loader(split: str, dataset_params: Params, given: dict[str, Any]) -> DataLoader:
+    stock, params = load_dataset_params(_YOLO), _plain(dataset_params)
+    coco = {key: stock[f"{split}_dataset_params"][key] for key in _PLACE_KEYS}
+    # Kept out of stock's merge, which cannot put a map of names over COCO's list.
+    place = {key: value for key in _PLACE_KEYS if (value := params.pop(key, None)) is not None}
+    if params.get("data_yaml") is not None:
+        # A recipe that includes stock's defaults repeats COCO's folders and classes.
+        place = {key: value for key, value in place.items() if value != coco[key]}
+        params.setdefault("split", split)
+    elif params.get("split") is None:
+        place = coco | place
+    params.setdefault("ignore_empty_annotations", False)
+
+    def checked(**merged: Any) -> CheckedYoloDataset:
+        arguments = {key: value for key, value in merged.items() if key not in coco} | place
+        dataset = CheckedYoloDataset(**arguments)
+        dataset.dataset_params = arguments
+        return dataset
+
+    quiet = {"num_workers": 0}
+    dataset = dataloaders.get_data_loader(_YOLO, checked, split == "train", params, quiet).dataset
+    # A recipe repeats stock's default by name. An object is the user's own choice.
+    if given.get("collate_fn") in (None, "DetectionCollateFN", "CheckedDetectionCollateFN"):
+        given["collate_fn"] = CheckedDetectionCollateFN(dataset.output_target_format)
+    return _loader(dataset, stock[f"{split}_dataloader_params"], given)
+
+
+def _loader(dataset: Any, defaults: DictConfig, given: dict[str, Any]) -> DataLoader:
+    discovery.register("super_gradients")
+    params = _plain(hydra.utils.instantiate(defaults))
+    params |= {key: value for key, value in given.items() if value is not None}
+    params["num_workers"] = min(params["num_workers"], len(dataset))
+    if params.get("dataset") == type(dataset).__name__:
+        del params["dataset"]
+    if params.get("sampler") == _SAMPLER:
+        params["sampler"] = {_SAMPLER: {}}
+    if "min_samples" in params and _SAMPLER in params.get("sampler", ()):
+        options, least = params["sampler"][_SAMPLER], params.pop("min_samples")
+        if "num_samples" not in options:
+            options.setdefault("min_samples", least)
+    return dataloaders.get(dataset=dataset, dataloader_params=params)
+
+
+def _plain(params: Params) -> dict[str, Any]:
+    """A copy of nested mappings, because stock writes into those that it is given."""
+    return {
+        key: _plain(value) if isinstance(value, Mapping) else value
+        for key, value in (params or {}).items()
+    }

@@ -1,0 +1,100 @@
+import copy
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from super_gradients.common.environment.cfg_utils import load_dataset_params
+from super_gradients.training.dataloaders import dataloaders
+from super_gradients.training.transforms.transforms import DetectionPaddedRescale
+
+import checkrail
+import sample_data
+from checkrail.super_gradients import (
+    CheckedYoloDataset,
+    RepeatFactorSampler,
+    checked_yolo_train,
+    checked_yolo_val,
+)
+from helpers import refused
+
+SMALL = {"batch_size": 4, "num_workers": 0}
+YAML = {"data_yaml": "data/data.yaml", "input_dim": [96, 96]}
+
+
+@pytest.fixture(autouse=True)
+def data():
+    return sample_data.shapes(Path("data"), train=8, valid=2, size=96)
+
+
+@pytest.mark.parametrize(
+    ("split", "ours"), [("train", checked_yolo_train), ("val", checked_yolo_val)]
+)
+def test_samples_and_settings_equal_those_of_stocks_helper(split, ours):
+    # One image, as stock's order of files is the file system's.
+    sample_data.shapes(Path("one"), train=1, valid=0)
+    params = {
+        "data_dir": "one",
+        "images_dir": "train/images",
+        "labels_dir": "train/labels",
+        "classes": ["r", "g", "b"],
+        "input_dim": [96, 96],
+    }
+    results = []
+    for helper in (ours, getattr(dataloaders, f"coco_detection_yolo_format_{split}")):
+        loader = helper(dict(params), {})
+        random.seed(0)
+        np.random.seed(0)
+        settings = loader.batch_size, loader.num_workers, loader.drop_last, loader.pin_memory
+        results.append([*loader.dataset[0], settings, loader.dataset.classes])
+    np.testing.assert_equal(*results)
+
+
+def test_stocks_helper_ignores_the_checked_dataset():
+    params = {"data_dir": "data", "images_dir": "train/images", "labels_dir": "train/labels"}
+    named = {"dataset": "CheckedYoloDataset"}
+    stock = dataloaders.coco_detection_yolo_format_train(dict(params), dict(named))
+    assert not isinstance(stock.dataset, CheckedYoloDataset)
+    assert isinstance(checked_yolo_train(params, named).dataset, CheckedYoloDataset)
+
+
+def test_a_recipe_names_them_over_stocks_own_defaults():
+    checkrail.register("super_gradients")
+    stock = load_dataset_params("coco_detection_yolo_format_base_dataset_params")
+    params = {**stock.train_dataset_params, "data_yaml": "data/data.yaml"}
+    loader = dataloaders.get("checked_yolo_train", params, stock.train_dataloader_params)
+    assert loader.dataset.classes == list(sample_data.COLOURS)
+    assert type(loader.sampler) is RepeatFactorSampler
+    assert type(loader.collate_fn).__name__ == "CheckedDetectionCollateFN"
+
+
+def test_the_callers_parameters_stay_as_they_were():
+    given = (
+        dict(YAML),
+        {**SMALL, "sampler": {"RepeatFactorSampler": {"seed": 3}}, "min_samples": 50},
+    )
+    before = copy.deepcopy(given)
+    sampler = checked_yolo_train(*given).sampler
+    assert (given, sampler.seed, len(sampler)) == (before, 3, 50)
+
+
+def test_the_sampler_can_be_left_out_and_background_images_are_kept(data):
+    (data / "train/labels/001.txt").write_text("")
+    loader = checked_yolo_train(YAML, {**SMALL, "sampler": None})
+    assert type(loader.sampler) is torch.utils.data.RandomSampler
+    assert sum(len(images) for images, _ in loader) == 8
+    assert len(checked_yolo_train({**YAML, "ignore_empty_annotations": True}).dataset) == 7
+
+
+def test_own_transforms_without_a_format_still_give_stocks_targets():
+    own = {**YAML, "transforms": [DetectionPaddedRescale((96, 96))]}
+    (ours,), (usual,) = checked_yolo_val(own, SMALL), checked_yolo_val(YAML, SMALL)
+    torch.testing.assert_close(ours[1].float(), usual[1].float())
+
+
+def test_names_as_a_map_and_folders_beside_a_data_yaml():
+    params = {"data_dir": "data", "split": "valid", "classes": {1: "b", 0: "a", 2: "c"}}
+    assert checked_yolo_val(params).dataset.classes == ["a", "b", "c"]
+    with refused("bad-option", "data_dir: conflicts with data_yaml"):
+        checked_yolo_val({**YAML, "data_dir": "elsewhere"})
