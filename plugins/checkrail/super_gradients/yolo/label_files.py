@@ -80,6 +80,8 @@ def read_labels(
 
 
 def _share_inside(centre: float, extent: float) -> float:
+    if 0 < extent / 2 <= centre <= 1 - extent / 2:
+        return 1
     inside = min(centre + extent / 2, 1) - max(centre - extent / 2, 0)
     return inside / extent if inside > 0 else 0
 
@@ -100,7 +102,7 @@ def _parse(line: str, form: LabelFormat) -> tuple[float, list[float]]:
         values = values[:4]
     if not all(map(math.isfinite, [label, *values])):
         raise _BadLineError("label-not-finite", "holds NaN or infinity", "Correct the line.")
-    in_pixels = max(map(abs, values), default=0) > _LARGEST_FRACTION
+    in_pixels = bool(values) and max(map(abs, values)) > _LARGEST_FRACTION
     if len(values) > 4 and (len(values) % 2 or in_pixels) and (kind := other_kind(values)):
         raise _BadLineError("label-syntax", f"is {kind.name}", kind.remedy)
     if len(values) < 4 or len(values) % 2:
