@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from detectron2.config import instantiate
+from detectron2.config import LazyCall, instantiate
 from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts
+from detectron2.data.common import DatasetFromList
 from detectron2.data.datasets import register_coco_instances
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.evaluation import COCOEvaluator
@@ -15,7 +16,7 @@ from omegaconf import OmegaConf
 from torch.utils.data import Dataset
 
 import checkrail
-from checkrail.detectron2 import SerializedList, wrap_dataset
+from checkrail.detectron2 import SerializedList, open_dataset, wrap_dataset
 from checkrail.detectron2.datasets_file import read_declarations
 from helpers import examples, python, ranks, refused
 
@@ -42,6 +43,12 @@ def stock(**options):
     return name
 
 
+def shared(names, **options):
+    """What stock's own code gets from a LazyConfig."""
+    records = LazyCall(get_detection_dataset_dicts)(names=names, **options)
+    return instantiate(LazyCall(DatasetFromList)(lst=records, copy=False, serialize=False))._lst
+
+
 def by_function():
     name, records = uuid.uuid4().hex, DatasetCatalog.get(stock())
     DatasetCatalog.register(name, lambda: pickle.loads(pickle.dumps(records)))
@@ -55,7 +62,7 @@ def by_function():
 )
 def test_the_twin_gives_the_records_of_the_stock_name(make, sets, options, kept):
     names = [make() for _ in range(sets)]
-    ours = get_detection_dataset_dicts([wrap_dataset(name) for name in names], **options)
+    ours = shared([wrap_dataset(name) for name in names], **options)
     assert isinstance(ours, Dataset)
     assert list(pickle.loads(pickle.dumps(ours))) == get_detection_dataset_dicts(names, **options)
     assert len(ours) == kept * sets
@@ -74,16 +81,75 @@ def test_stock_filters_a_mix_of_list_and_dataset_by_which_comes_first():
     assert len(get_detection_dataset_dicts([source, name])) == 4
 
 
-def test_the_catalog_itself_gives_every_image():
-    records = DatasetCatalog.get(wrap_dataset(stock()))
-    assert (type(records), len(records)) == (SerializedList, 4)
+def keep(records):
+    return records
+
+
+@pytest.mark.parametrize("make", [stock, by_function])
+@pytest.mark.parametrize(
+    "get",
+    [
+        DatasetCatalog.get,
+        get_detection_dataset_dicts,
+        lambda name: instantiate(LazyCall(get_detection_dataset_dicts)(names=name)),
+        lambda name: instantiate(
+            LazyCall(keep)(records=LazyCall(get_detection_dataset_dicts)(names=name))
+        ),
+    ],
+)
+def test_code_that_may_edit_records_gets_stocks_list(make, get, logged):
+    logged.set_level("INFO", "detectron2.checkrail")
+    name = make()
+    ours = get(wrap_dataset(name))
+    assert (type(ours), ours) == (list, get(name))
+    assert "call checkrail.detectron2.open_dataset" in logged.text
+
+
+@pytest.mark.parametrize("options", [{}, {"filter_empty": True}, {"min_keypoints": 2}], ids=str)
+def test_open_dataset_shares_and_filters_as_stock_does(options):
+    name = stock()
+    expected = get_detection_dataset_dicts(name, **{"filter_empty": False, **options})
+    for spelling in (f"checkrail/{name}", name):
+        ours = open_dataset(spelling, **options)
+        assert (type(ours), list(ours)) == (SerializedList, expected)
+
+
+def test_a_dataset_that_changes_or_is_registered_again_is_not_stale():
+    name, pool = uuid.uuid4().hex, [1]
+    DatasetCatalog.register(name, lambda: [{"image_id": n} for n in pool])
+    MetadataCatalog.get(name).set(thing_classes=["old"], gone=1)
+    twin = wrap_dataset(name)
+    MetadataCatalog.get(twin).own = 1
+    assert len(shared(twin)) == 1
+    pool.append(2)
+    assert len(shared(twin)) == len(DatasetCatalog.get(twin)) == 2
+    DatasetCatalog.remove(name)
+    MetadataCatalog.remove(name)
+    coco_file(name)
+    register_coco_instances(name, {}, name, "images")
+    assert list(shared(twin)) == get_detection_dataset_dicts(name)
+    expected = MetadataCatalog.get(name).as_dict() | {"name": twin, "own": 1}
+    assert MetadataCatalog.get(twin).as_dict() == expected
+
+
+def test_wraps_serves_a_dataset_that_is_registered_later():
+    Path("checkrail_datasets.yaml").write_text("mine: {wraps: later}")
+    code = """
+        from detectron2.data import DatasetCatalog, MetadataCatalog
+        DatasetCatalog.register("later", lambda: [{"image_id": 7}])
+        MetadataCatalog.get("later").thing_classes = ["a"]
+        name = "checkrail/mine"
+        print(DatasetCatalog.get(name), MetadataCatalog.get(name).thing_classes)
+    """
+    printed = python(code, variables={"DETECTRON2_ENV_MODULE": "checkrail.detectron2"})
+    assert printed.splitlines()[-1] == "[{'image_id': 7}] ['a']"
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
 def test_mixing_with_a_list_gives_stocks_records(ours_first, logged):
     names = [stock(), stock()]
     mixed = [wrap_dataset(names[0]), names[1]] if ours_first else [names[0], wrap_dataset(names[1])]
-    assert get_detection_dataset_dicts(mixed) == get_detection_dataset_dicts(names)
+    assert shared(mixed) == get_detection_dataset_dicts(names)
     assert "dataset-not-shared" in logged.text
 
 
@@ -94,22 +160,22 @@ def test_proposal_files_are_applied():
         "objectness_logits": [np.ones(1)] * 4,
     }
     Path("p.pkl").write_bytes(pickle.dumps(proposals))
-    records = get_detection_dataset_dicts([wrap_dataset(stock())], proposal_files=["p.pkl"])
+    records = shared([wrap_dataset(stock())], proposal_files=["p.pkl"])
     assert [record["proposal_boxes"].tolist() for record in records] == [[[1] * 4]] * 2
 
 
 def test_repeat_factors_equal_stocks():
     names = [stock(), stock()]
     factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency
-    ours = factors(get_detection_dataset_dicts(list(map(wrap_dataset, names))), 2)
+    ours = factors(shared(list(map(wrap_dataset, names))), 2)
     assert ours.tolist() == factors(get_detection_dataset_dicts(names), 2).tolist() == [2] * 4
 
 
 def test_clear_errors():
     with refused("metadata-conflict", "other classes"):
-        get_detection_dataset_dicts([wrap_dataset(stock()), wrap_dataset(stock(classes="ac"))])
+        shared([wrap_dataset(stock()), wrap_dataset(stock(classes="ac"))])
     with refused("dataset-empty"):
-        get_detection_dataset_dicts(wrap_dataset(stock(iscrowd=1)))
+        shared(wrap_dataset(stock(iscrowd=1)))
     with refused("unknown-name", "coco_2017_val"):
         wrap_dataset("coco_2017_va")
 
@@ -117,7 +183,7 @@ def test_clear_errors():
 def test_records_that_need_pickle_stay_out_of_the_cache():
     name = uuid.uuid4().hex
     DatasetCatalog.register(name, lambda: [{"scale": Fraction(1, 2)}])
-    assert list(get_detection_dataset_dicts(wrap_dataset(name))) == [{"scale": Fraction(1, 2)}]
+    assert list(shared(wrap_dataset(name))) == [{"scale": Fraction(1, 2)}]
     assert not Path("cache").exists()
 
 

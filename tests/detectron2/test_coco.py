@@ -284,5 +284,6 @@ def test_pack_fills_the_cache_which_can_be_listed_and_cleared():
 def test_check_can_look_for_the_images():
     Path("ɛ 9.jpg").touch()
     assert check("detectron2", "check", write(), "--image-root", ".")["counts"] == {
-        "missing-image": 2
+        "coco-evaluation": 2,
+        "missing-image": 2,
     }

@@ -12,7 +12,7 @@ NAMES = {
     ),
     "checkrail.detectron2": (
         "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
-        "setup_environment wrap_dataset"
+        "open_dataset setup_environment wrap_dataset"
     ),
     "checkrail.lightgbm": "ChunkedObjective Classifier DaskClassifier cv objective preflight train",
 }
@@ -64,6 +64,7 @@ FLAGS = {
     "super-gradients check": "--plot --json",
     "detectron2 check": "--image-root --json",
     "detectron2 pack": "--output -o --skip-bad --json",
+    "detectron2 repair": "--output -o --skip-bad --json",
     "detectron2 verify": "--json",
     "detectron2 cache": "--clear",
     "lightgbm train": "",
@@ -107,10 +108,13 @@ ARGUMENTS = {
         ":SerializedList": "records path allow_pickle",
         ":SerializedList.open": "path allow_pickle",
         ":load_coco": "json_file image_root dataset_name extra_annotation_keys skip_bad",
+        ":open_dataset": "name filter_empty min_keypoints",
         ":wrap_dataset": "name",
         ":PlainIndexSampler": "sampler",
         ":PiecewiseLinearParamScheduler": "knots values num_updates",
-        ".datasets_file:_KEYS": "json_file image_root extra_annotation_keys skip_bad metadata",
+        ".datasets_file:_KEYS": (
+            "json_file image_root extra_annotation_keys skip_bad metadata wraps"
+        ),
     },
     "lightgbm": {
         ":ChunkedObjective": "function chunk_rows threads device probabilities by_group",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from checkrail.core.discovery import Framework, Kind, register
 
 if TYPE_CHECKING:
-    from checkrail.detectron2.catalog import wrap_dataset
+    from checkrail.detectron2.catalog import open_dataset, wrap_dataset
     from checkrail.detectron2.coco_loader import load_coco
     from checkrail.detectron2.sampler import PlainIndexSampler
     from checkrail.detectron2.scheduler import PiecewiseLinearParamScheduler
@@ -18,6 +18,7 @@ __all__ = [
     "PlainIndexSampler",
     "SerializedList",
     "load_coco",
+    "open_dataset",
     "setup_environment",
     "wrap_dataset",
 ]
@@ -44,6 +45,7 @@ __getattr__ = FRAMEWORK.exporter(
         "PlainIndexSampler": "sampler",
         "SerializedList": "serialized_list",
         "load_coco": "coco_loader",
+        "open_dataset": "catalog",
         "wrap_dataset": "catalog",
     },
     torch_only=("PlainIndexSampler", "SerializedList"),

@@ -14,6 +14,7 @@ from checkrail.core.io.files import locked, writing
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.packing import CocoSource
 from checkrail.detectron2.coco.reader import CocoFile
+from checkrail.detectron2.coco.repair import write_repaired
 from checkrail.detectron2.storage.cache import SUFFIX, replace_store, stores_folder
 from checkrail.detectron2.storage.codec import Decoder
 from checkrail.detectron2.storage.store import DamagedStoreError, Store
@@ -55,6 +56,32 @@ def check_coco(coco_json: Path, image_root: Path | None, as_json: bool) -> None:
 
 @group.command()
 @click.argument("coco_json", type=EXISTING_FILE)
+@click.option("--output", "-o", type=NEW_FILE, required=True, help="Write the corrected file here.")
+@click.option("--skip-bad", is_flag=True, help="Leave out and list bad entries.")
+@json_option
+def repair(coco_json: Path, output: Path, skip_bad: bool, as_json: bool) -> None:
+    """Write a copy of COCO_JSON that evaluates correctly, and list each change."""
+    with checking(as_json) as check:
+        if output.exists() and output.samefile(coco_json):
+            problem, remedy = (
+                "is the file to repair, which is never altered",
+                "Choose another path.",
+            )
+            raise CheckrailError(error("bad-option", "--output", str(output), problem, remedy))
+        report = Report(skip_bad=skip_bad)
+        write_repaired(coco_json, output, report)
+        check.report.merge(report)
+        changed, removed = (
+            report.counts["info", f"coco-{what}"] for what in ("changed", "removed")
+        )
+        check.summary = {"path": str(output), "changed": changed, "removed": removed}
+        check.text.append(
+            f"Wrote {output}: {changed:,} values changed, {removed:,} entries removed"
+        )
+
+
+@group.command()
+@click.argument("coco_json", type=EXISTING_FILE)
 @click.argument("image_root", type=click.Path(file_okay=False))
 @click.option("--output", "-o", type=NEW_FILE, help="Write the store here, not in the cache.")
 @click.option("--skip-bad", is_flag=True, help="Leave out and list bad entries.")
@@ -72,6 +99,10 @@ def pack(
             source.cached() if output is None else replace_store(output, source.write, Decoder())
         )
         check.report.merge(Report.from_plain(store.metadata["report"]))
+        if output is None and store.path.parent != stores_folder().resolve():
+            remedy = "Point CHECKRAIL_CACHE at a folder that can be written, or give --output."
+            place = stores_folder()
+            raise CheckrailError(error("write-failed", place, NO_VALUE, "was not written", remedy))
         check.summary = {"path": str(store.path), "records": len(store), "bytes": store.size}
         check.text.append(_describe(store))
 
@@ -115,6 +146,7 @@ def cache(clear: bool) -> None:
         if clear:
             with locked(path), writing(path):
                 path.unlink(missing_ok=True)
+                path.with_suffix(".json").unlink(missing_ok=True)
     click.echo(f"{'Removed' if clear else 'Found'} {len(paths)} in {folder}")
 
 

@@ -1,4 +1,4 @@
-"""COCO datasets declared in a YAML file."""
+"""Datasets declared in a YAML file."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from checkrail.core.options import Options
 VARIABLE = "CHECKRAIL_DATASETS"
 DEFAULT_FILE = Path("checkrail_datasets.yaml")
 
-_KEYS = ("json_file", "image_root", "extra_annotation_keys", "skip_bad", "metadata")
+_KEYS = ("json_file", "image_root", "extra_annotation_keys", "skip_bad", "metadata", "wraps")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Declaration:
     extra_keys: list[str]
     skip_bad: bool
     metadata: dict[str, Any]
+    wraps: str | None = None
 
 
 def read_declarations() -> dict[str, Declaration]:
@@ -41,6 +42,14 @@ def read_declarations() -> dict[str, Declaration]:
 
 def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Declaration:
     fields = options.mapping(name, entry)
+    metadata = options.mapping(f"{name}.metadata", fields.get("metadata", {}))
+    if "wraps" in fields:
+        options.only(fields, ("wraps", "metadata"), within=f"{name}.")
+        wraps = fields["wraps"]
+        if not isinstance(wraps, str) or wraps.startswith("checkrail/"):
+            remedy = "Give the name that your program registers."
+            options.refuse(f"{name}.wraps", wraps, "is not a stock dataset's name", remedy)
+        return Declaration("", "", [], False, metadata, str(wraps))
     options.only(fields, _KEYS, within=f"{name}.")
     paths = []
     for key in ("json_file", "image_root"):
@@ -55,5 +64,5 @@ def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Decla
         paths[1],
         options.sequence(f"{name}.extra_annotation_keys", extra) if extra else [],
         options.flag(f"{name}.skip_bad", fields.get("skip_bad", False)),
-        options.mapping(f"{name}.metadata", fields.get("metadata", {})),
+        metadata,
     )

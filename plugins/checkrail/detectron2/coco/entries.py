@@ -21,7 +21,7 @@ class Entry:
     """One JSON object of the file, with its place for messages."""
 
     def __init__(self, fields: Any, file: object, kind: str, position: int, report: Report) -> None:
-        self._where = file, kind, position
+        self._where, self.position = (file, kind), position
         self._report = report
         self.fields: dict[str, Any] = fields if type(fields) is dict else {}
         if type(fields) is not dict:
@@ -29,9 +29,9 @@ class Entry:
 
     @property
     def place(self) -> str:
-        file, kind, position = self._where
+        file, kind = self._where
         if (name := self.fields.get("id")) is None:
-            return f"{file}, {kind} at position {position}"
+            return f"{file}, {kind} at position {self.position}"
         return f"{file}, {kind} id {str(name)[:80]}"
 
     def bad(self, code: str, value: object, problem: str, remedy: str) -> BadEntryError:
@@ -47,6 +47,11 @@ class Entry:
         if not isinstance(value := self.fields.get(key), str) or not value:
             raise self.bad("coco-field", value, f"has no valid {key}", "Give it as text.")
         return value
+
+    def name(self) -> Any:
+        """A category's name, which stock also takes as a number."""
+        value = self.fields.get("name")
+        return value if type(value) is int else self.text("name")
 
     def pixels(self, key: str) -> Any:
         (value,) = self.numbers(key, [self.fields.get(key)])
@@ -115,6 +120,18 @@ class Entry:
                 return None
         return result
 
+    def has_sound_id(self) -> bool:
+        """pycocotools takes an id of 0 for "no match", and keeps ids in arrays of numbers."""
+        name = self.fields.get("id")
+        return type(name) is int and 0 < name < 2**63
+
+    def lacks_for_evaluation(self) -> list[str]:
+        """The fields that training does without, but on which pycocotools would fail."""
+        fields = self.fields
+        numbers = ("area", "num_keypoints") if fields.get("keypoints") else ("area",)
+        lacking = [key for key in numbers if not _is_count(fields.get(key))]
+        return lacking if "iscrowd" in fields else [*lacking, "iscrowd"]
+
     def _keypoints(self) -> list[Any]:
         values = self.numbers("keypoints", self.fields["keypoints"])
         if len(values) % 3:
@@ -152,6 +169,10 @@ class Entry:
 def number_as_text(place: str, key: str, value: object) -> Finding:
     remedy = "It is read as a number here; pycocotools, reading the same file, would not."
     return info("number-as-text", place, value, f"does not write {key} as a number", remedy)
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < math.inf
 
 
 def _number(text: str) -> float:

@@ -23,7 +23,7 @@ from checkrail.detectron2.storage.filter_counts import FilterCounts
 from checkrail.detectron2.storage.store import Store, write_store
 
 # Raise this when the same file and options would give other records or findings.
-_READER_REVISION = 1
+_READER_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class CocoSource:
                     "source": str(self.json_file.resolve()),
                     "categories": [[name, coco.categories[name]] for name in coco.category_order],
                     "report": report.to_plain(),
+                    "misleads_evaluators": coco.misleads_evaluators,
+                    "skip_bad": self.skip_bad,
                     **filter_counts.metadata(),
                 }
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error, info, warning
+from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
 from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
 from checkrail.core.report import Report
@@ -22,9 +22,11 @@ from checkrail.detectron2.coco.entries import BadEntryError, Entry, number_as_te
 from checkrail.detectron2.storage.codec import XYWH_ABS
 
 _EVALUATION = (
-    "Training keeps it. COCO evaluation from this file would miscount or fail, "
-    "as it finds annotations by id: number them 1, 2, 3 and on."
+    "Training keeps it, and a checkrail/ name is evaluated on a corrected copy. "
+    "For other tools, run `checkrail detectron2 repair`."
 )
+# Training takes these as they are, and pycocotools reads them as training does.
+_HARMLESS = {"empty-box", "coco-no-mask", "coco-unknown-image"}
 
 
 class CocoFile:
@@ -43,15 +45,19 @@ class CocoFile:
     ) -> None:
         self._path, self._report, self._spill, self._extra_keys = path, report, spill, extra_keys
         self.images: dict[Any, tuple[str, Any, Any]] = {}
-        self.categories: dict[Any, str] = {}
+        self.categories: dict[Any, Any] = {}
+        self._has_info = False
         self._ids: set[Any] = set()
+        self._clashing: set[Any] = set()
         # One item for each annotation.
         self._names: list[Any] = []
         self._image_ids: list[Any] = []
         self._category_ids: list[Any] = []
-        self._offsets = array("q", [0])
+        self._positions, self._offsets = array("q"), array("q", [0])
         self._has_masks, self._without_mask = False, Report()
         self._read()
+        for image_id in self._clashing:
+            del self.images[image_id]
         self._image_order = sorted(self.images, key=_sort_key)
         self.category_order = sorted(self.categories, key=_sort_key)
         self._image = self._resolve("image_id", self._image_ids, self._image_order)
@@ -59,7 +65,20 @@ class CocoFile:
         self._kept = np.flatnonzero((self._image >= 0) & (self._category >= 0))
         if self._has_masks:
             report.merge(self._without_mask)
+        self.largest_id = max(self._ids, default=0)
         del self._ids, self._names, self._image_ids, self._category_ids
+
+    @property
+    def misleads_evaluators(self) -> bool:
+        """Whether pycocotools would fail on the file, or see other annotations than the records."""
+        # Some versions of pycocotools need the key "info".
+        return not self._has_info or any(code not in _HARMLESS for _, code in self._report.counts)
+
+    def kept_annotations(self) -> Iterator[tuple[int, Any, Any]]:
+        """The position in the file, the image's id and the category's id of each."""
+        for n in self._kept.tolist():
+            image, category = self._image_order[self._image[n]], self._category[n]
+            yield self._positions[n], image, self.category_order[category]
 
     def annotations_by_category(self) -> list[int]:
         return np.bincount(self._category[self._kept], minlength=len(self.categories)).tolist()
@@ -101,6 +120,7 @@ class CocoFile:
             if stream.peek() == "[":
                 raise self._not_coco("holds a list, as files of detection results do")
             for key in stream.keys():  # noqa: SIM118 (not a dict)
+                self._has_info |= key == "info"
                 if stream.peek() != "[":
                     if stream.value() is not None and key in readers:
                         raise self._not_coco(f"has no list under {key!r}")
@@ -129,21 +149,31 @@ class CocoFile:
 
     def _add_image(self, entry: Entry) -> None:
         image = entry.text("file_name"), entry.pixels("height"), entry.pixels("width")
-        _add_once(self.images, entry, image)
+        try:
+            _add_once(self.images, entry, image)
+        except BadEntryError as bad:
+            if bad.finding.code == "coco-id-clash":
+                self._clashing.add(entry.fields["id"])
+            raise
 
     def _add_category(self, entry: Entry) -> None:
-        _add_once(self.categories, entry, entry.text("name"))
+        _add_once(self.categories, entry, entry.name())
 
     def _add_annotation(self, entry: Entry) -> None:
         image_id, name = entry.identifier("image_id"), entry.fields.get("id")
         if (annotation := entry.annotation(self._extra_keys)) is None:
             return
-        if type(name) not in (int, str, float):
-            entry.warn("coco-annotation-id", name, "has no id", _EVALUATION)
+        if not entry.has_sound_id():
+            problem = "has no id of 1 or more, which COCO evaluation needs"
+            entry.warn("coco-annotation-id", name, problem, _EVALUATION)
         elif name in self._ids:
-            entry.warn("coco-annotation-id", name, "repeats an earlier id", _EVALUATION)
+            problem = "repeats an earlier id, so COCO evaluation miscounts"
+            entry.warn("coco-annotation-id", name, problem, _EVALUATION)
         else:
             self._ids.add(name)
+        if lacking := entry.lacks_for_evaluation():
+            problem = f"has no valid {' or '.join(lacking)}, which COCO evaluation needs"
+            self._report.add(info("coco-evaluation", entry.place, NO_VALUE, problem, _EVALUATION))
         if "segmentation" in annotation:
             self._has_masks = True
         else:
@@ -151,6 +181,7 @@ class CocoFile:
             found = warning("coco-no-mask", entry.place, NO_VALUE, "has no segmentation", remedy)
             self._without_mask.add(found)
         self._names.append(name)
+        self._positions.append(entry.position)
         self._image_ids.append(image_id)
         self._category_ids.append(annotation["category_id"])
         if self._spill is not None:
@@ -167,12 +198,16 @@ class CocoFile:
         exact = {name: number for number, name in enumerate(known)}
         as_text = {str(name).strip(): number for name, number in exact.items()}
         numbers = np.fromiter((exact.get(name, -1) for name in given), np.int64, len(given))
+        clashing = {str(name).strip() for name in self._clashing if key == "image_id"}
+        unplaced = 0
         for position in np.flatnonzero(numbers < 0).tolist():
             value = given[position]
             place = f"{self._path}, annotation id {str(self._names[position])[:80]}"
             numbers[position] = as_text.get(str(value).strip(), -1)
             if numbers[position] >= 0:
                 self._report.add(number_as_text(place, key, value))
+            elif str(value).strip() in clashing:
+                unplaced += 1
             elif key == "image_id":
                 problem = "belongs to no listed image, so it is left out"
                 remedy = "Add the image, or remove the annotation."
@@ -181,6 +216,10 @@ class CocoFile:
                 problem = "has a category_id that is not among the categories"
                 remedy = "Add the category, or correct the id."
                 self._report.reject(error("coco-unknown-category", place, value, problem, remedy))
+        if clashing and self._report.skip_bad:
+            problem = f"has images that share an id. All are left out, with {VALUE} annotations"
+            remedy = "Give each image its own id."
+            self._report.add(warning("coco-id-clash", self._path, unplaced, problem, remedy))
         return numbers
 
 

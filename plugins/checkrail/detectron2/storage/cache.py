@@ -65,22 +65,33 @@ def replace_store(path: Path, build: Build, decoder: Decoder) -> Store:
 
 def temporary_store(build: Build) -> Store:
     """A store in a private folder, removed when this process lets go of it."""
-    with writing(Path(tempfile.gettempdir())):
-        path = Path(tempfile.mkdtemp(prefix="checkrail-"), f"records{SUFFIX}")
+    path = _new_folder() / f"records{SUFFIX}"
     try:
         build(path)
         store = Store(path, Decoder(allow_pickle=True))
     except BaseException:
-        _remove(path, os.getpid())
+        _remove(path.parent, os.getpid())
         raise
-    weakref.finalize(store, _remove, path, os.getpid())
+    weakref.finalize(store, _remove, path.parent, os.getpid())
     return store
 
 
-def _remove(path: Path, owner: int) -> None:
+def temporary_folder(holder: object) -> Path:
+    """A private folder, removed when this process lets go of `holder`."""
+    folder = _new_folder()
+    weakref.finalize(holder, _remove, folder, os.getpid())
+    return folder
+
+
+def _new_folder() -> Path:
+    with writing(Path(tempfile.gettempdir())):
+        return Path(tempfile.mkdtemp(prefix="checkrail-"))
+
+
+def _remove(folder: Path, owner: int) -> None:
     # A forked worker inherits the finalizer.
     if os.getpid() == owner:
-        shutil.rmtree(path.parent, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _version(path: Path) -> tuple[int, int] | None:
