@@ -11,6 +11,8 @@ import launch
 # Set before any test module imports a framework.
 _SCRATCH = Path(tempfile.mkdtemp(prefix="checkrail-tests-"))
 os.environ.update(launch.offline(_SCRATCH))
+# SuperGradients replaces sys.stdout, and loses what a pipe still buffers at exit.
+os.environ["PYTHONUNBUFFERED"] = "1"
 
 settings.register_profile(
     "seeded",
