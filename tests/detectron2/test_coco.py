@@ -6,10 +6,12 @@ import uuid
 from pathlib import Path
 
 import pytest
-from detectron2.data import MetadataCatalog
+from detectron2.data import DatasetMapper, MetadataCatalog
 from detectron2.data.datasets import load_coco_json
+from detectron2.data.detection_utils import read_image
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from checkrail.core import CheckrailError
 from checkrail.detectron2 import SerializedList, load_coco
@@ -196,6 +198,9 @@ def test_stock_loses_or_misreads_an_annotation_without_a_word():
         ({"segmentation": [[1, 1, 4, 4]]}, "coco-polygon", "annotation id 5", 2),
         ({"segmentation": [[1, 1], TRIANGLE]}, "coco-polygon", "annotation id 5", 3),
         ({"bbox": [1, 1, 0, 0]}, "empty-box", "annotation id 5", 3),
+        ({"bbox": [5, 1, 2, 2]}, "empty-box", "annotation id 5", 3),
+        ({"keypoints": [1, 1, 2]}, "coco-keypoints", "annotation id 7", 3),
+        ({"segmentation": {"size": [4, 5], "counts": [2, 3]}}, "coco-mask", "annotation id 5", 3),
         ({"image_id": 1}, "coco-unknown-image", "annotation id 5", 2),
     ],
 )
@@ -281,9 +286,48 @@ def test_pack_fills_the_cache_which_can_be_listed_and_cleared():
     assert not packed.exists()
 
 
-def test_check_can_look_for_the_images():
+def test_check_can_look_at_the_images():
+    def faults():
+        found = check("detectron2", "check", write(), "--image-root", ".")["findings"]
+        return [f["code"] for f in found if f["severity"] == "error"], str(found)
+
     Path("ɛ 9.jpg").touch()
-    assert check("detectron2", "check", write(), "--image-root", ".")["counts"] == {
-        "coco-evaluation": 2,
-        "missing-image": 2,
-    }
+    assert faults()[0] == ["unreadable-image", "missing-image", "missing-image"]
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (5, 4)).save("ɛ 9.jpg", exif=exif)
+    Image.new("RGB", (4, 5)).save("ɛ 2.jpg", exif=exif)
+    Image.new("RGB", (5, 4)).save("ɛ 4.jpg")
+    codes, text = faults()
+    assert (codes, "loads as 4 x 5" in text, "EXIF" in text) == (["image-size"], True, True)
+    assert [read_image(f"ɛ {n}.jpg").shape[:2] for n in (9, 2)] == [(5, 4), (4, 5)]
+
+
+@pytest.mark.parametrize(
+    ("mask", "mask_format", "code"),
+    [
+        ([TRIANGLE], "polygon", None),
+        ([TRIANGLE], "bitmask", None),
+        ({"size": [4, 5], "counts": [2, 3, 15]}, "bitmask", None),
+        ({"size": [4, 5], "counts": [2, 3, 15]}, "polygon", "coco-mask"),
+        ({"size": [5, 5], "counts": [2, 3, 20]}, "bitmask", "coco-mask"),
+        ([], "polygon", "coco-no-mask"),
+    ],
+)
+def test_check_foresees_whether_masks_train(mask, mask_format, code):
+    write(CLEAN | {"annotations": CLEAN["annotations"][:2]}, segmentation=mask)
+    found = check("detectron2", "check", "coco.json", "--mask-format", mask_format)["findings"]
+    assert [f["code"] for f in found if f["severity"] == "error"] == ([code] if code else [])
+    Image.new("RGB", (5, 4)).save("ɛ 9.jpg")
+    options = {"use_instance_mask": True, "instance_mask_format": mask_format}
+    mapper = DatasetMapper(True, augmentations=[], image_format="RGB", **options)
+    try:
+        trains = mapper(load_coco_json("coco.json", ".", name())[-1])["instances"].has("gt_masks")
+    except (AssertionError, ValueError):
+        trains = False
+    assert trains == (code is None)
+
+
+def test_classes_of_one_name():
+    write(CLEAN | {"categories": [{"id": 7, "name": "tram"}, {"id": 3, "name": "tram"}]})
+    assert findings("warning") == [("coco-class-name", "coco.json")]

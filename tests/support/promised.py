@@ -62,7 +62,7 @@ FLAGS = {
     "list": "--json",
     "configs": "",
     "super-gradients check": "--plot --json",
-    "detectron2 check": "--image-root --json",
+    "detectron2 check": "--image-root --mask-format --json",
     "detectron2 pack": "--output -o --skip-bad --json",
     "detectron2 repair": "--output -o --skip-bad --json",
     "detectron2 verify": "--json",

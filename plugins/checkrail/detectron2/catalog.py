@@ -225,7 +225,9 @@ def _open_loaded(name: str, shared_name: str) -> Store:
         about = {"source": name, "pickled": encode.pickled, **filter_counts.metadata()}
         write_store(path, payloads, lambda: about)
 
-    return temporary_store(build) if encode.pickled else cached_store(digest.hexdigest(), build)
+    if encode.pickled:
+        return temporary_store(build)
+    return cached_store(name, digest.hexdigest(), build)
 
 
 def _copy_metadata(name: str) -> None:

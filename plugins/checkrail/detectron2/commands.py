@@ -9,15 +9,17 @@ import click
 from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import NO_VALUE, error, info, printable
-from checkrail.core.io.files import locked, writing
+from checkrail.core.findings import NO_VALUE, Finding, error, info, printable
+from checkrail.core.io.images import opened, orientation, upright_size
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.packing import CocoSource
 from checkrail.detectron2.coco.reader import CocoFile
 from checkrail.detectron2.coco.repair import write_repaired
-from checkrail.detectron2.storage.cache import SUFFIX, replace_store, stores_folder
+from checkrail.detectron2.coco.shapes import MASK_FORMATS
+from checkrail.detectron2.storage.cache import is_cached, replace_store, stores_folder
 from checkrail.detectron2.storage.codec import Decoder
 from checkrail.detectron2.storage.store import DamagedStoreError, Store
+from checkrail.detectron2.storage.tidy import SUFFIX, remove_unused
 
 
 @click.group()
@@ -30,18 +32,28 @@ def group() -> None:
 @click.option(
     "--image-root",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Also check that each image is in this folder.",
+    help="Also check that each image is in this folder, and has the size that the file gives.",
+)
+@click.option(
+    "--mask-format",
+    type=click.Choice(MASK_FORMATS),
+    help="INPUT.MASK_FORMAT, if you train masks. What would stop that becomes an error.",
 )
 @json_option
-def check_coco(coco_json: Path, image_root: Path | None, as_json: bool) -> None:
+def check_coco(
+    coco_json: Path, image_root: Path | None, mask_format: str | None, as_json: bool
+) -> None:
     """Check every image, category and annotation of COCO_JSON."""
     with checking(as_json) as check:
-        coco = CocoFile(coco_json, check.report)
-        for image_id, (name, _, _) in coco.images.items():
-            if image_root is not None and not (image_root / name).is_file():
-                place, problem = f"{coco_json}, image id {image_id}", f"is not in {image_root}"
-                remedy = "Restore the file, or correct file_name."
-                check.report.add(error("missing-image", place, name, problem, remedy))
+        coco = CocoFile(coco_json, check.report, mask_format=mask_format)
+        if image_root is not None:
+            with progress("Checking images", len(coco.images), "image") as bar:
+                for image_id, image in coco.images.items():
+                    bar.update()
+                    if found := _image_fault(
+                        f"{coco_json}, image id {image_id}", image_root, *image
+                    ):
+                        check.report.add(found)
         counts = coco.annotations_by_category()
         check.summary = {
             "images": len(coco.images),
@@ -99,7 +111,7 @@ def pack(
             source.cached() if output is None else replace_store(output, source.write, Decoder())
         )
         check.report.merge(Report.from_plain(store.metadata["report"]))
-        if output is None and store.path.parent != stores_folder().resolve():
+        if output is None and not is_cached(store):
             remedy = "Point CHECKRAIL_CACHE at a folder that can be written, or give --output."
             place = stores_folder()
             raise CheckrailError(error("write-failed", place, NO_VALUE, "was not written", remedy))
@@ -129,7 +141,7 @@ def verify(store_file: Path, as_json: bool) -> None:
 
 
 @group.command()
-@click.option("--clear", is_flag=True, help="Remove them. Do this while no training is starting.")
+@click.option("--clear", is_flag=True, help="Remove those that are not in use.")
 def cache(clear: bool) -> None:
     """List the cached stores."""
     folder = stores_folder()
@@ -138,16 +150,34 @@ def cache(clear: bool) -> None:
         folder / path.name[1:].rsplit(".", 2)[0] for path in folder.glob(f".*{SUFFIX}.*.part")
     )
     paths = sorted({*folder.glob(f"*{SUFFIX}"), *drafts})
+    kept = 0
     for path in paths:
         try:
             click.echo(_describe(Store(path)))
         except CheckrailError:
             click.echo(f"{path}: unfinished or damaged")
-        if clear:
-            with locked(path), writing(path):
-                path.unlink(missing_ok=True)
-                path.with_suffix(".json").unlink(missing_ok=True)
-    click.echo(f"{'Removed' if clear else 'Found'} {len(paths)} in {folder}")
+        if clear and not remove_unused(path):
+            kept += 1
+            click.echo("  kept: it is in use, or it cannot be locked or removed here")
+    click.echo(f"{'Removed' if clear else 'Found'} {len(paths) - kept} in {folder}")
+
+
+def _image_fault(place: str, root: Path, name: str, height: int, width: int) -> Finding | None:
+    if not (root / name).is_file():
+        remedy = "Restore the file, or correct file_name."
+        return error("missing-image", place, name, f"is not in {root}", remedy)
+    try:
+        with opened(root / name) as image:
+            real, turned = upright_size(image), orientation(image) != 1
+    except CheckrailError as refusal:
+        return refusal.findings[0]
+    if real == (height, width):
+        return None
+    problem = f"is listed as {width} x {height}, but loads as {real[1]} x {real[0]}"
+    remedy = "Correct width and height, and check the labels against the image."
+    if turned and real == (width, height):
+        remedy = "detectron2 applies its EXIF rotation. Remove that, or label the turned image."
+    return error("image-size", place, name, problem, remedy)
 
 
 def _describe(store: Store) -> str:

@@ -16,9 +16,9 @@ from checkrail.core.errors import BadValueError, CheckrailError
 from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.integers import checked_index
 from checkrail.core.options import Options
-from checkrail.detectron2.storage.cache import replace_store, temporary_store
+from checkrail.detectron2.storage.cache import discard_if_cached, replace_store, temporary_store
 from checkrail.detectron2.storage.codec import Decoder, Encoder
-from checkrail.detectron2.storage.store import Store, write_store
+from checkrail.detectron2.storage.store import DamagedStoreError, Store, write_store
 
 _WILD_INDEX = (
     "If the sampler yields tensors (`yield from tensor`), data loader workers can read indices "
@@ -108,7 +108,13 @@ class SerializedList(Dataset, Sequence[Any]):
         if isinstance(index, slice):
             return [self[number] for number in range(self._length)[index]]
         number = checked_index(index, self._length, what="SerializedList index", remedy=_WILD_INDEX)
-        return self._store.read(number if self._selection is None else int(self._selection[number]))
+        if self._selection is not None:
+            number = int(self._selection[number])
+        try:
+            return self._store.read(number)
+        except DamagedStoreError:
+            discard_if_cached(self._store)
+            raise
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(self._length))

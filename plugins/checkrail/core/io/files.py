@@ -6,6 +6,7 @@ import codecs
 import glob
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,17 +43,44 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
+def lock_file_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.lock")
+
+
+def try_lock(file: BinaryIO, *, exclusive: bool) -> bool | None:
+    """Lock an open file until it is closed. False if it is taken; None where there are no locks."""
+    if sys.platform == "win32":
+        return None
+    import fcntl
+
+    try:
+        fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return None
+    return True
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Be the only writer of `path`, and remove the drafts of writers that were killed."""
+    """Be the only writer of `path`, and remove the drafts of writers that were killed.
+
+    On a file system without locks, writers may duplicate work, which `atomic_write` makes safe.
+    """
     path = path.resolve()
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    lock = FileLock(lock_file_of(path))
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        # There, filelock would wait for ever or raise.
+        with lock_file_of(path).open("ab") as probe:
+            lockable = sys.platform == "win32" or try_lock(probe, exclusive=False) is not None
+        if lockable:
+            lock.acquire()
     try:
-        for draft in path.parent.glob(f".{glob.escape(path.name)}.????????.part"):
-            draft.unlink(missing_ok=True)
+        if lockable:
+            for draft in path.parent.glob(f".{glob.escape(path.name)}.????????.part"):
+                draft.unlink(missing_ok=True)
         yield
     finally:
         lock.release()

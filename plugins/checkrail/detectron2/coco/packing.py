@@ -41,7 +41,7 @@ class CocoSource:
             logger.info("Packing %s into %s", self.json_file, path)
             self.write(path, key)
 
-        return cached_store(key, build)
+        return cached_store((str(self.json_file.resolve()), self._options), key, build)
 
     def write(self, path: Path, key: str | None = None) -> None:
         """With `key`, refuse to finish if the file has changed since that key was taken."""
@@ -75,11 +75,14 @@ class CocoSource:
 
             write_store(path, payloads(), metadata)
 
+    @property
+    def _options(self) -> tuple[object, ...]:
+        return self.image_root, self.contiguous_ids, self.extra_keys, self.skip_bad
+
     def _key(self) -> str:
-        options = self.image_root, self.contiguous_ids, self.extra_keys, self.skip_bad
         # The path is part of the key because stored findings name it.
         file = str(self.json_file.resolve()), content_digest(self.json_file)
-        return xxh3_128(ascii((_READER_REVISION, file, options)).encode()).hexdigest()
+        return xxh3_128(ascii((_READER_REVISION, file, self._options)).encode()).hexdigest()
 
 
 def _compress_masks(record: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import io
 import marshal
 import os
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -19,14 +20,22 @@ from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.entries import BadEntryError, Entry, number_as_text
+from checkrail.detectron2.coco.shapes import Shapes
 from checkrail.detectron2.storage.codec import XYWH_ABS
 
 _EVALUATION = (
     "Training keeps it, and a checkrail/ name is evaluated on a corrected copy. "
     "For other tools, run `checkrail detectron2 repair`."
 )
-# Training takes these as they are, and pycocotools reads them as training does.
-_HARMLESS = {"empty-box", "coco-no-mask", "coco-unknown-image"}
+# No corrected copy would differ in these.
+_HARMLESS = {
+    "empty-box",
+    "coco-class-name",
+    "coco-keypoints",
+    "coco-mask",
+    "coco-no-mask",
+    "coco-unknown-image",
+}
 
 
 class CocoFile:
@@ -42,6 +51,7 @@ class CocoFile:
         report: Report,
         spill: IO[bytes] | None = None,
         extra_keys: Sequence[str] = (),
+        mask_format: str | None = None,
     ) -> None:
         self._path, self._report, self._spill, self._extra_keys = path, report, spill, extra_keys
         self.images: dict[Any, tuple[str, Any, Any]] = {}
@@ -54,7 +64,7 @@ class CocoFile:
         self._image_ids: list[Any] = []
         self._category_ids: list[Any] = []
         self._positions, self._offsets = array("q"), array("q", [0])
-        self._has_masks, self._without_mask = False, Report()
+        self._shapes = Shapes(report, mask_format)
         self._read()
         for image_id in self._clashing:
             del self.images[image_id]
@@ -63,10 +73,15 @@ class CocoFile:
         self._image = self._resolve("image_id", self._image_ids, self._image_order)
         self._category = self._resolve("category_id", self._category_ids, self.category_order)
         self._kept = np.flatnonzero((self._image >= 0) & (self._category >= 0))
-        if self._has_masks:
-            report.merge(self._without_mask)
+        sizes = [self.images[image_id][1:] for image_id in self._image_order]
+        self._shapes.finish(self._image, sizes, self._place)
+        for name, count in Counter(self.categories.values()).items():
+            if count > 1:
+                problem = f"has {count} categories named {VALUE}"
+                remedy = "Scores by class will hide all but one of them. Rename the others."
+                report.add(warning("coco-class-name", path, name, problem, remedy))
         self.largest_id = max(self._ids, default=0)
-        del self._ids, self._names, self._image_ids, self._category_ids
+        del self._shapes, self._ids, self._names, self._image_ids, self._category_ids
 
     @property
     def misleads_evaluators(self) -> bool:
@@ -174,12 +189,7 @@ class CocoFile:
         if lacking := entry.lacks_for_evaluation():
             problem = f"has no valid {' or '.join(lacking)}, which COCO evaluation needs"
             self._report.add(info("coco-evaluation", entry.place, NO_VALUE, problem, _EVALUATION))
-        if "segmentation" in annotation:
-            self._has_masks = True
-        else:
-            remedy = "That is fine for boxes, but fatal for masks: add one before training them."
-            found = warning("coco-no-mask", entry.place, NO_VALUE, "has no segmentation", remedy)
-            self._without_mask.add(found)
+        self._shapes.add(entry, annotation)
         self._names.append(name)
         self._positions.append(entry.position)
         self._image_ids.append(image_id)
@@ -193,6 +203,9 @@ class CocoFile:
         start = spill.seek(self._offsets[position])
         return marshal.loads(spill.read(self._offsets[position + 1] - start))
 
+    def _place(self, number: int) -> str:
+        return f"{self._path}, annotation id {str(self._names[number])[:80]}"
+
     def _resolve(self, key: str, given: list[Any], known: list[Any]) -> Any:
         """Each annotation's place in `known`, or -1."""
         exact = {name: number for number, name in enumerate(known)}
@@ -201,8 +214,7 @@ class CocoFile:
         clashing = {str(name).strip() for name in self._clashing if key == "image_id"}
         unplaced = 0
         for position in np.flatnonzero(numbers < 0).tolist():
-            value = given[position]
-            place = f"{self._path}, annotation id {str(self._names[position])[:80]}"
+            value, place = given[position], self._place(position)
             numbers[position] = as_text.get(str(value).strip(), -1)
             if numbers[position] >= 0:
                 self._report.add(number_as_text(place, key, value))

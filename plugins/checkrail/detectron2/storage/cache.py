@@ -8,17 +8,24 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+from xxhash import xxh3_64_hexdigest
 
 from checkrail.core.errors import WriteError
 from checkrail.core.io.files import cache_folder, locked, writing
 from checkrail.detectron2.storage.codec import Decoder
 from checkrail.detectron2.storage.store import FORMAT, DamagedStoreError, Store
+from checkrail.detectron2.storage.tidy import (
+    SUFFIX,
+    TEMPORARY_PREFIX,
+    tidy_cache,
+    tidy_temporary_stores,
+)
 
 # A child of detectron2's logger, so that it reaches the console and log.txt.
 logger = logging.getLogger("detectron2.checkrail")
-
-SUFFIX = ".store"
 
 Build = Callable[[Path], None]
 
@@ -27,14 +34,36 @@ def stores_folder() -> Path:
     return cache_folder() / "detectron2"
 
 
-def cached_store(key: str, build: Build) -> Store:
-    """The store of this key. Of several processes that miss it together, one builds it."""
-    path = stores_folder() / f"{key}-{FORMAT}{SUFFIX}"
+def cached_store(origin: object, key: str, build: Build) -> Store:
+    """The store of this key. Of several processes that miss it together, one builds it.
+
+    A new store supersedes those of the same `origin`, which says what it was made from.
+    """
+    name = f"{xxh3_64_hexdigest(ascii(origin).encode())}-{key}-{FORMAT}{SUFFIX}"
+    path = stores_folder() / name
     try:
-        return Store(path) if os.path.isfile(path) else _build_once(path, build)
+        if os.path.isfile(path):
+            store = Store(path)
+            with suppress(OSError):
+                # The cache goes by this time when it is full.
+                os.utime(path)
+            return store
     except DamagedStoreError as damage:
         logger.warning("%s", damage.findings[0].as_warning("Rebuilding."))
-        return _build_once(path, build)
+    store = _build_once(path, build)
+    tidy_cache(path)
+    return store
+
+
+def is_cached(store: Store) -> bool:
+    return store.path.parent == stores_folder().resolve()
+
+
+def discard_if_cached(store: Store) -> None:
+    """A damaged record shows only when it is read, so the next start would not notice it."""
+    if is_cached(store):
+        with suppress(OSError):
+            store.path.unlink()
 
 
 def _build_once(path: Path, build: Build) -> Store:
@@ -65,6 +94,7 @@ def replace_store(path: Path, build: Build, decoder: Decoder) -> Store:
 
 def temporary_store(build: Build) -> Store:
     """A store in a private folder, removed when this process lets go of it."""
+    tidy_temporary_stores()
     path = _new_folder() / f"records{SUFFIX}"
     try:
         build(path)
@@ -85,7 +115,7 @@ def temporary_folder(holder: object) -> Path:
 
 def _new_folder() -> Path:
     with writing(Path(tempfile.gettempdir())):
-        return Path(tempfile.mkdtemp(prefix="checkrail-"))
+        return Path(tempfile.mkdtemp(prefix=TEMPORARY_PREFIX))
 
 
 def _remove(folder: Path, owner: int) -> None:

@@ -20,7 +20,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from checkrail.core.errors import BadValueError, CheckrailError, TooLargeError
 from checkrail.core.findings import NO_VALUE, VALUE, error
 from checkrail.core.integers import checked_offset, checked_product
-from checkrail.core.io.files import atomic_write, reading
+from checkrail.core.io.files import atomic_write, reading, try_lock
 from checkrail.detectron2.storage.codec import Decoder, Encoder
 
 FORMAT = 1
@@ -94,6 +94,8 @@ class Store:
         self.decoder = decoder or Decoder()
         self._per_thread = threading.local()
         with reading(path), self.path.open("rb") as file:
+            # The memory map keeps the lock, which tells the cache that the store is in use.
+            try_lock(file, exclusive=False)
             self.size = os.fstat(file.fileno()).st_size
             header = file.read(_HEADER.size)
             self._check_header(header)
@@ -159,7 +161,7 @@ class Store:
         self.metadata: dict[str, Any] = dict(Decoder()(self._map[about_at : self._index]))
 
     def _damaged(self, part: str, cause: Exception) -> DamagedStoreError:
-        remedy = "Delete the file and build it again; a cached one is rebuilt on its next use."
+        remedy = "A cached store is rebuilt at the next start. Build any other again."
         return DamagedStoreError(
             error("store-damaged", f"{self.path}, {part}", str(cause), "is damaged", remedy)
         )

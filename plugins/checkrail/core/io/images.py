@@ -1,0 +1,45 @@
+"""Open an image, and tell its size from its header."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
+
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Turns a failure to read the image, also inside the block, into a refusal."""
+    try:
+        # From a file object, as Pillow would memory-map a turned TIFF with its sides swapped.
+        with path.open("rb") as file, Image.open(file) as image:
+            yield image
+    except BadValueError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as cause:
+        unknown = isinstance(cause, UnidentifiedImageError)
+        reason = "no known kind of image" if unknown else str(cause)
+        remedy = "Replace the file, or move it out of the dataset."
+        found = error("unreadable-image", path, reason, "cannot be read", remedy)
+        raise BadValueError(found) from cause
+
+
+def orientation(image: Image.Image) -> int:
+    # The base method, because PNG's own decodes the whole image to look for EXIF data.
+    return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation) or 1)
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Height and width after the EXIF rotation."""
+    width, height = image.size
+    if tags := getattr(image, "tag_v2", None):
+        # Whether a TIFF's size is already turned depends on Pillow's version.
+        width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+    return (width, height) if orientation(image) in _QUARTER_TURNS else (height, width)
