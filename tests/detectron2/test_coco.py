@@ -331,3 +331,16 @@ def test_check_foresees_whether_masks_train(mask, mask_format, code):
 def test_classes_of_one_name():
     write(CLEAN | {"categories": [{"id": 7, "name": "tram"}, {"id": 3, "name": "tram"}]})
     assert findings("warning") == [("coco-class-name", "coco.json")]
+
+
+@pytest.mark.parametrize(("kind", "key"), [("images", "width"), ("categories", "name")])
+def test_one_bad_entry_gives_one_finding(kind, key):
+    content = copy.deepcopy(CLEAN)
+    content[kind][0][key] = None
+    write(content)
+    assert (len(findings("error")), findings("warning")) == (1, [])
+
+
+def test_a_file_of_nothing_but_crowds():
+    write(CLEAN | {"annotations": CLEAN["annotations"][1:2]})
+    assert findings("error") == [("dataset-empty", "coco.json")]

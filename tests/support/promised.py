@@ -113,7 +113,7 @@ ARGUMENTS = {
         ":PlainIndexSampler": "sampler",
         ":PiecewiseLinearParamScheduler": "knots values num_updates",
         ".datasets_file:_KEYS": (
-            "json_file image_root extra_annotation_keys skip_bad metadata wraps"
+            "json_file image_root extra_annotation_keys skip_bad metadata wraps mix source_field"
         ),
     },
     "lightgbm": {

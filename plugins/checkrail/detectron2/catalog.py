@@ -4,32 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from torch.utils.data import Dataset
-from xxhash import xxh3_128
+import numpy as np
+from numpy.typing import NDArray
 
+from checkrail.core.callers import variables_of_callers
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
-from checkrail.core.options import Options, suggest
-from checkrail.detectron2.coco_loader import coco_store, set_metadata
-from checkrail.detectron2.datasets_file import Declaration, read_declarations
+from checkrail.core.options import Options
+from checkrail.detectron2.coco_loader import set_metadata
+from checkrail.detectron2.datasets_file import (
+    CocoDeclaration,
+    Mix,
+    Part,
+    Wrapped,
+    read_declarations,
+)
 from checkrail.detectron2.ground_truth import GroundTruthPath
+from checkrail.detectron2.mixing import PLACES_PER_IMAGE, MixedRecords, places
 from checkrail.detectron2.serialized_list import SerializedList, view_of
+from checkrail.detectron2.sources import (
+    SOURCES,
+    Source,
+    as_list,
+    copy_metadata,
+    data,
+    follow_metadata,
+    open_store,
+    require,
+)
 from checkrail.detectron2.stock_callers import stock_call
-from checkrail.detectron2.storage.cache import cached_store, logger, temporary_store
-from checkrail.detectron2.storage.codec import Encoder
-from checkrail.detectron2.storage.filter_counts import FilterCounts, kept_images
-from checkrail.detectron2.storage.store import Store, write_store
+from checkrail.detectron2.storage.cache import logger
+from checkrail.detectron2.storage.filter_counts import kept_images
+from checkrail.detectron2.storage.store import Store
 
 PREFIX = "checkrail/"
 
-# What each checkrail/ name serves: a declared COCO file, or another name of the catalog.
-_sources: dict[str, Declaration | str] = {}
-# The metadata that each has taken from its source, so that a later source can replace it.
-_copied: dict[str, dict[str, Any]] = {}
 _annotated: dict[str, bool] = {}
 
 
@@ -43,15 +54,15 @@ def register_datasets() -> None:
     declared = read_declarations()
     for short_name, declaration in declared.items():
         name = PREFIX + short_name
-        if declaration.wraps is not None:
-            _serve(name, declaration.wraps)
+        if not isinstance(declaration, CocoDeclaration):
+            _serve(name, declaration.dataset if isinstance(declaration, Wrapped) else declaration)
             set_metadata(name, **declaration.metadata)
             continue
         _serve(name, declaration)
-        json_file = GroundTruthPath(declaration.json_file, partial(_open, name))
+        json_file = GroundTruthPath(declaration.json_file, partial(open_store, name))
         files = {"json_file": json_file, "image_root": declaration.image_root}
         set_metadata(name, **{"evaluator_type": "coco", **files, **declaration.metadata})
-    for name in _data().DatasetCatalog.list():
+    for name in data().DatasetCatalog.list():
         wrap_dataset(name)
 
 
@@ -67,15 +78,15 @@ def wrap_dataset(name: str) -> str:
         >>> wrap_dataset("shapes")
         'checkrail/shapes'
     """
-    _require(name)
+    require(name)
     shared_name = PREFIX + name.removeprefix(PREFIX)
-    if shared_name not in _data().DatasetCatalog:
+    if shared_name not in data().DatasetCatalog:
         _serve(shared_name, name)
-    _copy_metadata(shared_name)
+    copy_metadata(shared_name)
     return shared_name
 
 
-def open_dataset(name: str, filter_empty: bool = False, min_keypoints: int = 0) -> SerializedList:
+def open_dataset(name: str, filter_empty: bool = False, min_keypoints: int = 0) -> Sequence[Any]:
     """A dataset's records on one memory-mapped copy, which all workers and ranks share.
 
     Each read gives a fresh copy, so writing into a record does not last.
@@ -94,32 +105,15 @@ def open_dataset(name: str, filter_empty: bool = False, min_keypoints: int = 0) 
     with Options("open_dataset") as options:
         options.flag("filter_empty", filter_empty)
         options.integer("min_keypoints", min_keypoints)
-    catalog = _data().DatasetCatalog
-    bare = str(name).removeprefix(PREFIX)
-    name = wrap_dataset(PREFIX + bare if PREFIX + bare in catalog else bare)
-    store = _open(name)
-    if not store.metadata["annotated"]:
-        return view_of(store)
-    return _filtered(name, store, filter_empty, min_keypoints)
+    name = _shared_name(str(name))
+    if isinstance(source := SOURCES.get(name), Mix):
+        return _mixed(name, source, filter_empty, min_keypoints, PLACES_PER_IMAGE)
+    return _view(name, filter_empty, min_keypoints)
 
 
-def _data() -> ModuleType:
-    # Imported late, because importing detectron2 may import this module.
-    import detectron2.data
-
-    return detectron2.data
-
-
-def _require(name: str) -> None:
-    catalog = _data().DatasetCatalog
-    if name not in catalog:
-        remedy = f"Register it first. {suggest(name, catalog.list())}"
-        raise BadValueError(error("unknown-name", "dataset", name, "is not in the catalog", remedy))
-
-
-def _serve(name: str, source: Declaration | str) -> None:
-    _data().DatasetCatalog.register(name, partial(_records, name))
-    _sources[name] = source
+def _serve(name: str, source: Source) -> None:
+    data().DatasetCatalog.register(name, partial(_records, name))
+    SOURCES[name] = source
 
 
 def _records(name: str) -> Sequence[Any]:
@@ -135,7 +129,7 @@ def _records(name: str) -> Sequence[Any]:
         logger.info("%s", info("dataset-not-shared", name, NO_VALUE, problem, remedy))
         return _as_list(name)
     names = list(call["names"])
-    others = [other for other in names if other not in _sources]
+    others = [other for other in names if other not in SOURCES]
     if others or call["proposal_files"] is not None:
         problem = f"is held as a plain list, as detectron2 must merge it with {VALUE}"
         remedy = "Records are the same as stock's, but no memory is saved."
@@ -143,17 +137,32 @@ def _records(name: str) -> Sequence[Any]:
         logger.warning("%s", warning("dataset-not-shared", name, merged, problem, remedy))
         return _as_list(name)
 
-    store = _open(name)
+    filters = call["filter_empty"], call["min_keypoints"]
+    records: Sequence[Any]
     # detectron2 opens the names in order, and decides by the first record whether to filter.
-    _annotated[name] = store.metadata["annotated"]
-    if not _annotated[names[0]]:
+    if isinstance(source := SOURCES[name], Mix):
+        records = _mixed(name, source, *filters, PLACES_PER_IMAGE)
+        _annotated[name] = "annotations" in records[0]
+    else:
+        store = open_store(name)
+        _annotated[name] = store.metadata["annotated"]
+        records = _filtered(name, store, *filters) if _annotated[names[0]] else view_of(store)
+    if _annotated[names[0]] and call.get("check_consistency", True):
+        _require_same_classes(name, names[0])
+    return records
+
+
+def _shared_name(name: str) -> str:
+    """The checkrail/ name for a name with or without that prefix."""
+    catalog, bare = data().DatasetCatalog, name.removeprefix(PREFIX)
+    return wrap_dataset(PREFIX + bare if PREFIX + bare in catalog else bare)
+
+
+def _view(name: str, filter_empty: bool, min_keypoints: int) -> SerializedList:
+    store = open_store(name)
+    if not store.metadata["annotated"]:
         return view_of(store)
-    first_classes = _data().MetadataCatalog.get(names[0]).get("thing_classes")
-    classes = _data().MetadataCatalog.get(name).get("thing_classes")
-    if call.get("check_consistency", True) and first_classes not in (None, classes):
-        problem, remedy = f"has other classes than {names[0]}", "Give both the same categories."
-        raise BadValueError(error("metadata-conflict", name, classes, problem, remedy))
-    return _filtered(name, store, call["filter_empty"], call["min_keypoints"])
+    return _filtered(name, store, filter_empty, min_keypoints)
 
 
 def _filtered(name: str, store: Store, filter_empty: bool, min_keypoints: int) -> SerializedList:
@@ -167,85 +176,50 @@ def _filtered(name: str, store: Store, filter_empty: bool, min_keypoints: int) -
     return view_of(store, kept if len(kept) < len(store) else None)
 
 
+def _mixed(
+    name: str, mix: Mix, filter_empty: bool, min_keypoints: int, per_image: int
+) -> MixedRecords:
+    """Each part is filtered first, so that the ratios hold for what is left."""
+    names = [_shared_name(part.dataset) for part in mix.parts]
+    views = [_view(part, filter_empty, min_keypoints) for part in names]
+    # These describe one part's files. The rest, such as the classes, holds for the mix.
+    own = ("name", "json_file", "image_root", "evaluator_type")
+    metadata = data().MetadataCatalog.get(names[0]).as_dict()
+    for other in names[1:]:
+        _require_same_classes(other, names[0])
+    kept = {key: value for key, value in metadata.items() if key not in own}
+    follow_metadata(name, kept)
+    factors = [_repeat_factors(*pair) for pair in zip(mix.parts, views, strict=True)]
+    counts = places(name, factors, [part.ratio for part in mix.parts], per_image)
+    total = sum(int(part.sum()) for part in counts)
+    for part, count in zip(names, counts, strict=True):
+        logger.info("%s: %.1f%% of the draws are from %s", name, 100 * count.sum() / total, part)
+    return MixedRecords(views, counts, mix.source_field)
+
+
+def _repeat_factors(part: Part, records: Sequence[Any]) -> NDArray[Any]:
+    if part.repeat_threshold is None:
+        return np.ones(len(records))
+    if "annotations" not in records[0]:
+        problem, remedy = "has no annotations to count classes in", "Remove its repeat_threshold."
+        raise BadValueError(error("bad-option", part.dataset, NO_VALUE, problem, remedy))
+    sampler = data().samplers.RepeatFactorTrainingSampler
+    factors = sampler.repeat_factors_from_category_frequency(records, part.repeat_threshold)
+    return np.asarray(factors, np.float64)
+
+
+def _require_same_classes(name: str, first: str) -> None:
+    first_classes = data().MetadataCatalog.get(first).get("thing_classes")
+    classes = data().MetadataCatalog.get(name).get("thing_classes")
+    if first_classes not in (None, classes):
+        problem, remedy = f"has other classes than {first}", "Give both the same categories."
+        raise BadValueError(error("metadata-conflict", name, classes, problem, remedy))
+
+
 def _as_list(name: str) -> Sequence[Any]:
-    source = _sources[name]
-    if isinstance(source, str) and not _is_plain_coco(source):
-        return _load(source, name)
-    return list(view_of(_open(name)))
-
-
-def _open(name: str) -> Store:
-    """The source is looked up each time, as it may have been registered again or have changed."""
-    source = _sources[name]
-    if isinstance(source, Declaration):
-        files = source.json_file, source.image_root
-        return coco_store(*files, name, source.extra_keys, source.skip_bad)
-    if not _is_plain_coco(source):
-        return _open_loaded(source, name)
-    metadata = _data().MetadataCatalog.get(source)
-    store = coco_store(metadata.json_file, metadata.image_root, source)
-    _copy_metadata(name)
-    return store
-
-
-def _is_plain_coco(name: str) -> bool:
-    """Such a dataset is a COCO file and nothing more, so it can be streamed."""
-    loader = _data().DatasetCatalog.data.get(name)
-    stock = getattr(loader, "__module__", "").startswith("detectron2.")
-    return stock and getattr(loader, "__qualname__", "").startswith("register_coco_instances.")
-
-
-def _load(name: str, shared_name: str) -> Any:
-    _require(name)
-    records = _data().DatasetCatalog.get(name)
-    _copy_metadata(shared_name)
-    return records
-
-
-def _open_loaded(name: str, shared_name: str) -> Store:
-    """Run the dataset's own loader. Ranks that get equal records end up on one file."""
-    records = _load(name, shared_name)
-    if isinstance(records, Dataset) and not isinstance(records, Sequence):
-        problem, remedy = "is a torch Dataset, not a list of records", f"Name it as {name}."
-        raise BadValueError(
-            error("not-records", shared_name, type(records).__name__, problem, remedy)
-        )
-    encode, filter_counts, digest, payloads = (
-        Encoder(allow_pickle=True),
-        FilterCounts(),
-        xxh3_128(),
-        [],
-    )
-    for number, record in enumerate(records):
-        filter_counts.add(record)
-        payloads.append(encode(record, f"{name}, record {number}"))
-        digest.update(payloads[-1])
-
-    def build(path: Path) -> None:
-        about = {"source": name, "pickled": encode.pickled, **filter_counts.metadata()}
-        write_store(path, payloads, lambda: about)
-
-    if encode.pickled:
-        return temporary_store(build)
-    return cached_store(name, digest.hexdigest(), build)
-
-
-def _copy_metadata(name: str) -> None:
-    """Follow the source's metadata, but keep what the user has set on the checkrail/ name."""
-    source = _sources.get(name)
-    if not isinstance(source, str):
-        return
-    target = _data().MetadataCatalog.get(name)
-    values = _data().MetadataCatalog.get(source).as_dict()
-    if _is_plain_coco(source) and "json_file" in values:
-        values["json_file"] = GroundTruthPath(values["json_file"], partial(_open, name))
-    held = target.as_dict()
-    for key, value in _copied.get(name, {}).items():
-        # An equal path stays, as it may hold a temporary copy that an evaluator is about to read.
-        same_path = isinstance(value, GroundTruthPath) and value == values.get(key)
-        if key in held and held[key] is value and not same_path:
-            delattr(target, key)
-    kept = {key: value for key, value in _copied.get(name, {}).items() if held.get(key) is value}
-    new = {key: value for key, value in values.items() if key not in target.as_dict()}
-    target.set(**new)
-    _copied[name] = kept | new
+    if not isinstance(source := SOURCES[name], Mix):
+        return as_list(name)
+    # A caller's filter comes after the mixing, so the ratios hold only if it is applied before too.
+    call = next(variables_of_callers("detectron2.data.build", "filter_empty"), {})
+    filters = call.get("filter_empty", False), call.get("min_keypoints", 0)
+    return list(_mixed(name, source, *filters, per_image=1))

@@ -54,6 +54,10 @@ def check_coco(
                         f"{coco_json}, image id {image_id}", image_root, *image
                     ):
                         check.report.add(found)
+        if coco.only_crowds:
+            problem = "marks every annotation as a crowd, so nothing can be trained or scored"
+            remedy = "Set iscrowd to 0 on single objects."
+            check.report.add(error("dataset-empty", coco_json, NO_VALUE, problem, remedy))
         counts = coco.annotations_by_category()
         check.summary = {
             "images": len(coco.images),

@@ -59,6 +59,7 @@ class CocoFile:
         self._has_info = False
         self._ids: set[Any] = set()
         self._clashing: set[Any] = set()
+        self._refused: set[tuple[str, str]] = set()
         # One item for each annotation.
         self._names: list[Any] = []
         self._image_ids: list[Any] = []
@@ -81,6 +82,7 @@ class CocoFile:
                 remedy = "Scores by class will hide all but one of them. Rename the others."
                 report.add(warning("coco-class-name", path, name, problem, remedy))
         self.largest_id = max(self._ids, default=0)
+        self.only_crowds = len(self._kept) > 0 and self._shapes.objects == 0
         del self._shapes, self._ids, self._names, self._image_ids, self._category_ids
 
     @property
@@ -148,6 +150,8 @@ class CocoFile:
                             add(Entry(fields, self._path, kind, position, self._report))
                         except BadEntryError as bad:
                             self._report.reject(bad.finding)
+                            if key != "annotations" and type(fields) is dict:
+                                self._refused.add((f"{kind}_id", str(fields.get("id")).strip()))
             if stream.peek():
                 raise stream.refusal("more follows the closing brace")
         if stream.has_bom:
@@ -218,6 +222,9 @@ class CocoFile:
             numbers[position] = as_text.get(str(value).strip(), -1)
             if numbers[position] >= 0:
                 self._report.add(number_as_text(place, key, value))
+            elif not self._report.skip_bad and (key, str(value).strip()) in self._refused:
+                # That entry's own error stops the load, and says it all.
+                continue
             elif str(value).strip() in clashing:
                 unplaced += 1
             elif key == "image_id":

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.findings import NO_VALUE, Finding, error, warning
+from checkrail.core.findings import NO_VALUE, Finding, error, info, warning
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.entries import Entry
 
@@ -27,6 +27,8 @@ class Shapes:
         self._boxes = array("d")
         self._mask_sizes: dict[int, tuple[int, int]] = {}
         self._keypoints: int | None = None
+        self._needs_bitmask = False
+        self.objects = 0
         self._has_masks, self._without_mask = False, Report()
 
     def add(self, entry: Entry, annotation: Mapping[str, Any]) -> None:
@@ -34,6 +36,7 @@ class Shapes:
         if type(mask) is dict:
             self._add_runs(entry, mask, annotation.get("iscrowd", 0))
         self._boxes.extend(annotation["bbox"])
+        self.objects += not annotation.get("iscrowd")
         if mask is not None:
             self._has_masks = True
         elif not annotation.get("iscrowd"):
@@ -79,6 +82,11 @@ class Shapes:
             remedy = "Set INPUT.MASK_FORMAT to bitmask."
             self._report.add(error("coco-mask", entry.place, NO_VALUE, problem, remedy))
             return
+        if self._mask_format is None and not crowd and not self._needs_bitmask:
+            self._needs_bitmask = True
+            problem = "is the first with a run-length mask, which the polygon format cannot take"
+            remedy = "To train masks, set INPUT.MASK_FORMAT to bitmask."
+            self._report.add(info("coco-mask", entry.place, NO_VALUE, problem, remedy))
         height, width = mask["size"]
         if type(mask["counts"]) is list and (total := sum(mask["counts"])) != height * width:
             problem = f"has run lengths that do not add up to its {height * width:,} pixels"

@@ -1,0 +1,136 @@
+"""Open what a `checkrail/<name>` stands for, and follow its metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch.utils.data import Dataset
+from xxhash import xxh3_128
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.options import suggest
+from checkrail.detectron2.coco_loader import coco_store
+from checkrail.detectron2.datasets_file import CocoDeclaration, Mix
+from checkrail.detectron2.ground_truth import GroundTruthPath
+from checkrail.detectron2.serialized_list import view_of
+from checkrail.detectron2.storage.cache import cached_store, temporary_store
+from checkrail.detectron2.storage.codec import Encoder
+from checkrail.detectron2.storage.filter_counts import FilterCounts
+from checkrail.detectron2.storage.store import Store, write_store
+
+# A declared COCO file, a mix, or another name of the catalog.
+Source = CocoDeclaration | Mix | str
+
+SOURCES: dict[str, Source] = {}
+# The metadata that each name has taken from its source, so that a later source can replace it.
+_copied: dict[str, dict[str, Any]] = {}
+
+
+def data() -> ModuleType:
+    # Imported late, because importing detectron2 may import this module.
+    import detectron2.data
+
+    return detectron2.data
+
+
+def require(name: str) -> None:
+    catalog = data().DatasetCatalog
+    if name not in catalog:
+        remedy = f"Register it first. {suggest(name, catalog.list())}"
+        raise BadValueError(error("unknown-name", "dataset", name, "is not in the catalog", remedy))
+
+
+def as_list(name: str) -> Sequence[Any]:
+    source = SOURCES[name]
+    if isinstance(source, str) and not _is_plain_coco(source):
+        return _load(source, name)
+    return list(view_of(open_store(name)))
+
+
+def open_store(name: str) -> Store:
+    """The source is looked up each time, as it may have been registered again or have changed."""
+    source = SOURCES[name]
+    if isinstance(source, Mix):
+        problem, remedy = "is a mix, which cannot be part of another", "List its parts instead."
+        raise BadValueError(error("bad-option", name, NO_VALUE, problem, remedy))
+    if isinstance(source, CocoDeclaration):
+        files = source.json_file, source.image_root
+        return coco_store(*files, name, source.extra_keys, source.skip_bad)
+    if not _is_plain_coco(source):
+        return _open_loaded(source, name)
+    metadata = data().MetadataCatalog.get(source)
+    store = coco_store(metadata.json_file, metadata.image_root, source)
+    copy_metadata(name)
+    return store
+
+
+def _is_plain_coco(name: str) -> bool:
+    """Such a dataset is a COCO file and nothing more, so it can be streamed."""
+    loader = data().DatasetCatalog.data.get(name)
+    stock = getattr(loader, "__module__", "").startswith("detectron2.")
+    return stock and getattr(loader, "__qualname__", "").startswith("register_coco_instances.")
+
+
+def _load(name: str, shared_name: str) -> Any:
+    require(name)
+    records = data().DatasetCatalog.get(name)
+    copy_metadata(shared_name)
+    return records
+
+
+def _open_loaded(name: str, shared_name: str) -> Store:
+    """Run the dataset's own loader. Ranks that get equal records end up on one file."""
+    records = _load(name, shared_name)
+    if isinstance(records, Dataset) and not isinstance(records, Sequence):
+        problem, remedy = "is a torch Dataset, not a list of records", f"Name it as {name}."
+        raise BadValueError(
+            error("not-records", shared_name, type(records).__name__, problem, remedy)
+        )
+    encode, filter_counts, digest, payloads = (
+        Encoder(allow_pickle=True),
+        FilterCounts(),
+        xxh3_128(),
+        [],
+    )
+    for number, record in enumerate(records):
+        filter_counts.add(record)
+        payloads.append(encode(record, f"{name}, record {number}"))
+        digest.update(payloads[-1])
+
+    def build(path: Path) -> None:
+        about = {"source": name, "pickled": encode.pickled, **filter_counts.metadata()}
+        write_store(path, payloads, lambda: about)
+
+    if encode.pickled:
+        return temporary_store(build)
+    return cached_store(name, digest.hexdigest(), build)
+
+
+def copy_metadata(name: str) -> None:
+    source = SOURCES.get(name)
+    if not isinstance(source, str):
+        return
+    values = data().MetadataCatalog.get(source).as_dict()
+    if _is_plain_coco(source) and "json_file" in values:
+        values["json_file"] = GroundTruthPath(values["json_file"], partial(open_store, name))
+    follow_metadata(name, values)
+
+
+def follow_metadata(name: str, values: dict[str, Any]) -> None:
+    """Take a source's metadata, but keep what the user has set on the checkrail/ name."""
+    target = data().MetadataCatalog.get(name)
+    held = target.as_dict()
+    for key, value in _copied.get(name, {}).items():
+        # An equal path stays, as it may hold a temporary copy that an evaluator is about to read.
+        same_path = isinstance(value, GroundTruthPath) and value == values.get(key)
+        if key in held and held[key] is value and not same_path:
+            delattr(target, key)
+    kept = {key: value for key, value in _copied.get(name, {}).items() if held.get(key) is value}
+    new = {key: value for key, value in values.items() if key not in target.as_dict()}
+    target.set(**new)
+    _copied[name] = kept | new
