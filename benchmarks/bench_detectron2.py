@@ -20,7 +20,7 @@ import psutil
 from detectron2.data import DatasetFromList, get_detection_dataset_dicts
 from detectron2.data.datasets import register_coco_instances
 
-from checkrail.detectron2 import SerializedList, wrap_dataset
+from checkrail.detectron2 import SerializedList, open_dataset
 
 FOLDER = measuring.SCRATCH / "detectron2"
 
@@ -62,8 +62,10 @@ def start(path: str, ours: bool) -> dict[str, Any]:
     held = []
 
     def work() -> None:
-        records = get_detection_dataset_dicts(wrap_dataset("generated") if ours else "generated")
-        held.append(records.datasets[0] if ours else DatasetFromList(records, copy=False))
+        if ours:
+            held.append(open_dataset("generated", filter_empty=True))
+        else:
+            held.append(DatasetFromList(get_detection_dataset_dicts("generated"), copy=False))
 
     figures: dict[str, Any] = measuring.measure(work)
     (FOLDER / f"{ours}.pickle").write_bytes(pickle.dumps(held[0]))
