@@ -16,26 +16,34 @@ from typing import Any
 
 import measuring
 import numpy as np
+import hotcoco
+import pyarrow as pa
 import psutil
 from detectron2.data import DatasetFromList, get_detection_dataset_dicts
-from detectron2.data.datasets import register_coco_instances
+from detectron2.data.datasets import register_coco_instances, register_lvis_instances
 
 from checkrail.detectron2 import SerializedList, open_dataset
 
 FOLDER = measuring.SCRATCH / "detectron2"
+# detectron2 takes LVIS's classes from the name.
+NAME = "generated_v1"
 
 
-def generate(images: int) -> Path:
-    """7.2 annotations an image, each a polygon of 8 to 48 points with two decimals."""
-    path, rng = FOLDER / f"coco_{images}.json", np.random.default_rng(0)
+def generate(images: int, lvis: bool = False) -> Path:
+    """Polygons of 8 to 48 points with two decimals, as many an image as in COCO or LVIS."""
+    path, rng = FOLDER / f"{'lvis' if lvis else 'coco'}_{images}.json", np.random.default_rng(0)
     if path.exists():
         return path
     FOLDER.mkdir(parents=True, exist_ok=True)
     listed = [
         {"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(images)
     ]
-    categories = [{"id": n, "name": f"class {n}"} for n in range(1, 81)]
-    count = images * 850 // 118
+    classes, count = (1203, images * 127 // 10) if lvis else (80, images * 850 // 118)
+    categories = [{"id": n + 1, "name": f"class {n}", "frequency": "c"} for n in range(classes)]
+    for image in listed if lvis else ():
+        image["coco_url"] = f"train2017/{image.pop('file_name')}"
+        image["neg_category_ids"] = rng.integers(1, classes + 1, 9).tolist()
+        image["not_exhaustive_category_ids"] = []
     owners, sizes = rng.integers(images, size=count).tolist(), rng.integers(8, 49, count).tolist()
     with path.with_suffix(".part").open("w") as file:
         file.write(
@@ -45,7 +53,12 @@ def generate(images: int) -> Path:
             uniform = rng.random(2 * points + 4)
             box = uniform[:4] * (400, 300, 230, 170) + (0, 0, 10, 10)
             polygon = (box[:2] + box[2:] * uniform[4:].reshape(-1, 2)).round(2).ravel().tolist()
-            entry = {"id": number, "image_id": image, "category_id": number % 80 + 1, "iscrowd": 0}
+            entry = {
+                "id": number + 1,
+                "image_id": image,
+                "category_id": number % classes + 1,
+                "iscrowd": 0,
+            }
             entry |= {
                 "area": box[2] * box[3],
                 "bbox": box.round(2).tolist(),
@@ -58,18 +71,58 @@ def generate(images: int) -> Path:
 
 def start(path: str, ours: bool) -> dict[str, Any]:
     """Everything between naming a dataset and having it ready for the data loader."""
-    register_coco_instances("generated", {}, path, "images")
+    register = register_lvis_instances if "lvis" in Path(path).name else register_coco_instances
+    register(NAME, {}, path, "images/")
     held = []
 
     def work() -> None:
         if ours:
-            held.append(open_dataset("generated", filter_empty=True))
+            held.append(open_dataset(NAME, filter_empty=True))
         else:
-            held.append(DatasetFromList(get_detection_dataset_dicts("generated"), copy=False))
+            held.append(DatasetFromList(get_detection_dataset_dicts(NAME), copy=False))
 
-    figures: dict[str, Any] = measuring.measure(work)
+    with measuring.own_memory() as memory:
+        figures: dict[str, Any] = measuring.measure(work)
+    figures |= {"with_mapped": figures["peak"], "peak": memory["peak"]}
     (FOLDER / f"{ours}.pickle").write_bytes(pickle.dumps(held[0]))
     return figures | {"bytes": held[0].path.stat().st_size if ours else held[0]._lst.nbytes}
+
+
+def start_peer(path: str, peer: str) -> dict[str, Any]:
+    """hotcoco parses into memory. Arrow maps a file, which is written from stock's records."""
+    register_coco_instances(NAME, {}, path, "images/")
+    table_file, held = FOLDER / "records.arrow", []
+
+    def work() -> None:
+        if peer == "hotcoco":
+            held.append(hotcoco.COCO(path))
+            return
+        if peer == "arrow":
+            table = pa.Table.from_pylist(get_detection_dataset_dicts(NAME))
+            with pa.ipc.new_file(str(table_file), table.schema) as writer:
+                writer.write_table(table)
+        held.append(pa.ipc.open_file(pa.memory_map(str(table_file))).read_all())
+
+    def read(index: int) -> Any:
+        if peer == "hotcoco":
+            return held[0].load_anns(held[0].get_ann_ids([index]))
+        return held[0].slice(index, 1).to_pylist()
+
+    figures: dict[str, Any] = measuring.measure(work)
+    length = len(held[0].get_img_ids() if peer == "hotcoco" else held[0])
+    order = np.random.default_rng(1).integers(length, size=10_000).tolist()
+    reading = measuring.alternate({"read": lambda: all(read(n) is not None for n in order)}, 3)
+    return figures | {"read": reading["read"]["wall"] / len(order) * 1e6}
+
+
+def peer_rows(images: int) -> Iterator[list[str]]:
+    path = generate(images)
+    hot, arrow, warm = (
+        measuring.in_new_process(start_peer, path, peer) for peer in ("hotcoco", "arrow", "warm")
+    )
+    for name, first, later in (("hotcoco", hot, hot), ("pyarrow", arrow, warm)):
+        loaded = f"{first['wall']:.1f} s, {first['peak']:,.0f} MB"
+        yield [name, loaded, f"{later['wall']:.3f} s", f"{later['read']:.1f} µs"]
 
 
 def read_all(dataset: Any, order: Any) -> None:
@@ -110,8 +163,8 @@ def pss_of(kind: str, children: int) -> int:
     return total_pss(dataset, "spawn", children)
 
 
-def rows(images: int) -> Iterator[list[str]]:
-    path = generate(images)
+def rows(images: int, lvis: bool = False) -> Iterator[list[str]]:
+    path = generate(images, lvis)
 
     def started(kind: str) -> dict[str, float]:
         if kind == "first":
@@ -119,7 +172,9 @@ def rows(images: int) -> Iterator[list[str]]:
         return measuring.in_new_process(start, path, kind != "stock")
 
     kinds = {kind: kind for kind in ("stock", "first", "warm")}
-    stock, first, warm = measuring.alternate(kinds, 5 if images < 50_000 else 1, started).values()
+    stock, first, warm = measuring.alternate(
+        kinds, 5 if images < 50_000 else 1 if lvis else 3, started
+    ).values()
     yield [
         "start with a warm cache",
         f"{stock['wall']:.1f} s",
@@ -130,8 +185,13 @@ def rows(images: int) -> Iterator[list[str]]:
     yield [
         "first load",
         *cells,
-        f"{first['wall'] / stock['wall']:.2f} of the time, "
+        f"{stock['wall'] / first['wall']:.1f}x faster, "
         f"{first['peak'] / stock['peak']:.2f} of the memory",
+    ]
+    yield [
+        "the same, with pages of mapped files",
+        *(f"{got['with_mapped']:,.0f} MB" for got in (stock, first)),
+        f"{first['with_mapped'] / stock['with_mapped']:.2f}",
     ]
     yield [
         "bytes held",
@@ -149,6 +209,8 @@ def rows(images: int) -> Iterator[list[str]]:
     )
     yield ["random read", f"{theirs:.1f} µs", f"{ours:.1f} µs", f"{ours / theirs:.2f}x"]
     del datasets, works
+    if lvis:
+        return
 
     for name, children in {
         "8 spawned workers and their parent": 8,
@@ -183,11 +245,20 @@ def main() -> None:
     parser.add_argument(
         "--huge", action="store_true", help="only write and read a store past 4 GiB"
     )
+    parts = ["coco", "peers", "lvis"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     if arguments.huge:
         return past_4_gib()
     for images in arguments.images:
-        measuring.table([f"{images:,} images", "Stock", "checkrail", "Ratio"], rows(images))
+        if "coco" in arguments.parts:
+            measuring.table([f"{images:,} images", "Stock", "checkrail", "Ratio"], rows(images))
+        if "peers" in arguments.parts:
+            measuring.table(["Peer", "First load", "Later start", "Random read"], peer_rows(images))
+        lvis_images = images * 100 // 118
+        header = [f"LVIS, {lvis_images:,} images", "Stock", "checkrail", "Ratio"]
+        if "lvis" in arguments.parts:
+            measuring.table(header, rows(lvis_images, lvis=True))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,26 @@ def measure(work: Callable[[], object]) -> dict[str, float]:
         "user": resource.getrusage(resource.RUSAGE_SELF).ru_utime - user,
         "peak": megabytes("VmHWM") - before,
     }
+
+
+@contextmanager
+def own_memory() -> Iterator[dict[str, float]]:
+    """The peak of memory that no file backs. The kernel keeps none, so a process samples it."""
+    code = (
+        "import re, select, sys\n"
+        "peak = 0\n"
+        "print(flush=True)\n"
+        "while not select.select([sys.stdin], [], [], 0.01)[0]:\n"
+        "    status = open(f'/proc/{sys.argv[1]}/status').read()\n"
+        "    peak = max(peak, int(re.search(r'RssAnon:\\s+(\\d+)', status)[1]))\n"
+        "print(peak)"
+    )
+    figures, before = {}, megabytes("RssAnon")
+    command = [sys.executable, "-c", code, str(os.getpid())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sampler:
+        sampler.stdout.readline()
+        yield figures
+        figures["peak"] = int(sampler.communicate()[0]) * 1024 / 1e6 - before
 
 
 def whole_process(arguments: Sequence[object], status: int = 0) -> dict[str, float]:

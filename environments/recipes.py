@@ -23,6 +23,9 @@ TESTING = ("hypothesis", "psutil", "pytest", "pytest-timeout")
 # OpenCV's wheel needs these, and a server may lack them.
 _OPENCV_LIBRARIES = ("libgl", "libglib") if sys.platform == "linux" else ()
 
+# lvis imports OpenCV, whose later wheels need NumPy 2.
+_LVIS = ("lvis==0.5.3", "opencv-python<4.12")
+
 RECIPES = {
     # No framework, and the newest Python.
     "core": Recipe(
@@ -36,7 +39,9 @@ RECIPES = {
         constraints="super_gradients.txt",
     ),
     "detectron2": Recipe(
-        ("python=3.12", "detectron2 0.6.* cpu*", "pytorch=2.10"), extras="detectron2"
+        ("python=3.12", "detectron2 0.6.* cpu*", "pytorch=2.10", *_OPENCV_LIBRARIES),
+        extras="detectron2",
+        pip=(*_LVIS, "hotcoco==1.3.0", "pyarrow"),
     ),
     "lightgbm": Recipe(
         ("python=3.12", "pytorch-cpu=2.10"),
@@ -59,8 +64,10 @@ RECIPES = {
             "numpy<1.24",
             "pillow<10",
             "setuptools<70",
+            *_OPENCV_LIBRARIES,
         ),
         extras="detectron2",
+        pip=(*_LVIS, "numpy<1.24"),
     ),
     "nemo_oldest": Recipe(
         ("python=3.11", "pytorch-cpu=2.10", "torchaudio * cpu*", "numpy=1.26"),

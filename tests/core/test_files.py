@@ -35,6 +35,17 @@ def test_streamed_json_equals_json_loads(values, encoding, plain):
     assert [stream.value() for _ in stream.entries()] == values
 
 
+@given(st.lists(st.dictionaries(st.text(), JSON), max_size=6), st.sampled_from([None, 1]))
+def test_batches_equal_json_loads_whatever_looks_like_a_boundary(values, indent):
+    values = [*values, {"a": "}, {"}, {"b": [{}, {"c": float("inf")}]}, *values]
+    text = json.dumps({"first": values, "second": [{}, {}]}, indent=indent)
+    for file in (io.BytesIO, Trickle):
+        stream = JsonStream(file(text.encode()), "file")
+        keys = stream.keys()
+        read = {key: [value for batch in stream.batches() for value in batch] for key in keys}
+        assert read == json.loads(text)
+
+
 def test_bad_json_is_placed_on_its_line():
     stream = JsonStream(Trickle(b'[\n{"a": 1},\n{"a": oops}\n]' + b" " * 99), "file")
     with refused("bad-json", "file, line 3", "oops"):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from checkrail.core import CheckrailError
+from checkrail.core.io.json_stream import JsonStream
 from checkrail.detectron2 import SerializedList, load_coco
 from helpers import check, cli, refused
 
@@ -344,3 +345,37 @@ def test_one_bad_entry_gives_one_finding(kind, key):
 def test_a_file_of_nothing_but_crowds():
     write(CLEAN | {"annotations": CLEAN["annotations"][1:2]})
     assert findings("error") == [("dataset-empty", "coco.json")]
+
+
+ODD_VALUES = [
+    *(..., None, True, 0, -1, 1, 2.0, 2**63, 10**400, "3", "", "\ud800", math.nan, [], {}),
+    *([1, 1, 0, 1], [1, 1, -1, 1], [9, 9, 1, 1], [1, 1, 1], [1, 1, True, 1], [1, 1, 10**400, 1]),
+    *([[]], [[1] * 4], [[1] * 7], [[1] * 6, [1] * 5], [[math.inf] * 6], [["1"] * 6], [1, 2, 2]),
+]
+
+
+@pytest.mark.parametrize("key", [*CLEAN["annotations"][0], "ignore", "keypoints", "other"])
+def test_parsing_in_batches_changes_no_record_and_no_finding(key, monkeypatch):
+    def outcome():
+        path = f"{name()}.store"
+        found = check("detectron2", "pack", "coco.json", "r", "--skip-bad", "-o", path)
+        return found["findings"], repr(list(SerializedList.open(path)))
+
+    for value in ODD_VALUES:
+        annotations = [CLEAN["annotations"][0] | {"id": n} for n in (3, 1, 2)]
+        annotations[0] = {k: v for k, v in (annotations[0] | {key: value}).items() if v is not ...}
+        content = {key: CLEAN[key] for key in ("images", "categories")}
+        Path("coco.json").write_text(json.dumps(content | {"annotations": annotations}))
+        batched = outcome()
+        with monkeypatch.context() as one_by_one:
+            one_by_one.setattr(JsonStream, "_objects", lambda *_: [])
+            assert batched == outcome(), value
+
+
+def test_a_large_file_equals_stocks_and_a_repeated_id_is_found_across_batches():
+    annotations = [CLEAN["annotations"][n % 997 == 0] | {"id": n} for n in range(1, 3000)]
+    write(CLEAN | {"annotations": annotations})
+    assert repr(list(load_coco("coco.json", "r"))) == repr(load_coco_json("coco.json", "r"))
+    annotations[2500]["id"] = 1
+    write(CLEAN | {"annotations": annotations})
+    assert findings("warning") == [("coco-annotation-id", "annotation id 1")]

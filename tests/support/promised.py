@@ -62,9 +62,9 @@ FLAGS = {
     "list": "--json",
     "configs": "",
     "super-gradients check": "--plot --json",
-    "detectron2 check": "--image-root --mask-format --json",
-    "detectron2 pack": "--output -o --skip-bad --json",
-    "detectron2 repair": "--output -o --skip-bad --json",
+    "detectron2 check": "--image-root --mask-format --format --json",
+    "detectron2 pack": "--output -o --skip-bad --format --json",
+    "detectron2 repair": "--output -o --skip-bad --format --json",
     "detectron2 verify": "--json",
     "detectron2 cache": "--clear",
     "lightgbm train": "",
@@ -113,7 +113,8 @@ ARGUMENTS = {
         ":PlainIndexSampler": "sampler",
         ":PiecewiseLinearParamScheduler": "knots values num_updates",
         ".datasets_file:_KEYS": (
-            "json_file image_root extra_annotation_keys skip_bad metadata wraps mix source_field"
+            "json_file image_root format extra_annotation_keys skip_bad metadata wraps mix "
+            "source_field"
         ),
     },
     "lightgbm": {

@@ -61,7 +61,9 @@ def register_datasets() -> None:
         _serve(name, declaration)
         json_file = GroundTruthPath(declaration.json_file, partial(open_store, name))
         files = {"json_file": json_file, "image_root": declaration.image_root}
-        set_metadata(name, **{"evaluator_type": "coco", **files, **declaration.metadata})
+        set_metadata(
+            name, **{"evaluator_type": declaration.file_format, **files, **declaration.metadata}
+        )
     for name in data().DatasetCatalog.list():
         wrap_dataset(name)
 

@@ -1,4 +1,4 @@
-"""`load_coco_json`, streamed into a cached store."""
+"""`load_coco_json` and `load_lvis_json`, streamed into a cached store."""
 
 from __future__ import annotations
 
@@ -51,20 +51,15 @@ def coco_store(
     dataset_name: str | None,
     extra_keys: Sequence[str] | None = None,
     skip_bad: bool = False,
+    file_format: str = "coco",
 ) -> Store:
     with Options("load_coco") as options:
         options.path("json_file", json_file)
         options.path("image_root", image_root or ".")
         keys = options.sequence("extra_annotation_keys", extra_keys) if extra_keys else []
         options.flag("skip_bad", skip_bad)
-    # detectron2 is imported late, because importing it may import this module.
-    from detectron2.utils.file_io import PathManager
-
-    with reading(json_file):
-        local = PathManager.get_local_path(str(json_file))
     root, mapped = os.fspath(image_root or ""), dataset_name is not None
-    store = CocoSource(Path(local), root, mapped, tuple(keys), skip_bad).cached()
-    Report.from_plain(store.metadata["report"]).log(logger)
+    store = _logged(CocoSource(_local(json_file), root, mapped, tuple(keys), skip_bad, file_format))
     if dataset_name is not None:
         categories = store.metadata["categories"]
         set_metadata(
@@ -72,6 +67,40 @@ def coco_store(
             thing_classes=[name for _, name in categories],
             thing_dataset_id_to_contiguous_id={key: n for n, (key, _) in enumerate(categories)},
         )
+    return store
+
+
+def registered_lvis_store(json_file: PathLike, image_root: str, dataset_name: str) -> Store:
+    """For `register_lvis_instances`, whose classes go by the dataset's name and not by its file."""
+    from detectron2.data.datasets.lvis import get_lvis_instances_meta
+
+    try:
+        metadata = get_lvis_instances_meta(dataset_name)
+    except ValueError:
+        problem = "names no version of LVIS, so detectron2 has no classes for it"
+        remedy = "Declare the file with format: lvis, which takes the file's own classes."
+        raise BadValueError(
+            error("unknown-name", "dataset", dataset_name, problem, remedy)
+        ) from None
+    from_one = range(1, len(metadata["thing_classes"]) + 1)
+    ids = tuple(metadata.get("thing_dataset_id_to_contiguous_id", from_one))
+    source = CocoSource(_local(json_file), image_root, file_format="lvis", class_ids=ids)
+    store = _logged(source)
+    set_metadata(dataset_name, **metadata)
+    return store
+
+
+def _local(json_file: PathLike) -> Path:
+    # detectron2 is imported late, because importing it may import this module.
+    from detectron2.utils.file_io import PathManager
+
+    with reading(json_file):
+        return Path(PathManager.get_local_path(str(json_file)))
+
+
+def _logged(source: CocoSource) -> Store:
+    store = source.cached()
+    Report.from_plain(store.metadata["report"]).log(logger)
     return store
 
 

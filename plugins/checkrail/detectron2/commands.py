@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import NO_VALUE, Finding, error, info, printable
 from checkrail.core.io.images import opened, orientation, upright_size
 from checkrail.core.report import Report
+from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.packing import CocoSource
 from checkrail.detectron2.coco.reader import CocoFile
 from checkrail.detectron2.coco.repair import write_repaired
@@ -21,10 +23,19 @@ from checkrail.detectron2.storage.codec import Decoder
 from checkrail.detectron2.storage.store import DamagedStoreError, Store
 from checkrail.detectron2.storage.tidy import SUFFIX, remove_unused
 
+_format_option = click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    default="coco",
+    show_default=True,
+    help="The kind of annotation file.",
+)
+
 
 @click.group()
 def group() -> None:
-    """Check COCO files, and manage dataset stores."""
+    """Check COCO and LVIS files, and manage dataset stores."""
 
 
 @group.command("check")
@@ -39,19 +50,24 @@ def group() -> None:
     type=click.Choice(MASK_FORMATS),
     help="INPUT.MASK_FORMAT, if you train masks. What would stop that becomes an error.",
 )
+@_format_option
 @json_option
 def check_coco(
-    coco_json: Path, image_root: Path | None, mask_format: str | None, as_json: bool
+    coco_json: Path,
+    image_root: Path | None,
+    mask_format: str | None,
+    file_format: str,
+    as_json: bool,
 ) -> None:
     """Check every image, category and annotation of COCO_JSON."""
     with checking(as_json) as check:
-        coco = CocoFile(coco_json, check.report, mask_format=mask_format)
+        coco = CocoFile(coco_json, check.report, mask_format=mask_format, file_format=file_format)
         if image_root is not None:
             with progress("Checking images", len(coco.images), "image") as bar:
                 for image_id, image in coco.images.items():
                     bar.update()
                     if found := _image_fault(
-                        f"{coco_json}, image id {image_id}", image_root, *image
+                        f"{coco_json}, image id {image_id}", image_root, *image[:3]
                     ):
                         check.report.add(found)
         if coco.only_crowds:
@@ -74,8 +90,9 @@ def check_coco(
 @click.argument("coco_json", type=EXISTING_FILE)
 @click.option("--output", "-o", type=NEW_FILE, required=True, help="Write the corrected file here.")
 @click.option("--skip-bad", is_flag=True, help="Leave out and list bad entries.")
+@_format_option
 @json_option
-def repair(coco_json: Path, output: Path, skip_bad: bool, as_json: bool) -> None:
+def repair(coco_json: Path, output: Path, skip_bad: bool, file_format: str, as_json: bool) -> None:
     """Write a copy of COCO_JSON that evaluates correctly, and list each change."""
     with checking(as_json) as check:
         if output.exists() and output.samefile(coco_json):
@@ -85,7 +102,7 @@ def repair(coco_json: Path, output: Path, skip_bad: bool, as_json: bool) -> None
             )
             raise CheckrailError(error("bad-option", "--output", str(output), problem, remedy))
         report = Report(skip_bad=skip_bad)
-        write_repaired(coco_json, output, report)
+        write_repaired(coco_json, output, report, file_format)
         check.report.merge(report)
         changed, removed = (
             report.counts["info", f"coco-{what}"] for what in ("changed", "removed")
@@ -101,16 +118,23 @@ def repair(coco_json: Path, output: Path, skip_bad: bool, as_json: bool) -> None
 @click.argument("image_root", type=click.Path(file_okay=False))
 @click.option("--output", "-o", type=NEW_FILE, help="Write the store here, not in the cache.")
 @click.option("--skip-bad", is_flag=True, help="Leave out and list bad entries.")
+@_format_option
 @json_option
 def pack(
-    coco_json: Path, image_root: str, output: Path | None, skip_bad: bool, as_json: bool
+    coco_json: Path,
+    image_root: str,
+    output: Path | None,
+    skip_bad: bool,
+    file_format: str,
+    as_json: bool,
 ) -> None:
     """Build the store of COCO_JSON ahead of training.
 
     Spell IMAGE_ROOT as training will, because the records hold it.
     """
     with checking(as_json) as check:
-        source = CocoSource(coco_json, image_root, skip_bad=skip_bad)
+        root = os.path.join(image_root, "") if file_format == "lvis" else image_root
+        source = CocoSource(coco_json, root, skip_bad=skip_bad, file_format=file_format)
         store = (
             source.cached() if output is None else replace_store(output, source.write, Decoder())
         )

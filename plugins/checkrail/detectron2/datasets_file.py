@@ -10,11 +10,12 @@ from typing import Any
 
 from checkrail.core.io.yaml_files import read_yaml_mapping
 from checkrail.core.options import Options
+from checkrail.detectron2.coco.lvis import FORMATS
 
 VARIABLE = "CHECKRAIL_DATASETS"
 DEFAULT_FILE = Path("checkrail_datasets.yaml")
 
-_FILE_KEYS = ("json_file", "image_root", "extra_annotation_keys", "skip_bad", "metadata")
+_FILE_KEYS = ("json_file", "image_root", "format", "extra_annotation_keys", "skip_bad", "metadata")
 _KEYS = (*_FILE_KEYS, "wraps", "mix", "source_field")
 _PART_KEYS = ("dataset", "ratio", "repeat_threshold")
 
@@ -25,6 +26,7 @@ class CocoDeclaration:
     image_root: str
     extra_keys: list[str]
     skip_bad: bool
+    file_format: str
     metadata: dict[str, Any]
 
 
@@ -93,11 +95,15 @@ def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Decla
         # A variable is given on the command line, so it is relative to the working directory.
         paths.append(str((Path.cwd() if str(fields.get(key))[:1] == "$" else folder) / path))
     extra = fields.get("extra_annotation_keys")
+    file_format = options.choice(
+        f"{name}.format", str(fields.get("format", "coco")).lower(), FORMATS
+    )
     return CocoDeclaration(
         paths[0],
-        paths[1],
+        os.path.join(paths[1], "") if file_format == "lvis" else paths[1],
         options.sequence(f"{name}.extra_annotation_keys", extra) if extra else [],
         options.flag(f"{name}.skip_bad", fields.get("skip_bad", False)),
+        file_format,
         metadata,
     )
 

@@ -83,4 +83,5 @@ def _write_once(source: Path, copy: Path, store: Store) -> None:
     if not copy.exists():
         with locked(copy):
             if not copy.exists():
-                write_repaired(source, copy, Report(skip_bad=store.metadata["skip_bad"]))
+                report = Report(skip_bad=store.metadata["skip_bad"])
+                write_repaired(source, copy, report, store.metadata["format"])

@@ -14,7 +14,7 @@ from xxhash import xxh3_128
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.options import suggest
-from checkrail.detectron2.coco_loader import coco_store
+from checkrail.detectron2.coco_loader import coco_store, registered_lvis_store
 from checkrail.detectron2.datasets_file import CocoDeclaration, Mix
 from checkrail.detectron2.ground_truth import GroundTruthPath
 from checkrail.detectron2.serialized_list import view_of
@@ -25,6 +25,8 @@ from checkrail.detectron2.storage.store import Store, write_store
 
 # A declared COCO file, a mix, or another name of the catalog.
 Source = CocoDeclaration | Mix | str
+
+_STOCK_FORMATS = {"register_coco_instances": "coco", "register_lvis_instances": "lvis"}
 
 SOURCES: dict[str, Source] = {}
 # The metadata that each name has taken from its source, so that a later source can replace it.
@@ -47,7 +49,7 @@ def require(name: str) -> None:
 
 def as_list(name: str) -> Sequence[Any]:
     source = SOURCES[name]
-    if isinstance(source, str) and not _is_plain_coco(source):
+    if isinstance(source, str) and not _file_format(source):
         return _load(source, name)
     return list(view_of(open_store(name)))
 
@@ -60,20 +62,22 @@ def open_store(name: str) -> Store:
         raise BadValueError(error("bad-option", name, NO_VALUE, problem, remedy))
     if isinstance(source, CocoDeclaration):
         files = source.json_file, source.image_root
-        return coco_store(*files, name, source.extra_keys, source.skip_bad)
-    if not _is_plain_coco(source):
+        return coco_store(*files, name, source.extra_keys, source.skip_bad, source.file_format)
+    if not (file_format := _file_format(source)):
         return _open_loaded(source, name)
     metadata = data().MetadataCatalog.get(source)
-    store = coco_store(metadata.json_file, metadata.image_root, source)
+    open_file = coco_store if file_format == "coco" else registered_lvis_store
+    store = open_file(metadata.json_file, metadata.image_root, source)
     copy_metadata(name)
     return store
 
 
-def _is_plain_coco(name: str) -> bool:
-    """Such a dataset is a COCO file and nothing more, so it can be streamed."""
+def _file_format(name: str) -> str | None:
+    """The format of a dataset that is one annotation file and nothing more, and so can stream."""
     loader = data().DatasetCatalog.data.get(name)
-    stock = getattr(loader, "__module__", "").startswith("detectron2.")
-    return stock and getattr(loader, "__qualname__", "").startswith("register_coco_instances.")
+    if not getattr(loader, "__module__", "").startswith("detectron2."):
+        return None
+    return _STOCK_FORMATS.get(getattr(loader, "__qualname__", "").partition(".")[0])
 
 
 def _load(name: str, shared_name: str) -> Any:
@@ -116,7 +120,7 @@ def copy_metadata(name: str) -> None:
     if not isinstance(source, str):
         return
     values = data().MetadataCatalog.get(source).as_dict()
-    if _is_plain_coco(source) and "json_file" in values:
+    if _file_format(source) and "json_file" in values:
         values["json_file"] = GroundTruthPath(values["json_file"], partial(open_store, name))
     follow_metadata(name, values)
 

@@ -1,7 +1,7 @@
 """Read JSON one value at a time, in memory bounded by the largest value.
 
-Values are parsed by the standard library, as the frameworks parse them. Streaming parsers
-such as ijson stop at NaN, where a useful message has to name the entry that holds it.
+The standard library decides what is JSON, as it does for the frameworks. Faster parsers stop at
+NaN, where a useful message has to name the entry that holds it, so msgspec is only a short cut.
 """
 
 from __future__ import annotations
@@ -10,7 +10,10 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
+
+import msgspec
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import error
@@ -20,9 +23,12 @@ MAX_VALUE_CHARS = 16 * 2**20
 
 # Each parse error counts the lines of the whole buffer, so a large one makes bad files slow.
 _CHUNK_BYTES = 2**14
+_BATCH_BYTES = 2**16
 # Longer than any literal or escape that the end of the buffer could cut in two.
 _MARGIN = 32
 _TOKEN = re.compile(r"[^ \t\r\n\ufeff]")
+# Up to the last place where one object of a list seems to end and the next to begin.
+_WHOLE_OBJECTS = re.compile(r".*\}(?=\s*,\s*\{)", re.DOTALL)
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -38,7 +44,9 @@ class JsonStream:
 
     @property
     def line(self) -> int:
-        self._line += self._text.count("\n", self._counted, self._at)
+        # Finding is much faster than counting, and most large files are one line.
+        if (first := self._text.find("\n", self._counted, self._at)) >= 0:
+            self._line += self._text.count("\n", first, self._at)
         self._counted = self._at
         return self._line
 
@@ -102,6 +110,23 @@ class JsonStream:
         """Stop before each entry of an array; the caller reads it."""
         return self._members("[", "]")
 
+    def batches(self, shape: Any = None) -> Iterator[list[Any]]:
+        """The entries of an array, parsed many at a time where they are objects.
+
+        A batch whose objects all fit `shape`, a msgspec Struct, comes as instances of it.
+        """
+        decoders = [msgspec.json.Decoder(list[kind]) for kind in (shape, Any) if kind]  # type: ignore[valid-type]
+        tried = None
+        for _ in self.entries():
+            if self._text is not tried:
+                if len(self._text) - self._at < _BATCH_BYTES:
+                    self._read_more(_BATCH_BYTES)
+                if objects := self._objects(decoders):
+                    yield objects
+                    continue
+                tried = self._text
+            yield [self.value()]
+
     def keys(self) -> Iterator[str]:
         """Give each key of an object; the caller reads its value."""
         for _ in self._members("{", "}"):
@@ -128,6 +153,16 @@ class JsonStream:
         remedy = "Correct the entry, or export the file again if it was cut short."
         return BadValueError(error("bad-json", place, excerpt, f"is not JSON ({reason})", remedy))
 
+    def _objects(self, decoders: list[msgspec.json.Decoder[Any]]) -> list[Any]:
+        """A cut inside an entry, or past the array's end, leaves text that does not parse."""
+        if whole := _WHOLE_OBJECTS.match(self._text, self._at):
+            for decoder in decoders:
+                with suppress(msgspec.DecodeError, RecursionError):
+                    objects = decoder.decode(f"[{whole.group()}]")
+                    self._at = whole.end()
+                    return objects
+        return []
+
     def _members(self, opening: str, closing: str) -> Iterator[None]:
         if not self.take(opening):
             raise self.refusal(f"expected {opening!r}")
@@ -140,13 +175,13 @@ class JsonStream:
             reason = f"expected ',' or {closing!r}" if self.peek() else "the file ends early"
             raise self.refusal(reason)
 
-    def _read_more(self) -> bool:
+    def _read_more(self, size: int = _CHUNK_BYTES) -> bool:
         if self._ended:
             return False
         line = self.line
         with reading(f"{self._name}, from line {line}"):
             # Doubling keeps the repeated parsing of one long value linear.
-            data = self._file.read(max(_CHUNK_BYTES, len(self._text) - self._at))
+            data = self._file.read(max(size, len(self._text) - self._at))
             if self._decoder is None:
                 self._decoder = codecs.getincrementaldecoder(encoding_of(data))()
                 self.has_bom = data.startswith((codecs.BOM_UTF8, b"\xff\xfe", b"\xfe\xff"))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import io
-import marshal
+import json
 import os
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice, repeat
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from checkrail.core.console.progress import progress
@@ -19,9 +20,18 @@ from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
 from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
 from checkrail.core.report import Report
-from checkrail.detectron2.coco.entries import BadEntryError, Entry, number_as_text
+from checkrail.detectron2.coco.entries import (
+    KINDS,
+    BadEntryError,
+    Entry,
+    Image,
+    number_as_text,
+    place_of,
+)
+from checkrail.detectron2.coco.lvis import FORMATS
+from checkrail.detectron2.coco.plain import Plain
 from checkrail.detectron2.coco.shapes import Shapes
-from checkrail.detectron2.storage.codec import XYWH_ABS
+from checkrail.detectron2.coco.spill import Spill
 
 _EVALUATION = (
     "Training keeps it, and a checkrail/ name is evaluated on a corrected copy. "
@@ -35,28 +45,31 @@ _HARMLESS = {
     "coco-mask",
     "coco-no-mask",
     "coco-unknown-image",
+    "lvis-frequency",
 }
 
 
 class CocoFile:
     """Reads and checks the whole file at construction.
 
-    The file's three lists may come in any order, so annotations wait in `spill`, a private
-    scratch file, until `records` joins them to their images. Checking alone needs no `spill`.
+    The file's three lists may come in any order, so annotations wait in `spill` until `records`
+    joins them to their images. Checking alone needs no `spill`.
     """
 
     def __init__(
         self,
         path: Path,
         report: Report,
-        spill: IO[bytes] | None = None,
+        spill: Spill | None = None,
         extra_keys: Sequence[str] = (),
         mask_format: str | None = None,
+        file_format: str = "coco",
     ) -> None:
+        self.entry_type = FORMATS[file_format]
         self._path, self._report, self._spill, self._extra_keys = path, report, spill, extra_keys
-        self.images: dict[Any, tuple[str, Any, Any]] = {}
+        self.images: dict[Any, Image] = {}
         self.categories: dict[Any, Any] = {}
-        self._has_info = False
+        self._has_info = self._lacks_lists = False
         self._ids: set[Any] = set()
         self._clashing: set[Any] = set()
         self._refused: set[tuple[str, str]] = set()
@@ -64,7 +77,7 @@ class CocoFile:
         self._names: list[Any] = []
         self._image_ids: list[Any] = []
         self._category_ids: list[Any] = []
-        self._positions, self._offsets = array("q"), array("q", [0])
+        self._positions = array("q")
         self._shapes = Shapes(report, mask_format)
         self._read()
         for image_id in self._clashing:
@@ -74,7 +87,7 @@ class CocoFile:
         self._image = self._resolve("image_id", self._image_ids, self._image_order)
         self._category = self._resolve("category_id", self._category_ids, self.category_order)
         self._kept = np.flatnonzero((self._image >= 0) & (self._category >= 0))
-        sizes = [self.images[image_id][1:] for image_id in self._image_order]
+        sizes = [self.images[image_id][1:3] for image_id in self._image_order]
         self._shapes.finish(self._image, sizes, self._place)
         for name, count in Counter(self.categories.values()).items():
             if count > 1:
@@ -88,8 +101,10 @@ class CocoFile:
     @property
     def misleads_evaluators(self) -> bool:
         """Whether pycocotools would fail on the file, or see other annotations than the records."""
-        # Some versions of pycocotools need the key "info".
-        return not self._has_info or any(code not in _HARMLESS for _, code in self._report.counts)
+        if self.entry_type.needs_info and not self._has_info:
+            return True
+        # LVIS evaluation needs both lists of each image, which training does without.
+        return self._lacks_lists or any(code not in _HARMLESS for _, code in self._report.counts)
 
     def kept_annotations(self) -> Iterator[tuple[int, Any, Any]]:
         """The position in the file, the image's id and the category's id of each."""
@@ -100,36 +115,30 @@ class CocoFile:
     def annotations_by_category(self) -> list[int]:
         return np.bincount(self._category[self._kept], minlength=len(self.categories)).tolist()
 
-    def records(self, image_root: str, contiguous_ids: bool) -> Iterator[dict[str, Any]]:
-        if self._spill is None:
-            raise RuntimeError("records need a spill file")
-        self._spill.flush()
-        # Reads are scattered, so a buffer would only be filled in vain.
-        spill = io.FileIO(self._spill.fileno(), closefd=False)
+    def by_image(self, counts: Sequence[int]) -> Any:
+        """Sums of one count for each annotation, in the order of the records."""
+        kept = np.asarray(counts)[self._kept]
+        return np.bincount(self._image[self._kept], kept, len(self.images)).astype(np.int64)
+
+    def records(
+        self, spill: Spill, image_root: str, classes: Sequence[Any]
+    ) -> Iterator[dict[str, Any]]:
+        """`classes` gives the records' `category_id` for each of `category_order`."""
         order = self._kept[np.argsort(self._image[self._kept], kind="stable")]
-        starts = np.searchsorted(self._image[order], np.arange(len(self.images) + 1)).tolist()
-        category_ids = range(len(self.categories)) if contiguous_ids else self.category_order
-        for number, image_id in enumerate(self._image_order):
-            own = order[starts[number] : starts[number + 1]]
-            annotations = [self._recall(spill, position) for position in own.tolist()]
-            for annotation, category in zip(annotations, self._category[own].tolist(), strict=True):
-                annotation["category_id"] = category_ids[category]
-                annotation["bbox_mode"] = XYWH_ABS
-            file_name, height, width = self.images[image_id]
+        counts = np.bincount(self._image[order], minlength=len(self.images)).tolist()
+        annotations = spill.recall(order, self._category, classes)
+        for image_id, count in zip(self._image_order, counts, strict=True):
+            image = self.images[image_id]
             yield {
-                "file_name": os.path.join(image_root, file_name),
-                "height": height,
-                "width": width,
+                "file_name": self.entry_type.image_path(image_root, image.file_name),
+                "height": image.height,
+                "width": image.width,
+                **(image.more or {}),
                 "image_id": image_id,
-                "annotations": annotations,
+                "annotations": list(islice(annotations, count)),
             }
 
     def _read(self) -> None:
-        readers: dict[str, tuple[str, Callable[[Entry], None]]] = {
-            "images": ("image", self._add_image),
-            "categories": ("category", self._add_category),
-            "annotations": ("annotation", self._add_annotation),
-        }
         with reading(self._path):
             file = self._path.open("rb")
         with file, progress("Reading", os.fstat(file.fileno()).st_size, "B") as bar:
@@ -138,20 +147,10 @@ class CocoFile:
                 raise self._not_coco("holds a list, as files of detection results do")
             for key in stream.keys():  # noqa: SIM118 (not a dict)
                 self._has_info |= key == "info"
-                if stream.peek() != "[":
-                    if stream.value() is not None and key in readers:
-                        raise self._not_coco(f"has no list under {key!r}")
-                    continue
-                for position, _ in enumerate(stream.entries()):
-                    fields = stream.value()
-                    if key in readers:
-                        kind, add = readers[key]
-                        try:
-                            add(Entry(fields, self._path, kind, position, self._report))
-                        except BadEntryError as bad:
-                            self._report.reject(bad.finding)
-                            if key != "annotations" and type(fields) is dict:
-                                self._refused.add((f"{kind}_id", str(fields.get("id")).strip()))
+                if stream.peek() == "[":
+                    self._read_list(key, stream)
+                elif stream.value() is not None and key in KINDS:
+                    raise self._not_coco(f"has no list under {key!r}")
             if stream.peek():
                 raise stream.refusal("more follows the closing brace")
         if stream.has_bom:
@@ -162,12 +161,37 @@ class CocoFile:
                 *self._report.digest("error"), *self._not_coco("has no images").args
             )
 
+    def _read_list(self, key: str, stream: JsonStream) -> None:
+        plain = self.entry_type.plain if key == "annotations" and not self._extra_keys else None
+        position = 0
+        for batch in stream.batches(plain):
+            first, position = position, position + len(batch)
+            if isinstance(batch[0], Plain):
+                if self._add_plain(batch, first):
+                    continue
+                batch = json.loads(msgspec.json.encode(batch))
+            if key in KINDS:
+                self._add_entries(KINDS[key], batch, first)
+
+    def _add_entries(self, kind: str, batch: list[Any], first: int) -> None:
+        add = {"image": self._add_image, "category": self._add_category}.get(
+            kind, self._add_annotation
+        )
+        for position, fields in enumerate(batch, first):
+            try:
+                add(self.entry_type(fields, self._path, kind, position, self._report))
+            except BadEntryError as bad:
+                self._report.reject(bad.finding)
+                if kind != "annotation" and type(fields) is dict:
+                    self._refused.add((f"{kind}_id", str(fields.get("id")).strip()))
+
     def _not_coco(self, problem: str) -> BadValueError:
         remedy = "Give a COCO file with the lists images, annotations and categories."
         return BadValueError(error("not-coco", self._path, NO_VALUE, problem, remedy))
 
     def _add_image(self, entry: Entry) -> None:
-        image = entry.text("file_name"), entry.pixels("height"), entry.pixels("width")
+        image = entry.image()
+        self._lacks_lists |= any(key not in entry.fields for key in image.more or ())
         try:
             _add_once(self.images, entry, image)
         except BadEntryError as bad:
@@ -199,22 +223,32 @@ class CocoFile:
         self._image_ids.append(image_id)
         self._category_ids.append(annotation["category_id"])
         if self._spill is not None:
-            # Version 2 does not look for shared objects, so it is faster.
-            size = self._spill.write(marshal.dumps(annotation, 2))
-            self._offsets.append(self._offsets[-1] + size)
+            self._spill.add(annotation)
 
-    def _recall(self, spill: IO[bytes], position: int) -> dict[str, Any]:
-        start = spill.seek(self._offsets[position])
-        return marshal.loads(spill.read(self._offsets[position + 1] - start))
+    def _add_plain(self, batch: list[Plain], first: int) -> bool:
+        """Take all of a batch or, for what its types cannot express, none."""
+        names = [plain.id for plain in batch]
+        odd = [p for plain in batch for p in plain.segmentation or () if len(p) % 2]
+        if odd or len(set(names)) < len(names) or not self._ids.isdisjoint(names):
+            return False
+        self._ids.update(names)
+        self._shapes.add_plain(batch)
+        self._names += names
+        self._positions.extend(range(first, first + len(batch)))
+        self._image_ids += [plain.image_id for plain in batch]
+        self._category_ids += [plain.category_id for plain in batch]
+        if self._spill is not None:
+            self._spill.extend([plain.annotation() for plain in batch], objects=1, keypoints=0)
+        return True
 
     def _place(self, number: int) -> str:
-        return f"{self._path}, annotation id {str(self._names[number])[:80]}"
+        return place_of(self._path, "annotation", self._names[number], self._positions[number])
 
     def _resolve(self, key: str, given: list[Any], known: list[Any]) -> Any:
         """Each annotation's place in `known`, or -1."""
         exact = {name: number for number, name in enumerate(known)}
         as_text = {str(name).strip(): number for name, number in exact.items()}
-        numbers = np.fromiter((exact.get(name, -1) for name in given), np.int64, len(given))
+        numbers = np.fromiter(map(exact.get, given, repeat(-1)), np.int64, len(given))
         clashing = {str(name).strip() for name in self._clashing if key == "image_id"}
         unplaced = 0
         for position in np.flatnonzero(numbers < 0).tolist():
@@ -243,14 +277,18 @@ class CocoFile:
 
 
 def _add_once(table: dict[Any, Any], entry: Entry, value: Any) -> None:
-    name = entry.identifier("id")
+    name, shown = entry.identifier("id"), _shown(value)
     if name not in table:
         table[name] = value
     elif table[name] == value:
-        entry.warn("coco-repeated", value, "is listed twice, so it is used once", "Remove one.")
+        entry.warn("coco-repeated", shown, "is listed twice, so it is used once", "Remove one.")
     else:
-        problem = f"has the same id as {table[name]!r}"
-        raise entry.bad("coco-id-clash", value, problem, "Give each its own id.")
+        problem = f"has the same id as {_shown(table[name])!r}"
+        raise entry.bad("coco-id-clash", shown, problem, "Give each its own id.")
+
+
+def _shown(value: Any) -> Any:
+    return value[:3] if isinstance(value, Image) else value
 
 
 def _sort_key(name: Any) -> tuple[bool, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,17 +15,15 @@ from checkrail.core.findings import NO_VALUE, VALUE, info
 from checkrail.core.io.files import atomic_write, reading
 from checkrail.core.io.json_stream import JsonStream
 from checkrail.core.report import Report
-from checkrail.detectron2.coco.entries import BadEntryError, Entry
+from checkrail.detectron2.coco.entries import KINDS, BadEntryError, Entry
 from checkrail.detectron2.coco.reader import CocoFile
-
-_KINDS = {"images": "image", "categories": "category", "annotations": "annotation"}
 
 Fields = dict[str, Any]
 
 
-def write_repaired(source: Path, target: Path, report: Report) -> None:
+def write_repaired(source: Path, target: Path, report: Report, file_format: str) -> None:
     """Adds the source's findings and each change to `report`. Other fields are copied."""
-    coco = CocoFile(source, report)
+    coco = CocoFile(source, report, file_format=file_format)
     report.raise_errors()
     repair = _Repair(source, coco, report)
     with reading(source):
@@ -37,11 +35,11 @@ def write_repaired(source: Path, target: Path, report: Report) -> None:
             output.write(b"%b%b: " % (b",\n" if keys else b"{", json.dumps(key).encode()))
             keys.add(key)
             if stream.peek() == "[":
-                entries = (stream.value() for _ in stream.entries())
-                _write_list(output, repair.entries(key, entries) if key in _KINDS else entries)
+                entries = chain.from_iterable(stream.batches())
+                _write_list(output, repair.entries(key, entries) if key in KINDS else entries)
             else:
                 value = stream.value()
-                output.write(json.dumps([] if key in _KINDS else value).encode())
+                output.write(json.dumps([] if key in KINDS else value).encode())
         output.write(b"}\n" if "info" in keys else b',\n"info": {}}\n')
 
 
@@ -56,6 +54,7 @@ class _Repair:
     def __init__(self, source: Path, coco: CocoFile, report: Report) -> None:
         self._source, self._report = source, report
         self._images, self._categories = dict(coco.images), dict(coco.categories)
+        self._entry_type = coco.entry_type
         self._kept = coco.kept_annotations()
         self._next_kept = next(self._kept, None)
         self._ids: set[int] = set()
@@ -66,9 +65,11 @@ class _Repair:
         # CocoFile has reported the entries' faults already.
         unused = Report()
         for position, fields in enumerate(given):
-            place = f"{self._source}, {_KINDS[key]} at position {position}"
+            place = f"{self._source}, {KINDS[key]} at position {position}"
             try:
-                changes = correct(Entry(fields, self._source, _KINDS[key], position, unused))
+                changes = correct(
+                    self._entry_type(fields, self._source, KINDS[key], position, unused)
+                )
             except BadEntryError:
                 changes = None
             if changes is None:
@@ -83,9 +84,10 @@ class _Repair:
             yield fields | changes
 
     def _image(self, entry: Entry) -> Fields | None:
-        image = entry.text("file_name"), entry.pixels("height"), entry.pixels("width")
+        image = entry.image()
         first = _take(self._images, entry.identifier("id"), image)
-        return {"height": image[1], "width": image[2]} if first else None
+        changes = {"height": image.height, "width": image.width, **(image.more or {})}
+        return changes if first else None
 
     def _category(self, entry: Entry) -> Fields | None:
         return {} if _take(self._categories, entry.identifier("id"), entry.name()) else None
@@ -98,16 +100,19 @@ class _Repair:
         sound = entry.has_sound_id() and fields["id"] not in self._ids
         name = fields["id"] if sound else next(self._new_ids)
         self._ids.add(name)
-        changes: Fields = {"iscrowd": 0} | (entry.annotation(()) or {})
+        changes: Fields = entry.annotation(()) or {}
+        changes.pop("bbox_mode", None)
         changes |= {"id": name, "image_id": image_id, "category_id": category_id}
         if "ignore" in fields:
             changes["ignore"] = entry.flag("ignore")
-        if fields.get("keypoints"):
+        if changes.get("keypoints"):
             # A record's keypoints are moved by half a pixel; the file's are not.
             changes["keypoints"] = entry.numbers("keypoints", fields["keypoints"])
         lacking = entry.lacks_for_evaluation()
         if "num_keypoints" in lacking:
             changes["num_keypoints"] = sum(seen > 0 for seen in changes["keypoints"][2::3])
+        if "iscrowd" in lacking:
+            changes["iscrowd"] = 0
         if "area" in lacking:
             changes["area"] = _stated_area(entry) or _measured_area(changes)
         return changes

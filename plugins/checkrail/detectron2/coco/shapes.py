@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from checkrail.core.findings import NO_VALUE, Finding, error, info, warning
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.entries import Entry
+from checkrail.detectron2.coco.plain import Plain
 
 MASK_FORMATS = ("polygon", "bitmask")
 
@@ -29,35 +30,44 @@ class Shapes:
         self._keypoints: int | None = None
         self._needs_bitmask = False
         self.objects = 0
-        self._has_masks, self._without_mask = False, Report()
+        self._has_masks, self._without_mask = False, array("q")
 
     def add(self, entry: Entry, annotation: Mapping[str, Any]) -> None:
         mask = annotation.get("segmentation")
+        crowd = annotation.get("iscrowd", 0)
         if type(mask) is dict:
-            self._add_runs(entry, mask, annotation.get("iscrowd", 0))
-        self._boxes.extend(annotation["bbox"])
-        self.objects += not annotation.get("iscrowd")
+            self._add_runs(entry, mask, crowd)
+        self._boxes.fromlist(annotation["bbox"])
+        self.objects += not crowd
         if mask is not None:
             self._has_masks = True
-        elif not annotation.get("iscrowd"):
-            remedy = f"{_FOR_MASKS} add one before training them."
-            found = self._fatal(
-                "coco-no-mask", entry.place, NO_VALUE, "has no segmentation", remedy
-            )
-            self._without_mask.add(found)
-        if count := len(annotation.get("keypoints") or ()) // 3:
+        elif not crowd:
+            self._without_mask.append(len(self._boxes) // 4 - 1)
+        if keypoints := annotation.get("keypoints"):
+            count = len(keypoints) // 3
             self._keypoints = self._keypoints or count
             if count != self._keypoints:
                 problem = f"has {count} keypoints, where an earlier one has {self._keypoints}"
                 remedy = "Keypoint training needs the same number in each: pad with 0, 0, 0."
                 entry.warn("coco-keypoints", NO_VALUE, problem, remedy)
 
+    def add_plain(self, batch: Sequence[Plain]) -> None:
+        numbered = enumerate(batch, len(self._boxes) // 4)
+        without_mask = [number for number, plain in numbered if not plain.segmentation]
+        self._without_mask.fromlist(without_mask)
+        self._has_masks |= len(without_mask) < len(batch)
+        self._boxes.fromlist([value for plain in batch for value in plain.bbox])
+        self.objects += len(batch)
+
     def finish(
         self, image_of: NDArray[Any], sizes: Sequence[tuple[Any, Any]], place: Callable[[int], str]
     ) -> None:
         """`image_of` gives each annotation's place in `sizes`, or -1."""
         if self._has_masks or self._mask_format is not None:
-            self._report.merge(self._without_mask)
+            problem, remedy = "has no segmentation", f"{_FOR_MASKS} add one before training them."
+            for number in self._without_mask:
+                found = self._fatal("coco-no-mask", place(number), NO_VALUE, problem, remedy)
+                self._report.add(found)
         for number, size in self._mask_sizes.items():
             if image_of[number] >= 0 and size != (wanted := sizes[image_of[number]]):
                 problem = f"has a run-length mask of another size than its image, {list(wanted)}"

@@ -6,10 +6,11 @@ import pickle
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 from typing import Any
 
 import msgpack
+import msgspec
 import numpy as np
 from msgpack import ExtType
 
@@ -32,8 +33,10 @@ from checkrail.core.findings import error
 
 MAX_DEPTH = 64
 
-XYWH_ABS = ExtType(_BOX_MODE, b"\x01")
+XYWH_ABS = msgspec.msgpack.Ext(_BOX_MODE, b"\x01")
 
+# An encoder of our own has no state between calls, and is quicker than the function.
+_encode = msgspec.msgpack.Encoder().encode
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _COLLECTIONS: dict[type, int] = {tuple: _TUPLE, set: _SET, frozenset: _FROZEN_SET}
 _ARRAY_KINDS = "biufcmMSU"
@@ -41,10 +44,23 @@ _ARRAY_KINDS = "biufcmMSU"
 
 def pack_plain(value: Any) -> bytes:
     """Encode what holds only dicts, lists, plain values and this module's `ExtType`s."""
-    return msgpack.packb(value, default=_big_int, unicode_errors="surrogatepass")
+    return msgpack.packb(value, default=_extension, unicode_errors="surrogatepass")
 
 
-def _big_int(value: int) -> ExtType:
+def pack_json(value: Any) -> bytes:
+    """`pack_plain`, three times faster, for nothing but JSON's values, `XYWH_ABS` and `Raw`s."""
+    try:
+        return _encode(value)
+    except (OverflowError, UnicodeError):
+        # msgspec takes neither integers past 64 bits nor lone surrogates.
+        return pack_plain(value)
+
+
+def _extension(value: int | msgspec.msgpack.Ext | msgspec.Raw) -> Any:
+    if isinstance(value, msgspec.Raw):
+        return msgpack.unpackb(bytes(value), unicode_errors="surrogatepass")
+    if not isinstance(value, int):
+        return ExtType(value.code, value.data)
     return ExtType(_BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
 
 
@@ -118,38 +134,46 @@ class Decoder:
     def __init__(self, allow_pickle: bool = False, *, inert: bool = False) -> None:
         self.allow_pickle = allow_pickle
         self._inert = inert
-        self._box_mode: Callable[[int], Any] = int if inert else _box_mode
+        self._box_modes: dict[int, Any] = {}
+        self._decode = msgspec.msgpack.Decoder(ext_hook=partial(self._restore, 0)).decode
 
-    def __call__(self, data: bytes, depth: int = 0) -> Any:
+    def __call__(self, data: bytes) -> Any:
+        try:
+            return self._decode(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            # msgpack takes lone surrogates, and has its own limit on depth.
+            return self._unpack(data, 0)
+
+    def _unpack(self, data: bytes, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError(f"over {MAX_DEPTH} levels deep")
-
-        def extension(code: int, body: bytes) -> Any:
-            return (
-                self._box_mode(body[0]) if code == _BOX_MODE else self._restore(code, body, depth)
-            )
-
+        restore = partial(self._restore, depth)
         return msgpack.unpackb(
-            data, ext_hook=extension, strict_map_key=False, unicode_errors="surrogatepass"
+            data, ext_hook=restore, strict_map_key=False, unicode_errors="surrogatepass"
         )
 
-    def _restore(self, code: int, body: bytes, depth: int) -> Any:
+    def _restore(self, depth: int, code: int, given: bytes | memoryview) -> Any:
+        if code == _BOX_MODE:
+            return self._box_modes.get(given[0]) or self._box_mode(given[0])
+        body = bytes(given)
         if code in _FROM_BYTES:
             return _FROM_BYTES[code](body)
         if code in _FROM_VALUE:
-            return _FROM_VALUE[code](self(body, depth + 1))
+            return _FROM_VALUE[code](self._unpack(body, depth + 1))
         if code == _PICKLE and self._inert:
             return body
         if code == _PICKLE and self.allow_pickle:
             return pickle.loads(body)
         raise ValueError("pickled data" if code == _PICKLE else f"unknown type code {code}")
 
+    def _box_mode(self, number: int) -> Any:
+        if self._inert:
+            return number
+        if number not in self._box_modes:
+            from detectron2.structures import BoxMode
 
-@cache
-def _box_mode(number: int) -> Any:
-    from detectron2.structures import BoxMode
-
-    return BoxMode(number)
+            self._box_modes[number] = BoxMode(number)
+        return self._box_modes[number]
 
 
 def _array(fields: list[Any]) -> Any:

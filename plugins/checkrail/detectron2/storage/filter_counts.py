@@ -12,6 +12,23 @@ from numpy.typing import NDArray
 from checkrail.core.integers import checked_cast
 
 
+def usable(annotation: Mapping[str, Any]) -> tuple[int, int]:
+    """Whether it is an object and no crowd, and its visible keypoints."""
+    points = annotation.get("keypoints")
+    visible = (
+        0 if points is None or not np.ndim(points) else int((np.asarray(points)[2::3] > 0).sum())
+    )
+    return int(annotation.get("iscrowd", 0) == 0), visible
+
+
+def filter_metadata(annotated: bool, objects: Any, keypoints: Any) -> dict[str, Any]:
+    return {
+        "annotated": annotated,
+        "objects": checked_cast(objects, np.uint32),
+        "visible_keypoints": checked_cast(keypoints, np.uint32),
+    }
+
+
 class FilterCounts:
     def __init__(self) -> None:
         self._annotated: bool | None = None
@@ -23,18 +40,13 @@ class FilterCounts:
             self._annotated = annotations is not None
         objects = keypoints = 0
         for annotation in annotations or ():
-            objects += annotation.get("iscrowd", 0) == 0
-            if (points := annotation.get("keypoints")) is not None:
-                keypoints += int((np.asarray(points)[2::3] > 0).sum())
+            more_objects, more_keypoints = usable(annotation)
+            objects, keypoints = objects + more_objects, keypoints + more_keypoints
         self._objects.append(objects)
         self._keypoints.append(keypoints)
 
     def metadata(self) -> dict[str, Any]:
-        return {
-            "annotated": bool(self._annotated),
-            "objects": checked_cast(self._objects, np.uint32),
-            "visible_keypoints": checked_cast(self._keypoints, np.uint32),
-        }
+        return filter_metadata(bool(self._annotated), self._objects, self._keypoints)
 
 
 def kept_images(

@@ -9,6 +9,7 @@ import sys
 import threading
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -57,27 +58,24 @@ def write_store(
 ) -> None:
     """`metadata` is called after the last payload has been read."""
     _refuse_other_files(path)
-    payloads = iter(payloads)
+    payloads = _within_limit(payloads)
     sample = list(_first_bytes(payloads, _SAMPLE_BYTES))
     dictionary = _train(sample)
-    compress = zstandard.ZstdCompressor(_LEVEL, _as_zstd(dictionary), write_dict_id=False).compress
+    compressor = zstandard.ZstdCompressor(_LEVEL, _as_zstd(dictionary), write_dict_id=False)
     with atomic_write(path) as file:
         header = _HEADER.pack(MAGIC, FORMAT)
         offsets, checksums = array("Q", [file.write(header)]), xxh3_64()
-        for number, payload in enumerate(chain(sample, payloads)):
-            if len(payload) > MAX_RECORD_BYTES:
-                problem = f"takes {VALUE} bytes, over the limit of {MAX_RECORD_BYTES:,}"
-                remedy = "Store the path of large data, not the data."
-                raise TooLargeError(
-                    error("too-large", f"record {number}", len(payload), problem, remedy)
-                )
-            frame = compress(payload)
-            # Seeded with the record's number, so that a sound record in the wrong place fails.
-            checksum = xxh3_64_intdigest(frame, number).to_bytes(_WORD, "little")
-            checksums.update(checksum)
-            offsets.append(
-                checked_offset(offsets[-1], file.write(checksum + frame), what=str(path))
-            )
+        for frames in _compressed(chain(sample, payloads), compressor):
+            parts: list[bytes] = []
+            size, start = 0, offsets[-1]
+            for frame in frames:
+                # Seeded with the record's number, so that a sound record in the wrong place fails.
+                checksum = xxh3_64_intdigest(frame, len(offsets) - 1).to_bytes(_WORD, "little")
+                checksums.update(checksum)
+                parts += checksum, frame
+                size += _WORD + len(frame)
+                offsets.append(start + size)
+            checked_offset(start, file.write(b"".join(parts)), what=str(path))
         about = Encoder()(metadata(), "the store's metadata")
         footer = _FOOTER.pack(len(offsets) - 1, len(dictionary), len(about), checksums.intdigest())
         if sys.byteorder == "big":
@@ -174,6 +172,35 @@ def _refuse_other_files(path: Path) -> None:
         if head not in (MAGIC, b""):
             problem, remedy = "is not a store, so it is not overwritten", "Choose another path."
             raise BadValueError(error("not-a-store", path, NO_VALUE, problem, remedy))
+
+
+def _within_limit(payloads: Iterable[bytes]) -> Iterator[bytes]:
+    for number, payload in enumerate(payloads):
+        if len(payload) > MAX_RECORD_BYTES:
+            problem = f"takes {VALUE} bytes, over the limit of {MAX_RECORD_BYTES:,}"
+            remedy = "Store the path of large data, not the data."
+            raise TooLargeError(
+                error("too-large", f"record {number}", len(payload), problem, remedy)
+            )
+        yield payload
+
+
+def _compressed(payloads: Iterator[bytes], compressor: zstandard.ZstdCompressor) -> Iterator[Any]:
+    """Batches of frames. Each is compressed on another core while the next is being made."""
+
+    def compress(batch: list[Any]) -> Any:
+        # That call frees the interpreter for a whole batch, but not every build has it.
+        if "multi_compress_to_buffer" in zstandard.backend_features:
+            return compressor.multi_compress_to_buffer(batch)
+        return list(map(compressor.compress, batch))
+
+    with ThreadPoolExecutor(1) as thread:
+        waiting: list[Future[Any]] = []
+        while batch := list(_first_bytes(payloads, _SAMPLE_BYTES)):
+            waiting.append(thread.submit(compress, batch))
+            if len(waiting) > 1:
+                yield waiting.pop(0).result()
+        yield from (last.result() for last in waiting)
 
 
 def _first_bytes(payloads: Iterator[bytes], limit: int) -> Iterator[bytes]:

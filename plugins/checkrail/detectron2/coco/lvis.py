@@ -1,0 +1,57 @@
+"""Where the entries of an LVIS file differ from COCO's."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from checkrail.core.findings import NO_VALUE
+from checkrail.detectron2.coco.entries import Entry, Image, is_count
+from checkrail.detectron2.coco.plain import Plain
+
+_CLASS_LISTS = ("not_exhaustive_category_ids", "neg_category_ids")
+
+
+class LvisEntry(Entry):
+    needs_info = False
+    plain = Plain
+
+    def image(self) -> Image:
+        """LVIS uses COCO's images, and only their address tells which folder each is in."""
+        url = self.text("coco_url")
+        if "/" not in url:
+            remedy = "End it with the folder and the file, as in train2017/1.jpg."
+            raise self.bad("coco-field", url, "has no valid coco_url", remedy)
+        more = {key: self.numbers(key, self.fields.get(key, [])) for key in _CLASS_LISTS}
+        name = "/".join(url.split("/")[-2:])
+        return Image(name, self.pixels("height"), self.pixels("width"), more)
+
+    @staticmethod
+    def image_path(root: str, name: str) -> str:
+        # As in stock, which expects the root to end with a slash.
+        folder, file = name.split("/")
+        return os.path.join(root + folder, file)
+
+    def name(self) -> Any:
+        if self.fields.get("frequency") not in ("r", "c", "f"):
+            remedy = "Training does without it. To evaluate, give r, c or f."
+            self.warn("lvis-frequency", NO_VALUE, "has no valid frequency", remedy)
+        return super().name()
+
+    def annotation(self, extra_keys: Sequence[str]) -> dict[str, Any] | None:
+        """The annotation as `load_lvis_json` gives it. `bbox_mode` only holds its place."""
+        result = {"bbox": self._box(), "bbox_mode": None}
+        result["category_id"] = self.identifier("category_id")
+        if not self._add_mask(result):
+            return None
+        for key in extra_keys:
+            if key in self.fields:
+                result.setdefault(key, self.fields[key])
+        return result
+
+    def lacks_for_evaluation(self) -> list[str]:
+        return [] if is_count(self.fields.get("area")) else ["area"]
+
+
+FORMATS = {"coco": Entry, "lvis": LvisEntry}
