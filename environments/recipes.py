@@ -54,6 +54,7 @@ RECIPES = {
             "dask[dataframe,distributed]",
             "pandas",
             "scikit-learn",
+            "shap",
         ),
     ),
     "nemo": Recipe(("python=3.11",), extras="nemo,plot", constraints="nemo.txt"),
@@ -84,6 +85,7 @@ RECIPES = {
             "dask[dataframe,distributed]",
             "pandas",
             "scikit-learn<1.6",
+            "shap<0.47",
         ),
     ),
 }

@@ -13,6 +13,7 @@ import sample_data
 from checkrail.core import CheckrailError
 from checkrail.lightgbm.runner.config import Config
 from checkrail.lightgbm.runner.datasets import read_dataset
+from checkrail.lightgbm.runner.schema import Schema
 from helpers import check, cli, python, refused, run
 
 CLEAN = "y,größe,b\n1,0.5,12\n0,-1.25,\n1,3,7\n"
@@ -178,12 +179,14 @@ def test_training_goes_on_from_input_model(tmp_path):
 
 
 def test_validation_columns_are_matched_by_name():
-    first = read(CLEAN)
+    Path("t.csv").write_text(CLEAN)
+    schema = Schema()
+    first = read_dataset(Path("t.csv"), {}, None, schema)
     Path("v.csv").write_text("y,b,größe\n1,2,3\n")
-    assert read_dataset(Path("v.csv"), {}, first).data[0].tolist() == [[3, 2]]
+    assert read_dataset(Path("v.csv"), {}, first, schema).data[0].tolist() == [[3, 2]]
     Path("v.csv").write_text("y,b,c\n1,2,3\n")
     with refused("bad-table", "'c'"):
-        read_dataset(Path("v.csv"), {}, first)
+        read_dataset(Path("v.csv"), {}, first, schema)
 
 
 def test_a_companion_of_the_wrong_length():

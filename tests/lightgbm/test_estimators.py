@@ -1,14 +1,27 @@
+import inspect
 import pickle
+from contextlib import suppress
 
 import dask.array as da
 import lightgbm as lgb
 import numpy as np
+import pandas as pd
 import pytest
+import shap
 from distributed import Client, LocalCluster
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import check_estimator
 
-from checkrail.lightgbm import Classifier, DaskClassifier, objective, train
+from checkrail.lightgbm import (
+    ChunkedObjective,
+    Classifier,
+    DaskClassifier,
+    Regressor,
+    objective,
+    train,
+)
+from helpers import refused
 
 SMALL = {"num_leaves": 8, "verbosity": -1, "n_jobs": 1}
 
@@ -99,3 +112,76 @@ def test_two_dask_workers_train_the_built_in_model(problem, client):
     assert (
         ours.to_local().predict(problem.X).tolist() == stock.to_local().predict(problem.X).tolist()
     )
+
+
+def squared_error(scores, labels):
+    return scores - labels, np.ones_like(scores)
+
+
+def passed_checks(estimator):
+    if "on_fail" in inspect.signature(check_estimator).parameters:
+        results = check_estimator(estimator, on_fail=None, on_skip=None)
+        return {result["check_name"] for result in results if result["status"] == "passed"}
+    passed = set()
+    for instance, check in check_estimator(estimator, generate_only=True):
+        with suppress(Exception):
+            check(instance)
+            passed.add(check.func.__name__)
+    return passed
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("ours", "stock"),
+    [
+        (Classifier(), lgb.LGBMClassifier()),
+        (Classifier(objective="focal", objective_params={"gamma": 1}), lgb.LGBMClassifier()),
+        (Regressor(), lgb.LGBMRegressor()),
+        (
+            Regressor(objective=ChunkedObjective(squared_error), boost_from_average=True),
+            lgb.LGBMRegressor(),
+        ),
+    ],
+    ids=["classifier", "focal", "regressor", "own loss"],
+)
+def test_every_scikit_learn_check_that_lightgbm_passes(ours, stock):
+    expected = passed_checks(stock.set_params(n_estimators=20, **SMALL))
+    assert len(expected) > 30
+    assert not expected - passed_checks(ours.set_params(n_estimators=20, **SMALL))
+
+
+def test_a_grid_search_reaches_the_objectives_options(problem):
+    model = Classifier(objective="focal", n_estimators=5, **SMALL)
+    grid = {"objective_params__gamma": [0, 1, 5]}
+    search = GridSearchCV(model, grid, cv=2, scoring="neg_log_loss").fit(problem.X, problem.y)
+    assert len(set(search.cv_results_["mean_test_score"])) == 3
+    with refused("bad-option", "objective__gamma"):
+        model.set_params(objective__gamma=1)
+
+
+def test_alpha_is_read_by_key(problem):
+    labels = np.array(list("dcba"))[problem.y]
+    by_label = 1 / pd.Series(labels).value_counts(normalize=True)
+    models = [
+        Classifier(objective="focal", objective_params={"alpha": alpha}, n_estimators=3, **SMALL)
+        for alpha in (by_label.sort_index().tolist(), by_label, by_label.to_dict())
+    ]
+    expected, *found = (m.fit(problem.X, labels).predict_proba(problem.X) for m in models)
+    np.testing.assert_array_equal(found, [expected, expected])
+
+
+def test_thirty_rows_fit_as_in_stock(problem):
+    X, y = problem.X[:30], problem.y[:30]
+    ours = Classifier(objective="focal", objective_params={"gamma": 0}, **SMALL).fit(X, y)
+    stock = lgb.LGBMClassifier(**SMALL).fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), stock.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("problem", [2], indirect=True)
+def test_shap_explains_probabilities(problem):
+    X = problem.X[:20]
+    model = Classifier(objective="focal", n_estimators=5, **SMALL).fit(problem.X, problem.y)
+    for explained in (model, model.booster_):
+        explainer = shap.TreeExplainer(explained, X, model_output="probability")
+        total = explainer.expected_value + explainer.shap_values(X).sum(1)
+        np.testing.assert_allclose(total, model.predict_proba(X)[:, 1], atol=1e-5)

@@ -14,7 +14,9 @@ NAMES = {
         "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
         "open_dataset setup_environment wrap_dataset"
     ),
-    "checkrail.lightgbm": "ChunkedObjective Classifier DaskClassifier cv objective preflight train",
+    "checkrail.lightgbm": (
+        "ChunkedObjective Classifier DaskClassifier Regressor cv objective preflight train"
+    ),
 }
 # Where entry points, the docs and users' pickles say that a name is, after "checkrail.".
 PATHS = {
@@ -42,7 +44,8 @@ PATHS = {
     "lightgbm": (
         "lightgbm.losses:Focal lightgbm.losses:CrossEntropy lightgbm.scheduler:piecewise_linear "
         "lightgbm.chunked:ChunkedObjective lightgbm.autograd:Differentiated "
-        "lightgbm.classifier:Classifier lightgbm.dask_classifier:DaskClassifier"
+        "lightgbm.classifier:Classifier lightgbm.dask_classifier:DaskClassifier "
+        "lightgbm.regressor:Regressor lightgbm.derivatives.fobj:Fobj"
     ),
     "nemo": (
         "nemo.parser:read_filtered nemo.resolvers:bins nemo.resolvers:batch_sizes "
@@ -118,14 +121,20 @@ ARGUMENTS = {
         ),
     },
     "lightgbm": {
-        ":ChunkedObjective": "function chunk_rows threads device probabilities by_group",
+        ":ChunkedObjective": (
+            "function chunk_rows threads device probabilities by_group assume_row_wise"
+        ),
+        ":ChunkedObjective.from_fobj": "fobj options",
         ":ChunkedObjective.from_loss": "loss hessian options",
         ":objective": "name options",
         ":preflight": "params train_set",
         ".losses:Focal": "gamma alpha hessian",
         ".losses:CrossEntropy": "alpha hessian",
         ".scheduler:piecewise_linear": "knots values",
-        ".fitting.parameters:OWN_KEYS": "objective_params preflight_ignore max_categories",
+        ".fitting.parameters:OWN_KEYS": (
+            "objective_params preflight_ignore max_categories calibrate feval"
+        ),
+        ".runner.columns:TABLE_KEYS": "delimiter decimal_point encoding id_column",
     },
     "nemo": {
         ".parser:_OWN_KEYS": (

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from checkrail.lightgbm.classifier import Classifier
     from checkrail.lightgbm.dask_classifier import DaskClassifier
     from checkrail.lightgbm.objectives import objective
+    from checkrail.lightgbm.regressor import Regressor
     from checkrail.lightgbm.training import cv, train
 
 __all__ = [
     "ChunkedObjective",
     "Classifier",
     "DaskClassifier",
+    "Regressor",
     "cv",
     "objective",
     "preflight",
@@ -42,6 +44,7 @@ __getattr__ = FRAMEWORK.exporter(
         "train": "training",
         "preflight": "checks.preflight",
         "Classifier": "classifier",
+        "Regressor": "regressor",
         "DaskClassifier": "dask_classifier",
     },
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -16,8 +16,10 @@ from checkrail.core.findings import NO_VALUE, VALUE, error
 from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
+from checkrail.lightgbm.derivatives.fobj import Fobj
 from checkrail.lightgbm.derivatives.labels import blocks, class_totals
 from checkrail.lightgbm.derivatives.on_threads import default_threads, run_on_threads
+from checkrail.lightgbm.derivatives.row_test import require_row_wise
 
 if TYPE_CHECKING:
     from lightgbm import Dataset
@@ -43,6 +45,8 @@ class ChunkedObjective:
             assumed of several outputs only.
         by_group: Whether chunks hold whole ranking groups, whose sizes `function` then gets as a
             third argument. A Dataset with groups needs it set, either way.
+        assume_row_wise: Skip the test, on a sample, that a row's result does not depend on the rest
+            of its chunk. This is for functions that are random on purpose.
 
     Example:
         >>> import numpy as np
@@ -51,18 +55,23 @@ class ChunkedObjective:
         >>> params = {"objective": ChunkedObjective(squared_error)}
     """
 
+    # Objectives that were pickled without these.
+    assume_row_wise = _tested = False
+
     def __init__(
         self,
-        function: RowFunction,
+        function: RowFunction | Fobj,
         *,
         chunk_rows: int | None = None,
         threads: int | None = None,
         device: str | None = None,
         probabilities: bool | None = None,
         by_group: bool | None = None,
+        assume_row_wise: bool = False,
     ) -> None:
         with Options("ChunkedObjective") as options:
-            if not callable(function):
+            options.flag("assume_row_wise", assume_row_wise)
+            if not callable(function.fobj if isinstance(function, Fobj) else function):
                 remedy = "Give function(scores, labels), or call objective(name)."
                 options.refuse("function", function, "is not callable", remedy)
             for name, count in {"chunk_rows": chunk_rows, "threads": threads}.items():
@@ -71,7 +80,10 @@ class ChunkedObjective:
             for name, flag in {"probabilities": probabilities, "by_group": by_group}.items():
                 if flag is not None:
                     options.flag(name, flag)
-            if device is not None:
+            if device is not None and isinstance(function, Fobj):
+                remedy = "Leave it out, or write the function for tensors, without from_fobj."
+                options.refuse("device", device, "cannot run a function of a Dataset", remedy)
+            elif device is not None:
                 with options.including():
                     require_package("torch", extra="torch")
                     from checkrail.lightgbm.derivatives.on_device import check_device
@@ -81,7 +93,29 @@ class ChunkedObjective:
         self.function, self.chunk_rows, self.threads = function, chunk_rows, threads
         self.probabilities = _or_attribute(probabilities, function, "probabilities")
         self.by_group = _or_attribute(by_group, function, "by_group")
+        self.assume_row_wise = assume_row_wise
         self._buffers = np.empty((2, 0), np.float32)
+
+    @classmethod
+    def from_fobj(
+        cls, fobj: Callable[[NDArray[Any], Dataset], tuple[Any, Any]], **options: Any
+    ) -> ChunkedObjective:
+        """An objective from a function that was written for `lightgbm.train`, unchanged.
+
+        The function applies sample weights itself, and a `feval` keeps getting raw scores.
+
+        Args:
+            fobj: `fobj(preds, dataset)`. It gets float64 scores, and a view of the Dataset with its
+                labels, weights and groups. Results may be flattened class by class.
+            **options: Those of `ChunkedObjective`, but for `device`.
+
+        Example:
+            >>> import numpy as np
+            >>> def squared_error(preds, dataset):
+            ...     return preds - dataset.get_label(), np.ones_like(preds)
+            >>> params = {"objective": ChunkedObjective.from_fobj(squared_error)}
+        """
+        return cls(Fobj(fobj), **options)
 
     @classmethod
     def from_loss(
@@ -108,7 +142,7 @@ class ChunkedObjective:
 
     def __call__(self, scores: NDArray[Any], dataset: Dataset) -> tuple[Floats, Floats]:
         if not hasattr(dataset, "get_label"):
-            place, remedy = "ChunkedObjective", "For scikit-learn, use checkrail's Classifier."
+            place, remedy = "ChunkedObjective", "For scikit-learn, use checkrail's estimators."
             raise BadValueError(
                 error(
                     "bad-call",
@@ -118,9 +152,8 @@ class ChunkedObjective:
                     remedy,
                 )
             )
-        return self.derivatives(
-            scores, dataset.get_label(), dataset.get_weight(), dataset.get_group()
-        )
+        fields = dataset.get_label(), dataset.get_weight(), dataset.get_group()
+        return self._derivatives(scores, *fields, dataset)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_buffers": np.empty((2, 0), np.float32)}
@@ -139,6 +172,11 @@ class ChunkedObjective:
         groups: ArrayLike | None = None,
     ) -> tuple[Floats, Floats]:
         """The gradient and the Hessian, from arrays where `__call__` takes a Dataset."""
+        return self._derivatives(scores, labels, weights, groups, None)
+
+    def _derivatives(
+        self, scores: Any, labels: Any, weights: Any, groups: Any, dataset: Dataset | None
+    ) -> tuple[Floats, Floats]:
         scores, labels = np.asarray(scores), np.asarray(labels)
         weights = None if weights is None else np.asarray(weights)
         if scores.ndim not in (1, 2) or len(scores) != len(labels) or scores.size == 0:
@@ -156,15 +194,21 @@ class ChunkedObjective:
             function = with_class_weights(
                 function, classes, lambda: class_totals(labels, weights, classes)
             )
-        evaluation = Evaluation(function, scores, labels, weights, classes, gradient, hessian)
+        evaluation = Evaluation(
+            function, scores, labels, weights, classes, gradient, hessian, dataset
+        )
         threads = self.threads or default_threads()
         # Longer chunks let two threads hand over the interpreter lock half as often.
         values = _VALUES_PER_CHUNK * (2 if threads == 2 else 1)
         values = values if self.device in (None, "cpu") else _VALUES_PER_DEVICE_CHUNK
+        # Such a function works in doubles, and was not written to keep few temporaries.
+        values //= 2 if isinstance(function, Fobj) else 1
         chunk_rows = self.chunk_rows or max(1, values // max(outputs, 4))
         chunks_of = partial(self._chunks, len(scores), groups)
+        if len(chunks := chunks_of(chunk_rows)) > 1:
+            self._test_once(evaluation, groups)
         if self.device is None:
-            run_on_threads(evaluation, chunks_of(chunk_rows), threads)
+            run_on_threads(evaluation, chunks, threads)
         else:
             from checkrail.lightgbm.derivatives.on_device import run_on_device
 
@@ -174,6 +218,20 @@ class ChunkedObjective:
             remedy = "LightGBM cannot split on that: return a positive Hessian, such as 1."
             raise BadValueError(error("hessian-zero", place, NO_VALUE, problem, remedy))
         return gradient, hessian
+
+    def _test_once(self, evaluation: Evaluation, groups: ArrayLike | None) -> None:
+        if self.assume_row_wise or self._tested or getattr(self.function, "row_wise", False):
+            return
+
+        def run(sample: Evaluation, chunks: Sequence[Chunk]) -> None:
+            if self.device is None:
+                return run_on_threads(sample, chunks, threads=1)
+            from checkrail.lightgbm.derivatives.on_device import run_on_device
+
+            run_on_device(sample, self.device, 1, lambda size: chunks)
+
+        require_row_wise(evaluation, np.asarray(groups, np.int64) if self.by_group else None, run)
+        self._tested = True
 
     def _chunks(self, rows: int, groups: ArrayLike | None, size: int) -> list[Chunk]:
         if self.by_group is None and groups is not None:

@@ -38,9 +38,9 @@ def train(arguments: tuple[str, ...]) -> None:
 def predict(arguments: tuple[str, ...]) -> None:
     """Predict `data` with `input_model` and write `output_result`. CONFIG may be left out."""
     config = _config(arguments)
-    from checkrail.lightgbm.runner import tasks
+    from checkrail.lightgbm.runner import predicting
 
-    tasks.predict(config)
+    predicting.predict(config)
 
 
 @group.command("check")

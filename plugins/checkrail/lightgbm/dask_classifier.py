@@ -8,7 +8,8 @@ import dask.array
 from lightgbm.dask import DaskLGBMClassifier
 
 from checkrail.core.options import Options
-from checkrail.lightgbm.classifier import SHARED_TOTALS, Classifier
+from checkrail.lightgbm.classifier import Classifier
+from checkrail.lightgbm.estimator_fit import SHARED_TOTALS
 
 
 class DaskClassifier(DaskLGBMClassifier):
@@ -28,6 +29,10 @@ class DaskClassifier(DaskLGBMClassifier):
             if self.class_weight is not None:
                 problem, remedy = "would differ between workers", "Use objective_params' alpha."
                 options.refuse("class_weight", self.class_weight, problem, remedy)
+            for key in ("calibrate", "snapshot_freq"):
+                if self.get_params().get(key) not in (None, False, -1):
+                    problem, remedy = "would be done by each worker alone", "Use Classifier."
+                    options.refuse(key, self.get_params()[key], problem, remedy)
             if (most := self.get_params().get("max_categories")) is not None:
                 problem, remedy = "would differ between workers", "Merge rare categories first."
                 options.refuse("max_categories", most, problem, remedy)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from checkrail.core.options import Options
 Array = Any
 """A NumPy array or a torch tensor of float32."""
 
+Alpha = float | Sequence[float] | Mapping[int, float] | str | None
+
 # exp(-40) is far below float32's precision beside 1. Going lower only yields denormal numbers,
 # which are slow, and zeros, which cannot be divided by.
 _LOWEST_MARGIN = -40.0
@@ -28,7 +30,8 @@ class Focal:
 
     Args:
         gamma: How much less well-classified rows count, from 0.
-        alpha: A weight for each class, "balanced", or for two classes the positive one's share.
+        alpha: A weight for each class, as a list or by class number; "balanced"; or for two classes
+            the positive one's share.
         hessian: The "exact" one is negative for badly misclassified rows, which sends a Newton step
             the wrong way. "safe" leaves out the one term that can be negative, and scales by
             K / (K - 1) as LightGBM's own `multiclass` does.
@@ -39,11 +42,12 @@ class Focal:
 
     probabilities = True
     by_group = False
+    row_wise = True
 
     def __init__(
         self,
         gamma: float = 2.0,
-        alpha: float | Sequence[float] | str | None = None,
+        alpha: Alpha = None,
         hessian: str = "safe",
     ) -> None:
         with Options(type(self).__name__) as options:
@@ -57,7 +61,7 @@ class Focal:
                 positive = options.number("alpha", alpha, minimum=0, maximum=1)
                 self.alpha = 1 - positive, positive
             elif alpha is not None:
-                self.alpha = options.numbers("alpha", alpha, minimum=0)
+                self.alpha = options.numbers("alpha", _in_class_order(alpha, options), minimum=0)
 
     def for_classes(self, totals: NDArray[np.float64]) -> Focal:
         """This loss with `alpha` set from the total weight of each class."""
@@ -119,10 +123,20 @@ class CrossEntropy(Focal):
         >>> params = {"objective": "cross_entropy", "objective_params": {"alpha": [1, 5]}}
     """
 
-    def __init__(
-        self, alpha: float | Sequence[float] | str | None = None, hessian: str = "safe"
-    ) -> None:
+    def __init__(self, alpha: Alpha = None, hessian: str = "safe") -> None:
         super().__init__(0.0, alpha, hessian)
+
+
+def _in_class_order(alpha: Any, options: Options) -> Any:
+    """A dict or a pandas Series is read by its keys."""
+    if not hasattr(alpha, "items"):
+        return alpha
+    weights = {int(key) if str(key).isdecimal() else key: value for key, value in alpha.items()}
+    if set(weights) != set(range(len(alpha))):
+        remedy = "Give one for each class, and number them from 0."
+        options.refuse("alpha", list(weights), "has keys that are not the classes", remedy)
+        return [1]
+    return [weights[number] for number in range(len(alpha))]
 
 
 def _binary(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
+import re
 from typing import Any
 
 from checkrail.core import discovery
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import error
 from checkrail.core.options import Options
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
@@ -30,3 +34,21 @@ def objective(name: str, **options: Any) -> ChunkedObjective:
         with checks.including():
             adapter = ChunkedObjective(function or factory, **adapter_options)
     return adapter
+
+
+def is_import_path(name: object) -> bool:
+    return isinstance(name, str) and re.fullmatch(r"[\w.]+:[\w.]+", name) is not None
+
+
+def imported(key: str, path: str) -> Any:
+    """The function that a config names as `module:name`. A model file never leads here."""
+    try:
+        found = pkgutil.resolve_name(path)
+    except Exception as cause:
+        problem = f"cannot be imported ({type(cause).__name__}: {cause})"
+        remedy = "Give module:name, of an installed module or a file beside the config."
+        raise BadValueError(error("bad-option", key, path, problem, remedy)) from cause
+    if not callable(found) or inspect.isclass(found):
+        remedy = "Name a function of (preds, dataset), or an object that is called so."
+        raise BadValueError(error("bad-option", key, path, "is no function", remedy))
+    return found

@@ -14,15 +14,25 @@ from lightgbm import Booster, Dataset
 from lightgbm.callback import CallbackEnv
 from numpy.typing import ArrayLike
 
+from checkrail.core.errors import BadTypeError
+from checkrail.core.findings import NO_VALUE, error, info, warning
 from checkrail.lightgbm.checks.preflight import run_preflight
-from checkrail.lightgbm.derivatives.labels import class_totals
 from checkrail.lightgbm.fitting.binning import construct, is_constructed, loads_initial_scores
+from checkrail.lightgbm.fitting.calibration import (
+    HeldOut,
+    calibrate,
+    calibration_set,
+    features_of,
+    refusal,
+)
+from checkrail.lightgbm.fitting.continuing import column_order
 from checkrail.lightgbm.fitting.finishing import finish_model
-from checkrail.lightgbm.fitting.initial_score import Doubles, initial_score, set_initial_score
-from checkrail.lightgbm.fitting.metrics import probabilities
-from checkrail.lightgbm.fitting.parameters import main_names
+from checkrail.lightgbm.fitting.initial_score import FoldInitialScore, TemporaryInitialScore
+from checkrail.lightgbm.fitting.metrics import Doubles, Evaluator, HideFromEarlyStopping
+from checkrail.lightgbm.fitting.parameters import main_names, number
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
+from checkrail.lightgbm.fitting.snapshots import Snapshots
 
 if TYPE_CHECKING:
     from sklearn.model_selection import BaseCrossValidator
@@ -53,12 +63,14 @@ def train(
         params: LightGBM's parameters. `objective` may be a plugin's name, with its options under
             `objective_params`, or a `ChunkedObjective`. `learning_rate` may be a schedule.
             `max_categories` caps each categorical feature, and `preflight_ignore` lists codes that
-            are not to stop training.
+            are not to stop training. `calibrate` fits the probabilities to the first validation
+            set. With `snapshot_freq` or `output_model`, a run that is interrupted is saved.
         train_set: The training data.
         num_boost_round: The number of rounds.
         valid_sets: Data to evaluate after each round.
         valid_names: Their names.
-        feval: Custom metrics. Under a classification objective they get probabilities.
+        feval: Custom metrics. Under a classification objective they get probabilities, unless
+            it comes from `ChunkedObjective.from_fobj`.
         init_model: A model to continue, or its file.
         keep_training_booster: Keep the datasets in the returned booster.
         callbacks: LightGBM callbacks, such as `lightgbm.early_stopping(10)`.
@@ -70,31 +82,72 @@ def train(
         >>> train(params, lightgbm.Dataset(X, y), 20).predict([[250]]).argmax().item()
         2
     """
-    setup = make_setup(params)
+    return train_with(
+        make_setup(params, init_model),
+        train_set,
+        num_boost_round,
+        valid_sets,
+        valid_names,
+        feval,
+        keep_training_booster,
+        callbacks,
+    )
+
+
+def train_with(
+    setup: Setup,
+    train_set: Dataset,
+    rounds: int = 100,
+    valid_sets: Sequence[Dataset] | Dataset | None = None,
+    valid_names: Sequence[str] | None = None,
+    feval: Function | Sequence[Function] | None = None,
+    keep: bool = False,
+    callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
+) -> Booster:
     valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
-    given, train_set = train_set, _checked_dataset(setup, train_set, num_boost_round, init_model)
+    _require_datasets(train_set=train_set, **{f"valid_sets[{n}]": v for n, v in enumerate(valid)})
+    for n, dataset in enumerate(valid):
+        columns = train_set.data.columns if hasattr(train_set.data, "iloc") else ()
+        setup.findings += column_order(f"valid_sets[{n}]", dataset.data, list(columns))
+    evaluator = _evaluator(setup, feval)
+    if keep and setup.calibrates:
+        raise refusal("changes the trees of a finished model", "Leave out keep_training_booster.")
+    chosen = calibration_set(train_set, valid) if setup.calibrates else None
+    # Constructing frees them.
+    features = chosen and features_of(chosen)
+    given, train_set = train_set, _checked_dataset(setup, train_set, rounds)
     valid = [train_set if dataset is given else dataset for dataset in valid]
-    for dataset in filter(loads_initial_scores, valid):
-        construct(
-            dataset if dataset is train_set else dataset.set_reference(train_set), setup.params
-        )
-    with _TemporaryInitialScore() as initial:
-        if setup.starts_from_average and init_model is None:
-            initial.apply(setup, train_set, valid)
-        booster = lightgbm.train(
-            setup.params,
-            train_set,
-            num_boost_round=num_boost_round,
-            valid_sets=valid or None,
-            valid_names=valid_names,
-            feval=_on_probabilities(setup, feval),
-            init_model=init_model,
-            keep_training_booster=keep_training_booster,
-            callbacks=[initial, *setup.callbacks, *(callbacks or ())],
-            **_restated_categories(train_set),
-        )
+    for dataset in valid:
+        if dataset is not train_set and (dataset is chosen or loads_initial_scores(dataset)):
+            dataset.free_raw_data &= setup.earlier is None
+            construct(dataset.set_reference(train_set), setup.params)
+    held_out = chosen and HeldOut.of(features, chosen, train_set, setup.earlier is not None)
+    if held_out is not None:
+        held_out.check(setup.outputs)
+    if keep and setup.metrics is not None:
+        setup.params["metric"] = setup.metrics.keep_in_lightgbm()
+    with TemporaryInitialScore() as initial:
+        initial.apply(setup, train_set, valid)
+        with Snapshots(setup) as snapshots:
+            own = [initial, FoldInitialScore([initial.score]), snapshots]
+            booster = lightgbm.train(
+                setup.params,
+                train_set,
+                num_boost_round=rounds,
+                valid_sets=valid or None,
+                valid_names=valid_names,
+                feval=evaluator.for_lightgbm,
+                init_model=setup.init_model,
+                keep_training_booster=keep,
+                callbacks=[*own, *_callbacks(setup, evaluator, callbacks)],
+                **_restated_categories(train_set),
+            )
     if setup.metrics is not None:
-        finish_model(booster, initial.score, in_place=keep_training_booster)
+        finish_model(booster, setup.record, in_place=keep)
+        if keep:
+            evaluator.link_cached_scores()
+    if held_out is not None:
+        calibrate(booster, held_out, setup.record)
     return booster
 
 
@@ -144,16 +197,23 @@ def cv(
     if metrics is not None:
         params = {k: v for k, v in params.items() if main_names().get(k) != "metric"}
         params["metric"] = metrics
-    setup = make_setup(params)
-    train_set = _checked_dataset(setup, train_set, num_boost_round, init_model)
-    initials: list[_TemporaryInitialScore] = []
+    setup = make_setup(params, init_model)
+    _require_datasets(train_set=train_set)
+    if setup.calibrates:
+        raise refusal("would fit each fold to the rows that score it", "Use it with train.")
+    if number(setup.params, "snapshot_freq", 0) > 0:
+        found = "snapshot_freq", setup.params["snapshot_freq"], "is ignored by cv", "Remove it."
+        setup.findings.append(warning("option-ignored", *found))
+    evaluator = _evaluator(setup, feval)
+    train_set = _checked_dataset(setup, train_set, num_boost_round)
+    initial_scores: list[Doubles | None] = []
 
     def prepare(fold: Dataset, held_out: Dataset, fold_params: Any) -> tuple[Dataset, Dataset, Any]:
         if fpreproc is not None:
             fold, held_out, fold_params = fpreproc(fold, held_out, fold_params)
-        initials.append(_TemporaryInitialScore())
-        if setup.starts_from_average and init_model is None:
-            initials[-1].apply(setup, fold, [held_out], same_bins=True)
+        initial = TemporaryInitialScore()
+        initial.apply(setup, fold, [held_out], same_bins=True)
+        initial_scores.append(initial.score)
         return fold, held_out, fold_params
 
     results: dict[str, Any] = lightgbm.cv(
@@ -164,27 +224,35 @@ def cv(
         nfold=nfold,
         stratified=stratified,
         shuffle=shuffle,
-        feval=_on_probabilities(setup, feval),
-        init_model=init_model,
+        feval=evaluator.for_lightgbm,
+        init_model=setup.init_model,
         fpreproc=prepare,
         seed=seed,
-        callbacks=[*setup.callbacks, *(callbacks or ())],
+        callbacks=[FoldInitialScore(initial_scores), *_callbacks(setup, evaluator, callbacks)],
         eval_train_metric=eval_train_metric,
         return_cvbooster=return_cvbooster,
         **_restated_categories(train_set),
     )
     if return_cvbooster and setup.metrics is not None:
-        for booster, initial in zip(results["cvbooster"].boosters, initials, strict=True):
-            finish_model(booster, initial.score, in_place=True)
+        for booster in results["cvbooster"].boosters:
+            finish_model(booster, setup.record, in_place=True)
+        evaluator.link_cached_scores()
     return results
 
 
-def _checked_dataset(
-    setup: Setup, train_set: Dataset, rounds: int, init_model: Model | None
-) -> Dataset:
+def _require_datasets(**given: object) -> None:
+    for name, dataset in given.items():
+        if not isinstance(dataset, Dataset):
+            kind, remedy = type(dataset).__name__, "Give a lightgbm.Dataset."
+            raise BadTypeError(error("bad-call", name, kind, "is no Dataset", remedy))
+
+
+def _checked_dataset(setup: Setup, train_set: Dataset, rounds: int) -> Dataset:
     """The Dataset to train on, once the preflight has found no error."""
+    if setup.earlier is not None:
+        setup.findings += column_order("train_set", train_set.data, setup.earlier.features)
     train_set = limit_categories(train_set, setup)
-    if init_model is not None and not is_constructed(train_set):
+    if setup.earlier is not None and not is_constructed(train_set):
         # LightGBM still has to predict on the raw data, which constructing would free.
         train_set.free_raw_data = False
     report = run_preflight(
@@ -192,69 +260,34 @@ def _checked_dataset(
     )
     report.raise_errors()
     report.log(logger)
+    # The bins are made. LightGBM takes any mention of this file as a request to change them.
+    setup.params.pop("forcedbins_filename", None)
     return train_set
+
+
+def _evaluator(setup: Setup, feval: Function | Sequence[Function] | None) -> Evaluator:
+    given = [feval] if callable(feval) else [f for f in feval or () if f is not None]
+    functions = [*given, *setup.fevals]
+    if functions and setup.metrics is not None and not setup.wants_raw_scores:
+        # A name takes the place of a built-in objective, and an object that of a bare function.
+        level = info if setup.objective_is_named else warning
+        problem = "gets probabilities, as under a built-in objective, and not raw scores"
+        remedy = "If it applies a softmax or a sigmoid itself, take that out."
+        setup.findings.append(level("feval-probabilities", "feval", NO_VALUE, problem, remedy))
+    return Evaluator(setup.metrics, functions, setup.wants_raw_scores)
+
+
+def _callbacks(setup: Setup, evaluator: Evaluator, given: Sequence[Function] | None) -> list[Any]:
+    callbacks = [*setup.callbacks, *(given or ())]
+    stops_early = number(setup.params, "early_stopping_round", 0) > 0 or any(
+        hasattr(callback, "stopping_rounds") for callback in callbacks
+    )
+    if setup.metrics and setup.metrics.unasked and evaluator.functions and stops_early:
+        callbacks.insert(0, HideFromEarlyStopping(setup.metrics.unasked))
+    return callbacks
 
 
 def _restated_categories(train_set: Dataset) -> dict[str, Any]:
     """LightGBM before 4.6 sets them again, which a constructed Dataset allows only if unchanged."""
     asks = "categorical_feature" in inspect.signature(lightgbm.train).parameters
     return {"categorical_feature": train_set.categorical_feature} if asks else {}
-
-
-class _TemporaryInitialScore:
-    """Sets an initial score on the datasets, and restores theirs once the booster has copied it.
-
-    It is a callback, so that the memory is freed before the first round.
-    """
-
-    before_iteration = True
-
-    def __init__(self) -> None:
-        self.order = 0
-        self.score: Doubles | None = None
-        self._originals: list[tuple[Dataset, Doubles | None]] = []
-
-    def apply(
-        self, setup: Setup, train_set: Dataset, valid: Sequence[Dataset], same_bins: bool = False
-    ) -> None:
-        if (
-            setup.objective is None
-            or construct(train_set, setup.params).get_init_score() is not None
-        ):
-            return
-        labels, weights = train_set.get_field("label"), train_set.get_field("weight")
-        totals = class_totals(labels, weights, max(setup.outputs, 2))
-        self.score = initial_score(setup.objective, totals, setup.outputs)
-        for dataset in dict.fromkeys([train_set, *valid]):
-            if dataset is not train_set:
-                construct(dataset if same_bins else dataset.set_reference(train_set), setup.params)
-            own = dataset.get_init_score()
-            self._originals.append((dataset, own))
-            set_initial_score(dataset, self.score, own)
-
-    def __call__(self, env: CallbackEnv | None = None) -> None:
-        while self._originals:
-            dataset, own = self._originals.pop()
-            dataset.set_field("init_score", own)
-
-    def __enter__(self) -> _TemporaryInitialScore:
-        return self
-
-    def __exit__(self, *raised: object) -> None:
-        self()
-
-
-def _on_probabilities(setup: Setup, feval: Function | Sequence[Function] | None) -> Any:
-    metrics = setup.metrics
-    if metrics is None:
-        return feval
-    functions = [feval] if callable(feval) else [f for f in feval or () if f is not None]
-
-    def evaluate(scores: Doubles, dataset: Dataset) -> list[Any]:
-        results = metrics.evaluate(scores, dataset.get_label(), dataset.get_weight())
-        for function in functions:
-            result = function(probabilities(scores), dataset)
-            results += result if isinstance(result, list) else [result]
-        return results
-
-    return evaluate

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -51,7 +51,8 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
 
 def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) -> Report:
     """Unless this is a `dry_run`, `train_set` is constructed for the training that follows."""
-    findings, params = list(setup.findings), setup.params
+    findings: list[Finding] = []
+    params = setup.params
     cuda = device_of(params) == "cuda" or device_of(train_set.params or {}) == "cuda"
     for_cpu = is_constructed(train_set) and device_of(train_set.params or {}) != "cuda"
     if dry_run and not is_constructed(train_set):
@@ -63,9 +64,7 @@ def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) ->
     rows, custom = train_set.num_data(), callable(params.get("objective"))
     findings += cuda_rules.any_device(rows, setup.outputs, custom)
     if custom and all(train_set.feature_num_bin(n) < 2 for n in range(train_set.num_feature())):
-        problem = f"of {VALUE} rows has no feature that can be split, as a custom objective needs"
-        remedy = "Check the features, or lower min_data_in_leaf."
-        findings.append(error("no-usable-feature", "the Dataset", rows, problem, remedy))
+        findings.append(no_usable_feature(rows))
     if (
         dry_run
         and setup.objective is not None
@@ -82,8 +81,19 @@ def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) ->
             findings.append(
                 level("cuda-missing", "device", "cuda", "is not in this LightGBM", remedy)
             )
+    return as_report(setup, findings)
+
+
+def no_usable_feature(rows: int) -> Finding:
+    problem = f"of {VALUE} rows has no feature that can be split, as a custom objective needs"
+    remedy = "Check the features, or lower min_data_in_leaf."
+    return error("no-usable-feature", "the Dataset", rows, problem, remedy)
+
+
+def as_report(setup: Setup, more: Sequence[Finding] = ()) -> Report:
+    """The findings of `setup` and `more`, with `preflight_ignore` applied."""
     report, ignored = Report(), listed(setup.own.get("preflight_ignore"))
-    for finding in findings:
+    for finding in (*setup.findings, *more):
         if finding.code in ignored:
             finding = replace(finding, severity="info", remedy="Overridden by preflight_ignore.")
         elif finding.severity == "error":

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.findings import NO_VALUE, error
+from checkrail.lightgbm.derivatives.fobj import BY_ROW, Fobj, Rows, is_flattened_by_row
 from checkrail.lightgbm.derivatives.labels import check_labels
 
 Floats = NDArray[np.float32]
@@ -22,18 +23,24 @@ Chunk = tuple[slice, GroupSizes | None]
 
 @dataclass
 class Evaluation:
-    function: RowFunction
+    function: RowFunction | Fobj
     scores: NDArray[Any]
     labels: NDArray[Any]
     weights: NDArray[Any] | None
     classes: int | None
     gradient: Floats
     hessian: Floats
+    dataset: Any = None
+    """The Dataset of all rows, where there is one."""
+
     has_nonzero_hessian: bool = False
     """Whether any Hessian so far is other than zero."""
 
     def on_cpu(self, rows: slice, groups: GroupSizes | None) -> None:
         with np.errstate(all="ignore"):
+            if isinstance(self.function, Fobj):
+                self.store(rows, *self._evaluate_fobj(self.function, rows, groups))
+                return
             # Copies, so that a function which works in place cannot harm LightGBM's arrays.
             scores = self.scores[rows].astype(np.float32, order="F")
             labels = self.labels_of(rows).astype(np.float32)
@@ -47,16 +54,41 @@ class Evaluation:
     def evaluate(
         self, rows: slice, scores: Any, labels: Any, groups: GroupSizes | None
     ) -> tuple[Any, Any]:
-        wanted = tuple(scores.shape)
-        result = self.function(scores, labels, *([] if groups is None else [groups]))
-        is_pair = isinstance(result, (tuple, list)) and len(result) == 2
-        shapes = [tuple(np.shape(part)) for part in result] if is_pair else type(result).__name__
-        if shapes != [wanted, wanted]:
-            place = f"the objective, for rows {rows.start} to {rows.stop - 1}"
-            problem = f"did not return a gradient and a Hessian shaped {wanted}"
-            remedy = "Return both in the shape of the scores, neither transposed nor flattened."
-            raise BadValueError(error("objective-shape", place, shapes, problem, remedy))
-        return result
+        function: Any = self.function
+        try:
+            result = function(scores, labels, *([] if groups is None else [groups]))
+        except AttributeError as cause:
+            if cause.obj is not labels or not hasattr(Rows(self.labels), cause.name or ""):
+                raise
+            problem = "expects a Dataset, but is given the labels"
+            remedy = "For fobj(preds, dataset), call ChunkedObjective.from_fobj."
+            raise BadValueError(
+                error("bad-call", "the objective", NO_VALUE, problem, remedy)
+            ) from cause
+        remedy = "Return both in the shape of the scores, neither transposed nor flattened."
+        return _pair(result, rows, [tuple(scores.shape)], remedy)
+
+    def _evaluate_fobj(
+        self, function: Fobj, rows: slice, groups: GroupSizes | None
+    ) -> tuple[Any, Any]:
+        scores, dataset = self.scores[rows].astype(np.float64, order="F"), self.dataset
+        if dataset is None or len(scores) < len(self.scores):
+            weights = None if self.weights is None else self.weights[rows].copy()
+            dataset = Rows(self.labels[rows].copy(), weights, groups)
+        shapes = [scores.shape, (scores.size,)]
+        remedy = "Return both in the shape of the scores, or flattened class by class."
+        gradient, hessian = _pair(function.fobj(scores, dataset), rows, shapes, remedy)
+        if rows.start == 0 and self._is_by_row(gradient, rows):
+            place = "the objective's result"
+            raise BadValueError(error("objective-order", place, NO_VALUE, *BY_ROW))
+        return (
+            np.reshape(np.asarray(gradient), scores.shape, order="F"),
+            np.reshape(np.asarray(hessian), scores.shape, order="F"),
+        )
+
+    def _is_by_row(self, gradient: Any, rows: slice) -> bool:
+        outputs = self.scores.size // len(self.scores)
+        return is_flattened_by_row(gradient, self.labels[rows], outputs)
 
     def store(self, rows: slice, gradient: Any, hessian: Any) -> None:
         for name, target, values in (
@@ -64,7 +96,7 @@ class Evaluation:
             ("Hessian", self.hessian[rows], hessian),
         ):
             target[...] = values
-            if self.weights is not None:
+            if self.weights is not None and not isinstance(self.function, Fobj):
                 np.multiply(target.T, self.weights[rows], out=target.T)
             if not np.isfinite(target).all():
                 self._refuse(name, target, rows.start)
@@ -82,3 +114,13 @@ class Evaluation:
         raise BadValueError(
             error("objective-not-finite", f"row {row}", values[local].tolist(), problem, remedy)
         )
+
+
+def _pair(result: Any, rows: slice, allowed: list[tuple[int, ...]], remedy: str) -> tuple[Any, Any]:
+    is_pair = isinstance(result, (tuple, list)) and len(result) == 2
+    shapes = [tuple(np.shape(part)) for part in result] if is_pair else type(result).__name__
+    if not is_pair or any(shape not in allowed for shape in shapes):
+        place = f"the objective, for rows {rows.start} to {rows.stop - 1}"
+        problem = f"did not return a gradient and a Hessian shaped {allowed[0]}"
+        raise BadValueError(error("objective-shape", place, shapes, problem, remedy))
+    return result

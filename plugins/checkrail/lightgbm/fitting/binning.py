@@ -9,6 +9,15 @@ from typing import Any
 from lightgbm import Dataset
 from lightgbm.basic import LightGBMError
 
+from checkrail.core.io.files import reading
+
+_BINARY_FILE = b"______LightGBM_Binary_File_Token______"
+
+
+def is_binary_file(path: Path) -> bool:
+    with reading(path), path.open("rb") as file:
+        return file.read(len(_BINARY_FILE)) == _BINARY_FILE
+
 
 def is_constructed(dataset: Dataset) -> bool:
     try:

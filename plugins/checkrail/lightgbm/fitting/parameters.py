@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from lightgbm.basic import _ConfigAliases
 
 from checkrail.core.options import Options
 
-OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories")
+OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories", "calibrate", "feval")
 
 
 @cache
@@ -56,6 +56,18 @@ def listed(value: Any) -> list[str]:
         return []
     parts = value if isinstance(value, (list, tuple, set)) else str(value).split(",")
     return [text for part in parts if (text := str(part).strip())]
+
+
+def importance_type(params: Mapping[str, Any]) -> str:
+    return "gain" if number(params, "saved_feature_importance_type", 0) == 1 else "split"
+
+
+def with_alpha_by_number(objective_params: Any, classes: Sequence[Any]) -> Any:
+    """Where labels are not the class numbers, `alpha` may be keyed by label."""
+    alpha = objective_params.get("alpha") if isinstance(objective_params, Mapping) else None
+    if alpha is None or not hasattr(alpha, "items") or set(alpha.keys()) != set(classes):
+        return objective_params
+    return {**objective_params, "alpha": [alpha[label] for label in classes]}
 
 
 def device_of(params: Mapping[str, Any]) -> str:

@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from checkrail.core import discovery
-from checkrail.core.findings import Finding, warning
-from checkrail.core.options import Options
+from checkrail.core.findings import NO_VALUE, Finding, warning
+from checkrail.core.options import Options, suggest
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
+from checkrail.lightgbm.derivatives.fobj import Fobj
 from checkrail.lightgbm.derivatives.on_threads import MOST_THREADS
+from checkrail.lightgbm.fitting import record as records
+from checkrail.lightgbm.fitting.continuing import EarlierModel
 from checkrail.lightgbm.fitting.metrics import Metrics
-from checkrail.lightgbm.fitting.parameters import OWN_KEYS, by_main_name, is_on, number
-from checkrail.lightgbm.objectives import objective
+from checkrail.lightgbm.fitting.parameters import OWN_KEYS, by_main_name, is_on, listed, number
+from checkrail.lightgbm.fitting.pitfalls import Watched, ignored_options, raw_metrics
+from checkrail.lightgbm.losses import CrossEntropy, Focal
+from checkrail.lightgbm.objectives import imported, is_import_path, objective
 from checkrail.lightgbm.scheduler import ApplySchedule, read_schedule
 
+_CLASSIFIERS = (
+    "binary multiclass softmax multiclassova multiclass_ova ova ovr cross_entropy xentropy"
+).split()
+_NO_OBJECTIVE = ["custom", "none", "null", "na"]
 _BUILT_IN = (
     "regression regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error rmse "
     "regression_l1 l1 mean_absolute_error mae huber fair poisson quantile mape "
-    "mean_absolute_percentage_error gamma tweedie binary multiclass softmax multiclassova "
-    "multiclass_ova ova ovr cross_entropy xentropy cross_entropy_lambda xentlambda lambdarank "
-    "rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart custom none null na"
+    "mean_absolute_percentage_error gamma tweedie cross_entropy_lambda xentlambda lambdarank "
+    "rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart"
 ).split()
-
-# Only built-in objectives read these. Each has its default, and what to use instead.
-_IGNORED: dict[str, tuple[object, str]] = {
-    "is_unbalance": (False, "Use objective_params: {alpha: balanced}."),
-    "scale_pos_weight": (1, "Use objective_params: {alpha: [1, weight]}."),
-    "pos_bagging_fraction": (1, "Use bagging_fraction, or sample the rows beforehand."),
-    "neg_bagging_fraction": (1, "Use bagging_fraction, or sample the rows beforehand."),
-    "sigmoid": (1, "Remove it."),
-    "reg_sqrt": (False, "Transform the labels beforehand."),
-    "alpha": (0.9, "A loss's own options go under objective_params."),
-    "gamma": (None, "A loss's own options go under objective_params."),
-}
+_BUILT_IN += _CLASSIFIERS + _NO_OBJECTIVE
+# A record can bring back only these, as anything else would take an import.
+_OWN_LOSSES = {Focal: "focal", CrossEntropy: "cross_entropy"}
 
 
 @dataclass
@@ -46,70 +45,172 @@ class Setup:
     own: dict[str, Any]
     callbacks: list[Callable[..., Any]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    fevals: list[Callable[..., Any]] = field(default_factory=list)
+    record: records.Record = field(default_factory=dict)
     objective: ChunkedObjective | None = None
+    importance: str = "split"
+    """The kind of feature importance that is written into files."""
+
+    objective_is_named: bool = False
+    earlier: EarlierModel | None = None
     outputs: int = 1
     metrics: Metrics | None = None
     """Set when the objective's scores are the logits of classes."""
 
     @property
     def starts_from_average(self) -> bool:
+        """Whether checkrail is to supply the initial score. Only classifiers get one unasked."""
+        custom = callable(self.params.get("objective"))
+        wanted = is_on(self.params, "boost_from_average", self.metrics is not None)
         # The constant of a linear leaf cannot be set, so nothing can be folded into it.
-        wanted = is_on(self.params, "boost_from_average", True)
-        return self.metrics is not None and wanted and not is_on(self.params, "linear_tree")
+        return custom and wanted and not is_on(self.params, "linear_tree") and not self.earlier
+
+    @property
+    def calibrates(self) -> bool:
+        return is_on(self.own, "calibrate")
+
+    @property
+    def classifies(self) -> bool:
+        return self.metrics is not None or str(self.params.get("objective")).lower() in _CLASSIFIERS
+
+    @property
+    def wants_raw_scores(self) -> bool:
+        """Whether custom metrics were written for stock LightGBM with this very objective."""
+        return self.objective is not None and isinstance(self.objective.function, Fobj)
+
+    @property
+    def init_model(self) -> Any:
+        return self.earlier and self.earlier.model
 
 
-def make_setup(given: Mapping[str, Any]) -> Setup:
+def make_setup(
+    given: Mapping[str, Any], init_model: Any = None, notes: records.Record | None = None
+) -> Setup:
+    """`notes` are further entries for the model's record."""
     with Options("LightGBM parameters") as options:
         params = by_main_name(options.mapping("params", given), options)
         setup = Setup(params, {key: params.pop(key) for key in OWN_KEYS if key in params})
+        setup.earlier = None if init_model is None else EarlierModel.read(init_model)
         if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
             params["learning_rate"] = rates(0)
             setup.callbacks.append(ApplySchedule(rates))
         if setup.own.get("max_categories") is not None:
             options.integer("max_categories", setup.own["max_categories"], minimum=1)
+        _restore_objective(setup, options)
         setup.outputs = int(number(params, "num_class", 1))
         with options.including():
-            setup.objective = _objective(setup, options)
-        if setup.objective is not None:
-            params["objective"] = setup.objective
-            setup.findings += _ignored(params, options)
-            if setup.objective.classes(setup.outputs) is not None:
-                setup.metrics = Metrics(params.get("metric"), setup.outputs, options)
-                setup.callbacks.append(setup.metrics)
-                params["metric"] = setup.metrics.for_lightgbm
-        elif callable(params.get("objective")):
-            setup.findings += _ignored(params, options)
+            setup.fevals = _fevals(setup.own.get("feval"), options)
+        with options.including():
+            _set_objective(setup, options)
+            _check_calibration(setup, options)
+    setup.record |= notes or {}
+    if setup.record:
+        params.pop(records.KEY, None)
+        params[records.ALIAS] = records.encode(setup.record)
+    setup.findings += ignored_options(params, callable(params.get("objective")))
+    if setup.earlier is not None:
+        as_saved = records.decode(params.get(records.ALIAS))
+        setup.findings += setup.earlier.findings(params, as_saved)
     return setup
+
+
+def _restore_objective(setup: Setup, options: Options) -> None:
+    """Where none is named, that of the model whose `params` these are, or which is continued."""
+    params = setup.params
+    if recorded := records.decode(params.get(records.KEY)):
+        del params[records.KEY]
+    recorded = recorded or (setup.earlier.record if setup.earlier else {})
+    if "objective" not in recorded or str(params.get("objective")).lower() not in _NO_OBJECTIVE:
+        return
+    if recorded["objective"] not in _OWN_LOSSES.values():
+        problem = f"is not given, and the model was trained with {recorded['objective']}"
+        options.refuse("objective", NO_VALUE, problem, "Give that objective again.")
+        return
+    params["objective"] = recorded["objective"]
+    params.setdefault("num_class", recorded["outputs"])
+    setup.own["objective_params"] = recorded["options"] | (setup.own.get("objective_params") or {})
+
+
+def _set_objective(setup: Setup, options: Options) -> None:
+    params, given = setup.params, setup.params.get("objective")
+    setup.objective, setup.objective_is_named = _objective(setup, options), isinstance(given, str)
+    if setup.objective is None and not callable(given):
+        return
+    params["objective"] = setup.objective or Watched(given)  # type: ignore[arg-type]
+    if str(params.get("boosting")).lower() in ("rf", "random_forest"):
+        problem, remedy = "does not work with a custom objective", "Use gbdt or dart."
+        options.refuse("boosting", params["boosting"], problem, remedy)
+    if is_on(params, "boost_from_average") and is_on(params, "linear_tree"):
+        problem, remedy = "is ignored with a custom objective and linear_tree", "Remove it."
+        setup.findings.append(
+            warning("option-ignored", "boost_from_average", True, problem, remedy)
+        )
+    if setup.objective is not None:
+        setup.record = _described(setup.objective, given, setup)
+    if setup.objective is None or setup.objective.classes(setup.outputs) is None:
+        setup.findings += raw_metrics(params)
+        return
+    setup.metrics = Metrics(params.get("metric"), setup.outputs, options)
+    setup.callbacks.append(setup.metrics)
+    params["metric"] = setup.metrics.for_lightgbm
 
 
 def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
     chosen, arguments = setup.params.get("objective"), setup.own.get("objective_params")
     plugins = discovery.declared(FRAMEWORK.group("objectives"))
-    built_in = isinstance(chosen, str) and chosen.lower() in _BUILT_IN
+    name = str(chosen) if isinstance(chosen, str) else None
+    built_in = name is not None and name.lower() in _BUILT_IN
+    if name is not None and is_import_path(name):
+        chosen = imported("objective", name)
     # LightGBM has a cross_entropy of its own, for one output and with no options.
-    if (
-        isinstance(chosen, str)
-        and chosen in plugins
-        and (arguments or setup.outputs > 1 or not built_in)
-    ):
+    is_plugin = name in plugins and (arguments or setup.outputs > 1 or not built_in)
+    if is_plugin or (is_import_path(name) and not isinstance(chosen, ChunkedObjective)):
         arguments = options.mapping("objective_params", arguments or {})
         if (threads := int(number(setup.params, "num_threads", 0))) > 0:
             arguments.setdefault("threads", min(threads, MOST_THREADS))
-        return objective(chosen, **arguments)
-    if isinstance(chosen, str) and not built_in:
-        options.choice("objective", chosen, [*plugins, *_BUILT_IN])
+        if is_plugin:
+            return objective(chosen, **arguments)  # type: ignore[arg-type]
+        return options.construct(ChunkedObjective, {"function": Fobj(chosen), **arguments})  # type: ignore[arg-type]
+    if not (built_in or chosen is None or callable(chosen)):
+        remedy = (
+            f"For your own function, write module:name. {suggest(chosen, [*plugins, *_BUILT_IN])}"
+        )
+        options.refuse("objective", chosen, "is not a known choice", remedy)
     elif arguments:
         problem = f"would be ignored by the objective {chosen!r}"
         options.refuse("objective_params", arguments, problem, f"Name one of {', '.join(plugins)}.")
     return chosen if isinstance(chosen, ChunkedObjective) else None
 
 
-def _ignored(params: dict[str, Any], options: Options) -> Iterator[Finding]:
-    if str(params.get("boosting")).lower() in ("rf", "random_forest"):
-        problem, remedy = "does not work with a custom objective", "Use gbdt or dart."
-        options.refuse("boosting", params["boosting"], problem, remedy)
-    for name, (default, remedy) in _IGNORED.items():
-        value = params.get(name)
-        if value is not None and value != default and str(value).lower() != str(default).lower():
-            problem = "is ignored with a custom objective"
-            yield warning("option-ignored", name, value, problem, remedy)
+def _described(chunked: ChunkedObjective, given: Any, setup: Setup) -> records.Record:
+    function: Any = chunked.function
+    if name := _OWN_LOSSES.get(type(function)):
+        options = {"gamma": function.gamma} if name == "focal" else {}
+        options["alpha"] = "balanced" if function.balanced else function.alpha
+        options["hessian"] = "exact" if function.exact else "safe"
+    elif isinstance(given, str):
+        name, options = given, dict(setup.own.get("objective_params") or {})
+    else:
+        function = getattr(function, "fobj", function)
+        name, options = f"function {getattr(function, '__name__', type(function).__name__)}", {}
+    return {"objective": name, "options": options, "outputs": setup.outputs}
+
+
+def _fevals(given: Any, options: Options) -> list[Callable[..., Any]]:
+    entries = (
+        given if isinstance(given, (list, tuple)) else [given] if callable(given) else listed(given)
+    )
+    for entry in entries:
+        if not (callable(entry) or is_import_path(entry)):
+            options.refuse("feval", entry, "is no function", "Write module:name.")
+            return []
+    return [entry if callable(entry) else imported("feval", entry) for entry in entries]
+
+
+def _check_calibration(setup: Setup, options: Options) -> None:
+    given = setup.own.get("calibrate")
+    if given is not None and str(given).lower() not in ("true", "false", "+", "-", "1", "0"):
+        options.flag("calibrate", given)
+    if setup.calibrates and not setup.classifies:
+        remedy = "Use a classification objective; for your own, set probabilities to true."
+        options.refuse("calibrate", given, "needs a model that predicts probabilities", remedy)

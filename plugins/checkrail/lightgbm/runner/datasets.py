@@ -1,11 +1,9 @@
-"""Make LightGBM Datasets of a config's files, with the meaning that LightGBM gives its keys."""
+"""Make LightGBM Datasets of a config's files."""
 
 from __future__ import annotations
 
 import logging
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +12,15 @@ from lightgbm import Dataset
 from numpy.typing import NDArray
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info
-from checkrail.core.options import Options
-from checkrail.lightgbm.fitting.parameters import is_on, listed
+from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
+from checkrail.lightgbm.fitting.parameters import is_on
+from checkrail.lightgbm.runner.codes import Codes, number_blocks, texts_in
+from checkrail.lightgbm.runner.columns import FILE_KEYS, Columns, feature_name, table_of
+from checkrail.lightgbm.runner.schema import Schema
 from checkrail.lightgbm.runner.tables import Table, open_table
+from checkrail.lightgbm.runner.text_tables import Stated, is_number
 
 logger = logging.getLogger(__name__)
-
-COLUMN_KEYS = (
-    "label_column",
-    "weight_column",
-    "group_column",
-    "ignore_column",
-    "categorical_feature",
-)
-FILE_KEYS = ("header", *COLUMN_KEYS)
 
 _COMPANIONS = {
     "weight": ".weight",
@@ -38,76 +30,34 @@ _COMPANIONS = {
 }
 
 
-def feature_name(name: str) -> str:
-    """A column's name without the characters that LightGBM refuses or replaces."""
-    return re.sub(r'[\s,:"\[\]{}]', "_", name)
-
-
-def table_of(path: Path, params: Mapping[str, Any]) -> Table | None:
-    return open_table(path, None if params.get("header") is None else is_on(params, "header"))
-
-
-class Columns:
-    """The role of each column.
-
-    As in LightGBM, a number in any key but `label_column` does not count the label, and unused
-    columns keep their place among the features.
-    """
-
-    def __init__(self, table: Table, params: Mapping[str, Any]) -> None:
-        self._table = table
-        with Options(str(table.path)) as options:
-            self.features = list(range(table.columns))
-            found = self._find("label_column", params.get("label_column") or 0, options)
-            self.label = self.features.pop(found[0] if found else 0)
-            roles = {key: self._find(key, params.get(key), options) for key in COLUMN_KEYS[1:]}
-            self.weight, self.group, self.ignored, self.categorical = roles.values()
-            self.names = (
-                [feature_name(table.names[c]) for c in self.features] if table.names else []
-            )
-            self._check_names(options)
-
-    def _find(self, key: str, given: Any, options: Options) -> list[int]:
-        found = []
-        by_name = str(given).startswith("name:")
-        for entry in listed(str(given).removeprefix("name:") if by_name else given):
-            if entry.isdecimal() and not by_name:
-                number = options.integer(key, int(entry), maximum=len(self.features) - 1)
-                found += self.features[number : number + 1]
-            elif not (names := self._table.names):
-                options.refuse(key, entry, "is a name, but there is no header", "Give a number.")
-            else:
-                known = {names[column]: column for column in self.features}
-                found.append(known[options.choice(key, entry.removeprefix("name:"), known)])
-        return found
-
-    def _check_names(self, options: Options) -> None:
-        if not self.features:
-            options.refuse("columns", 1, "leave no feature", "Check the file's delimiter.")
-        for column, name in enumerate(self._table.names or ()):
-            if not name and column not in self.ignored:
-                remedy = "Name it or delete it; pandas writes one unless given index=False."
-                options.refuse(f"column {column}", name, "has no name", remedy)
-        self.names = [name or f"Column_{number}" for number, name in enumerate(self.names)]
-        for name, count in Counter(self.names).items():
-            if count > 1:
-                options.refuse("header", name, "names two columns alike", "Rename one.")
-
-
 def read_dataset(
-    path: Path, params: Mapping[str, Any], reference: Dataset | None = None
+    path: Path,
+    params: Mapping[str, Any],
+    reference: Dataset | None = None,
+    schema: Schema | None = None,
 ) -> Dataset:
+    """Training data fills in `schema`. Validation data, which has a `reference`, follows it."""
     table = table_of(path, params)
+    schema = schema or Schema()
     if table is None:
+        if schema.categories or schema.classes:
+            problem, remedy = "is no table, so it cannot hold the model's text", "Give a table."
+            raise BadValueError(error("bad-table", path, NO_VALUE, problem, remedy))
         own = {key: params[key] for key in FILE_KEYS if params.get(key) is not None}
         return Dataset(path, reference=reference, params=own)
+    if reference is None and is_on(params, "two_round"):
+        problem, remedy = "is ignored for a table", "To hold only the bins, use save_binary once."
+        logger.warning("%s", warning("option-ignored", "two_round", True, problem, remedy))
     columns = Columns(table, params)
-    order = columns.features
-    if reference is not None:
-        order = in_order_of(reference, table, columns)
+    order = _in_order_of(schema, table, columns)
+    if reference is None:
+        _learn(schema, table, columns, order)
+    codes = {order[feature]: values for feature, values in schema.categories.items()}
+    codes |= {columns.label: schema.classes} if schema.classes else {}
     special = [columns.label, *columns.weight[:1], *columns.group[:1]]
+    skipped = {*range(table.columns)} - {*order, *special} | {*columns.ignored}
     features, extras = [], []
-    for block in filled_blocks(table, columns.ignored):
+    for block in _filled_blocks(table, skipped, codes, columns.label):
         extras.append(block[:, special])
         block[:, special] = np.nan
         features.append(np.ascontiguousarray(block[:, order]))
@@ -116,6 +66,61 @@ def read_dataset(
     values = dict(zip(special, np.concatenate(extras).T, strict=True))
     for column, column_values in values.items():
         _require_finite(column_values, f"{path}, {table.describe(column)}")
+    fields = _fields(path, columns, values)
+    if reference is None:
+        declared = [order.index(column) for column in columns.categorical if column in order]
+        fields["feature_name"] = schema.names or "auto"
+        fields["categorical_feature"] = sorted({*declared, *schema.categorical}) or "auto"
+    else:
+        fields["categorical_feature"] = reference.categorical_feature
+    labels, where = values[columns.label], table.describe(columns.label)
+    logger.info("%s: %d rows, %d features, label in %s", path, len(labels), len(order), where)
+    for column in skipped.intersection(table.index):
+        logger.info("%s: %s is pandas' index, and no feature", path, table.describe(column))
+    # Blocks spare a copy, but LightGBM cannot predict on them to continue a model.
+    data = np.concatenate(features) if params.get("input_model") else features
+    return Dataset(data, labels, reference=reference, **fields)
+
+
+def _in_order_of(schema: Schema, table: Table, columns: Columns) -> list[int]:
+    """The table's feature columns, in the order of the model or of the training data."""
+    if schema.names and table.names:
+        index = {feature_name(table.names[column]): column for column in table.index}
+        present = dict(zip(columns.names, columns.features, strict=True))
+        present |= {name: column for name, column in index.items() if name in schema.names}
+        if differing := sorted(set(schema.names) ^ set(present)):
+            problem = f"and the training data differ in the columns {VALUE}"
+            remedy = "Give both the same ones."
+            raise BadValueError(error("bad-table", table.path, differing, problem, remedy))
+        return [present[name] for name in schema.names]
+    if schema.width not in (None, len(columns.features)):
+        problem = f"has {VALUE} features, but the training data has {schema.width}"
+        raise BadValueError(
+            error("bad-table", table.path, len(columns.features), problem, "Match them.")
+        )
+    return columns.features
+
+
+def _learn(schema: Schema, table: Table, columns: Columns, order: list[int]) -> None:
+    """Give codes to the text of the label and of the columns that are declared categorical."""
+    is_new = schema.width is None
+    schema.width, schema.names = len(order), schema.names or columns.names
+    schema.place_categories(table, order)
+    coded = {order[n] for n, known in schema.categories.items() if isinstance(known[0], str)}
+    declared = coded | (set(columns.categorical) & set(order)) - set(columns.ignored)
+    # One batch tells, so that a table of numbers is not read twice.
+    label = list(texts_in(table, [columns.label], batches=1)) if is_new else []
+    texts = texts_in(table, sorted({*declared, *label}))
+    for column, values in texts.items():
+        if column == columns.label:
+            # A word among numbers is a fault, which reading them will place.
+            schema.classes = [] if 2 * sum(map(is_number, values)) >= len(values) else values
+        elif is_new or column in coded:
+            known = schema.categories.setdefault(order.index(column), [])
+            known += sorted(set(values) - set(known))
+
+
+def _fields(path: Path, columns: Columns, values: Mapping[int, NDArray[Any]]) -> dict[str, Any]:
     rows = len(values[columns.label])
     fields: dict[str, Any] = {}
     if columns.weight:
@@ -124,47 +129,22 @@ def read_dataset(
         changes = np.flatnonzero(np.diff(values[columns.group[0]])) + 1
         fields["group"] = np.diff([0, *changes, rows])
     for name, suffix in _COMPANIONS.items():
-        if (companion := Path(f"{path}{suffix}")).exists():
+        if not (companion := Path(f"{path}{suffix}")).exists():
+            continue
+        if name in fields:
+            problem, remedy = f"is not read, as {name}_column is set", "Keep one of them."
+            logger.warning("%s", warning("option-ignored", companion, NO_VALUE, problem, remedy))
+        else:
             fields[name] = _read_companion(companion, rows, of_groups=name == "group")
-    if reference is None:
-        fields["feature_name"] = columns.names or "auto"
-        fields["categorical_feature"] = [order.index(c) for c in columns.categorical] or "auto"
-    else:
-        fields["categorical_feature"] = reference.categorical_feature
-    logger.info(
-        "%s: %d rows, %d features, label in %s",
-        path,
-        rows,
-        len(order),
-        table.describe(columns.label),
-    )
-    # Blocks spare a copy, but LightGBM cannot predict on them to continue a model.
-    data = np.concatenate(features) if params.get("input_model") else features
-    return Dataset(data, values[columns.label], reference=reference, **fields)
+    return fields
 
 
-def in_order_of(reference: Dataset, table: Table, columns: Columns) -> list[int]:
-    """The feature columns of a validation table, in the training table's order."""
-    wanted: Any = reference.feature_name
-    if columns.names and isinstance(wanted, list):
-        if differing := sorted(set(wanted) ^ set(columns.names)):
-            problem, remedy = (
-                f"and the training data differ in the columns {VALUE}",
-                "Give both the same ones.",
-            )
-            raise BadValueError(error("bad-table", table.path, differing, problem, remedy))
-        return [columns.features[columns.names.index(name)] for name in wanted]
-    data: Any = reference.data
-    if not isinstance(data, Path) and (count := data[0].shape[-1]) != len(columns.features):
-        problem, remedy = f"has {VALUE} features, but the training data has {count}", "Match them."
-        raise BadValueError(error("bad-table", table.path, len(columns.features), problem, remedy))
-    return columns.features
-
-
-def filled_blocks(table: Table, skipped: list[int]) -> Iterator[NDArray[Any]]:
+def _filled_blocks(
+    table: Table, skipped: Collection[int], codes: Codes, label: int | None = None
+) -> Iterator[NDArray[Any]]:
     """The table without the rows of bare delimiters that spreadsheets leave."""
     empty = 0
-    for block in table.blocks(skipped):
+    for block in number_blocks(table, skipped, codes, strict=label):
         filled = ~np.isnan(block).all(1)
         empty += len(block) - int(filled.sum())
         if filled.any():
@@ -175,8 +155,8 @@ def filled_blocks(table: Table, skipped: list[int]) -> Iterator[NDArray[Any]]:
 
 
 def _read_companion(path: Path, rows: int, of_groups: bool) -> NDArray[Any]:
-    table = open_table(path, None)
-    blocks = [] if table is None else list(filled_blocks(table, []))
+    table = open_table(path, Stated())
+    blocks = [] if table is None else list(_filled_blocks(table, (), {}))
     values = np.concatenate(blocks or [np.empty((0, 1))])
     _require_finite(values, str(path))
     if (covered := int(values.sum()) if of_groups else len(values)) != rows:

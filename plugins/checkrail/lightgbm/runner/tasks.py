@@ -1,92 +1,123 @@
-"""What the commands do with a config: train a model, or predict with one."""
+"""`checkrail lightgbm train` and `check`."""
 
 from __future__ import annotations
 
 import logging
+import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import lightgbm
-import numpy as np
 
 from checkrail.core.console.progress import progress
-from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import NO_VALUE, error
-from checkrail.core.io.files import atomic_write, reading, writing
+from checkrail.core.findings import NO_VALUE, warning
+from checkrail.core.io.files import atomic_write, writing
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.lightgbm.checks.preflight import run_preflight
-from checkrail.lightgbm.fitting.parameters import is_on, listed, number
-from checkrail.lightgbm.fitting.rare_categories import limit_categories
-from checkrail.lightgbm.fitting.setup import make_setup
-from checkrail.lightgbm.runner.config import Config
-from checkrail.lightgbm.runner.datasets import (
-    FILE_KEYS,
-    Columns,
-    feature_name,
-    read_dataset,
-    table_of,
+from checkrail.lightgbm.fitting.binning import construct, is_binary_file
+from checkrail.lightgbm.fitting.calibration import HeldOut
+from checkrail.lightgbm.fitting.parameters import (
+    importance_type,
+    is_on,
+    listed,
+    number,
+    with_alpha_by_number,
 )
-from checkrail.lightgbm.runner.tables import Table
-from checkrail.lightgbm.training import train
+from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.setup import Setup, make_setup
+from checkrail.lightgbm.runner.columns import FILE_KEYS, TABLE_KEYS
+from checkrail.lightgbm.runner.config import INPUT_FILES, Config, refusing_as_checkrail
+from checkrail.lightgbm.runner.datasets import read_dataset
+from checkrail.lightgbm.runner.schema import Schema, read_model
+from checkrail.lightgbm.training import train_with
 
 logger = logging.getLogger(__name__)
 
-_RUN_KEYS = ("task", "config", "data", "valid", "input_model", "output_model", "output_result")
+# LightGBM's library leaves these to its command line. They are acted on here.
+RUN_KEYS = (
+    "task data valid input_model output_model output_result save_binary is_provide_training_metric "
+    "saved_feature_importance_type"
+).split()
+# These are refused, unless they have their default.
+UNSUPPORTED: dict[str, tuple[object, str]] = {
+    "config": ("", "Give the file as the first argument, and other settings as overrides."),
+    "convert_model_language": ("", "Convert the saved model with LightGBM's own command line."),
+    "convert_model": ("gbdt_prediction.cpp", "Use LightGBM's own command line for that."),
+    "parser_config_file": ("", "Convert the data to a table."),
+    "refit_decay_rate": (0.9, "It is for Booster.refit."),
+}
 
 
 @dataclass(frozen=True)
 class Training:
-    params: dict[str, Any]
+    config: Config
+    setup: Setup
     train_set: lightgbm.Dataset
     valid: dict[str, lightgbm.Dataset]
-    init_model: Path | None
     output: Path
+    binary_files: dict[Path, lightgbm.Dataset]
 
     @classmethod
     def load(cls, config: Config) -> Training:
-        """Check every option, and only then read the data."""
+        """Check the options, and only then read the data."""
         given = config.params
-        params = {k: v for k, v in given.items() if k not in (*_RUN_KEYS, *FILE_KEYS)}
-        with Options(config.name) as options:
-            options.choice("task", given.get("task", "train"), ("train", "training"))
+        not_passed = (*RUN_KEYS, *FILE_KEYS, *TABLE_KEYS, *UNSUPPORTED)
+        params = {key: value for key, value in given.items() if key not in not_passed}
+        with Options(config.name) as options, config.importing():
             data = config.input_path(options.path("data", given.get("data")))
             valid = [config.input_path(path) for path in listed(given.get("valid"))]
-            init_model = (
-                config.input_path(given["input_model"]) if given.get("input_model") else None
+            model = config.input_path(given["input_model"]) if given.get("input_model") else None
+            output = config.output_path(
+                "output_model", "LightGBM_model.txt", [data, *valid], options
             )
-            output = _output(given, "output_model", "LightGBM_model.txt", [data, *valid], options)
-            if number(params, "early_stopping_round", 0) > 0 and not valid:
-                problem, remedy = "has nothing to watch", "Give a validation file as `valid`."
-                options.refuse(
-                    "early_stopping_round", params["early_stopping_round"], problem, remedy
-                )
+            params["output_model"] = output
+            for key in filter(given.get, INPUT_FILES):
+                params[key] = os.path.relpath(config.input_path(given[key]))
+                if " " in params[key] or not os.path.isfile(params[key]):
+                    remedy = "Give a file whose path has no spaces, at which LightGBM would cut it."
+                    options.refuse(key, params[key], "cannot be read", remedy)
+            _check_run(given, bool(valid), options)
             with options.including():
-                make_setup(params)
-        train_set = read_dataset(data, given)
-        valid_sets = {
-            f"valid_{n}": read_dataset(path, given, train_set) for n, path in enumerate(valid, 1)
-        }
-        if is_on(params, "is_provide_training_metric"):
+                make_setup(_apart_from_classes(params), model)
+        with refusing_as_checkrail():
+            schema = Schema() if model is None else read_model(model)[1]
+        train_set = read_dataset(data, given, None, schema)
+        train_set.pandas_categorical = schema.pandas_categorical
+        others = [read_dataset(path, given, train_set, schema) for path in valid]
+        valid_sets = {f"valid_{n}": dataset for n, dataset in enumerate(others, 1)}
+        if is_on(given, "is_provide_training_metric"):
             valid_sets = {"training": train_set, **valid_sets}
-        return cls(params, train_set, valid_sets, init_model, output)
+        with Options(config.name) as options, config.importing():
+            setup = make_setup(_for_classes(params, schema.classes), model, schema.notes)
+            _check_schema(given, setup, schema, options)
+        setup.importance = importance_type(given)
+        sources = dict(zip([data, *valid], [train_set, *others], strict=True))
+        binary_files = sources if is_on(given, "save_binary") else {}
+        return cls(config, setup, train_set, valid_sets, output, binary_files)
 
     def check(self) -> Report:
-        setup = make_setup(self.params)
         with refusing_as_checkrail():
-            return run_preflight(setup, limit_categories(self.train_set, setup), dry_run=True)
+            limited = limit_categories(self.train_set, self.setup)
+            report = run_preflight(self.setup, limited, dry_run=True)
+            for dataset in self.valid.values() if self.setup.calibrates else ():
+                if dataset is not self.train_set and dataset.label is not None:
+                    continues = self.setup.earlier is not None
+                    held_out = HeldOut.of(dataset.data, dataset, self.train_set, continues)
+                    held_out.check(self.setup.outputs)
+                    break
+        return report
 
     def run(self) -> lightgbm.Booster:
         # Find out now, not after hours, that the model cannot be saved.
         with writing(self.output):
             self.output.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.output.parent).close()
-        period = max(1, int(number(self.params, "metric_freq", 1)))
-        rounds = int(number(self.params, "num_iterations", 100))
+        period = max(1, int(number(self.setup.params, "metric_freq", 1)))
+        rounds = int(number(self.setup.params, "num_iterations", 100))
         with refusing_as_checkrail(), progress("Training", rounds, "round") as bar:
 
             def show(env: lightgbm.callback.CallbackEnv) -> None:
@@ -95,94 +126,73 @@ class Training:
                 if results and (env.iteration + 1) % period == 0:
                     bar.write(f"[{env.iteration + 1}] {', '.join(results)}")
 
-            booster = train(
-                self.params,
-                self.train_set,
-                valid_sets=list(self.valid.values()),
-                valid_names=list(self.valid),
-                init_model=self.init_model,
-                callbacks=[show],
-            )
+            with self.config.importing():
+                sets, names = list(self.valid.values()), list(self.valid)
+                booster = train_with(self.setup, self.train_set, 100, sets, names, callbacks=[show])
         with atomic_write(self.output) as file:
-            file.write(booster.model_to_string().encode())
+            file.write(booster.model_to_string(importance_type=self.setup.importance).encode())
         logger.info("Wrote %s: %d rounds", self.output, booster.current_iteration())
+        for source, dataset in self.binary_files.items():
+            self._save_binary(source, dataset)
         return booster
 
-
-def predict(config: Config) -> None:
-    given = config.params
-    with Options(config.name) as options:
-        data = config.input_path(options.path("data", given.get("data")))
-        named = given.get("input_model") or given.get("output_model") or "LightGBM_model.txt"
-        model = config.input_path(named)
-        output = _output(
-            given, "output_result", "LightGBM_predict_result.txt", [data, model], options
-        )
-    arguments: dict[str, Any] = {
-        "start_iteration": int(number(given, "start_iteration_predict", 0)),
-        "num_iteration": int(number(given, "num_iteration_predict", -1)),
-        "raw_score": is_on(given, "predict_raw_score"),
-        "pred_leaf": is_on(given, "predict_leaf_index"),
-        "pred_contrib": is_on(given, "predict_contrib"),
-    }
-    rows = 0
-    with refusing_as_checkrail():
-        with reading(model):
-            booster = lightgbm.Booster(model_str=model.read_text(encoding="utf-8"))
-        table = table_of(data, given)
-        with atomic_write(output) as file:
-            for block in [data] if table is None else _features(table, booster, given):
-                predictions = np.asarray(booster.predict(block, **arguments))
-                np.savetxt(file, predictions, fmt="%.17g", delimiter="\t")
-                rows += len(predictions)
-    logger.info("Wrote %s: %d rows", output, rows)
+    def _save_binary(self, source: Path, dataset: lightgbm.Dataset) -> None:
+        target = Path(f"{source}.bin")
+        if target.exists() or (source.is_file() and is_binary_file(source)):
+            problem, remedy = "is not written, as a binary file is there", "Remove that first."
+            logger.warning("%s", warning("option-ignored", target, NO_VALUE, problem, remedy))
+            return
+        with writing(target), tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            with refusing_as_checkrail():
+                construct(dataset, self.setup.params).save_binary(Path(folder, "draft"))
+            os.replace(Path(folder, "draft"), target)
+        logger.info("Wrote %s", target)
 
 
-@contextmanager
-def refusing_as_checkrail() -> Iterator[None]:
-    try:
-        yield
-    except (lightgbm.basic.LightGBMError, ValueError) as cause:
-        if isinstance(cause, CheckrailError):
-            raise
-        remedy = "Correct the parameter or the data that it names."
-        raise CheckrailError(
-            error("lightgbm-refused", "LightGBM", str(cause).strip(), "stopped", remedy)
-        ) from cause
+def _check_run(given: Mapping[str, Any], validates: bool, options: Options) -> None:
+    options.choice("task", given.get("task", "train"), ("train", "training"))
+    for key, (default, remedy) in UNSUPPORTED.items():
+        if given.get(key) not in (None, default):
+            options.refuse(key, given[key], "is not supported", remedy)
+    for key, is_set in {
+        "early_stopping_round": number(given, "early_stopping_round", 0) > 0,
+        "calibrate": is_on(given, "calibrate"),
+    }.items():
+        if is_set and not validates:
+            remedy = "Give a validation file as `valid`."
+            options.refuse(key, given[key], "needs validation data", remedy)
+    shared = given.get("machines") and is_on(given, "pre_partition")
+    if number(given, "num_machines", 1) > 1 and not shared:
+        remedy = "List `machines`, give each its own data and set pre_partition, or use Dask."
+        options.refuse("num_machines", given["num_machines"], "would train alone", remedy)
 
 
-def _features(table: Table, booster: lightgbm.Booster, given: dict[str, Any]) -> Iterator[Any]:
-    """The model's features: by name where both have names, otherwise by position."""
-    wanted = booster.feature_name()
-    used = booster.feature_importance() > 0
-    if table.names and wanted[0] != "Column_0":
-        present = {feature_name(name): column for column, name in enumerate(table.names)}
-        if missing := [
-            n for n, needed in zip(wanted, used, strict=True) if needed and n not in present
-        ]:
-            problem, remedy = "lacks columns that the model uses", "Add them."
-            raise BadValueError(error("bad-table", table.path, missing, problem, remedy))
-        # No tree looks at an absent feature, so any column can stand in for it.
-        order = [present.get(name, 0) for name in wanted]
-    elif table.columns == len(wanted):
-        order = list(range(table.columns))
-    elif table.columns == len(wanted) + 1:
-        order = Columns(table, given).features
-    else:
-        problem = f"has {table.columns} columns for a model of {len(wanted)} features"
-        remedy = "Give the training data's columns, with or without the label."
-        raise BadValueError(error("bad-table", table.path, NO_VALUE, problem, remedy))
-    needed = {column for column, is_used in zip(order, used, strict=True) if is_used}
-    # One column at least has to be read, to count the rows.
-    for block in table.blocks(set(range(table.columns)) - (needed or {order[-1]})):
-        if len(block):
-            yield block[:, order]
+def _check_schema(given: Mapping[str, Any], setup: Setup, schema: Schema, options: Options) -> None:
+    if schema.classes and not setup.classifies:
+        remedy = "Choose a classification objective, or set label_column."
+        options.refuse("the label", schema.classes, "is text", remedy)
+    elif schema.classes and len(schema.classes) != max(setup.outputs, 2):
+        problem = f"does not fit the {len(schema.classes)} classes {schema.classes!s:.200}"
+        options.refuse("num_class", setup.outputs, problem, "Correct it or the labels.")
+    elif schema.classes:
+        logger.info("The classes are %s", ", ".join(schema.classes))
+    if is_on(given, "save_binary") and (schema.notes or given.get("max_categories")):
+        problem = "cannot keep the codes of text, nor max_categories"
+        options.refuse("save_binary", given["save_binary"], problem, "Use Parquet.")
 
 
-def _output(
-    given: dict[str, Any], key: str, default: str, inputs: Sequence[Path], options: Options
-) -> Path:
-    path = options.path(key, str(given.get(key) or default))
-    if path.is_dir() or path.resolve() in [source.resolve() for source in inputs]:
-        options.refuse(key, str(path), "is a folder or one of the inputs", "Name a new file.")
-    return path
+def _for_classes(params: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    params = dict(params)
+    if classes and "objective_params" in params:
+        params["objective_params"] = with_alpha_by_number(params["objective_params"], classes)
+    if len(classes) > 2 and params.get("objective") != "binary":
+        params.setdefault("num_class", len(classes))
+    return params
+
+
+def _apart_from_classes(params: dict[str, Any]) -> dict[str, Any]:
+    """The options that can be checked before the data has shown its classes."""
+    own = params.get("objective_params")
+    if isinstance(own, dict) and isinstance(own.get("alpha"), dict):
+        params = params | {"objective_params": own | {"alpha": None}}
+    return params | {"metric": None, "calibrate": None} if "num_class" not in params else params

@@ -1,22 +1,32 @@
-"""Evaluation out how a text table is written, and read it in blocks of whole lines."""
+"""Work out how a text table is written, and read it in blocks of whole lines."""
 
 from __future__ import annotations
 
 import codecs
 import csv
+import gzip
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_high
+from typing import IO, Any
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.io.files import encoding_of, reading
 
 MAX_LINE_BYTES = 2**22
-MISSING = ["", "na", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NAN", "null", "NULL", "None"]
+# As pandas, R, SQL exports, spreadsheets and the UCI tables write it.
+MISSING_TEXT = [
+    "",
+    *r"na NA N/A n/a #N/A #NA <NA> nan NaN NAN -nan -NaN null Null NULL \N ?".split(),
+]
+# In a column of text, these may well be a category.
+MISSING = [*MISSING_TEXT, "None", "none", "NONE"]
 
 _SAMPLE_LINES = 200
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
@@ -36,12 +46,42 @@ class Dialect:
     names: list[str] | None
 
 
-def sniff(path: Path, header: bool | None) -> Dialect | None:
+@dataclass(frozen=True)
+class Stated:
+    """What the config says of its text tables."""
+
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal_point: str | None = None
+    encoding: str | None = None
+
+
+@contextmanager
+def _opened(path: Path, mode: str, encoding: str | None = None) -> Iterator[IO[Any]]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path):
+        try:
+            with opener(path, mode, encoding=encoding) as file:
+                yield file
+        except (EOFError, zlib.error) as cause:
+            raise OSError(str(cause)) from cause
+        except UnicodeError as cause:
+            problem = "is not UTF-8 text, or not in the encoding that is given"
+            remedy = "Set encoding, as in encoding=cp1252, or save it as UTF-8."
+            raise BadValueError(error("bad-encoding", path, str(cause), problem, remedy)) from None
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def sniff(path: Path, stated: Stated) -> Dialect | None:
     """None for LibSVM's sparse format. With `header` unset, a first row of names is a header."""
-    with reading(path), path.open("rb") as file:
+    with _opened(path, "rb") as file:
         head = file.read(MAX_LINE_BYTES)
-        encoding = encoding_of(head)
-        lines = re.split(r"\r\n|\n|\r", codecs.getincrementaldecoder(encoding)().decode(head))
+        encoding = stated.encoding or encoding_of(head)
+        text = codecs.getincrementaldecoder(encoding)().decode(head)
+        lines = re.split(r"\r\n|\n|\r", text.removeprefix("\ufeff"))
     if len(head) == MAX_LINE_BYTES:
         lines.pop()
     numbered = [(n, line) for n, line in enumerate(lines[:_SAMPLE_LINES], 1) if line.strip(" \t,;")]
@@ -55,6 +95,7 @@ def sniff(path: Path, header: bool | None) -> Dialect | None:
     texts = [line for _, line in numbered]
     # A comma may be a decimal comma, so it is a delimiter only where no other one is.
     delimiter = next((d for d in "\t;|, " if 2 * sum(d in t for t in texts) > len(texts)), ",")
+    delimiter = stated.delimiter or delimiter
     try:
         rows = [[cell.strip() for cell in row] for row in csv.reader(texts, delimiter=delimiter)]
     except csv.Error as cause:
@@ -62,13 +103,14 @@ def sniff(path: Path, header: bool | None) -> Dialect | None:
         raise BadValueError(error("bad-table", path, str(cause), "is no table", remedy)) from None
 
     first_line, first = numbered[0][0], rows[0]
-    header = _has_header(rows, header, f"{path}, line {first_line}", texts[0])
+    header = _has_header(rows, stated.header, f"{path}, line {first_line}", texts[0])
     commas = [cell for row in rows[header:] for cell in row if _DECIMAL_COMMA.fullmatch(cell)]
-    if commas and all(map(_MAYBE_THOUSANDS.fullmatch, commas)) and delimiter != ";":
+    unclear = commas and all(map(_MAYBE_THOUSANDS.fullmatch, commas)) and delimiter != ";"
+    if unclear and not stated.decimal_point:
         problem = "has commas that may mark decimals or thousands"
-        remedy = "Save numbers with a decimal point and no grouping."
+        remedy = "Set decimal_point, or save numbers with a decimal point and no grouping."
         raise BadValueError(error("bad-table", path, commas[0], problem, remedy))
-    decimal_point = "," if commas else "."
+    decimal_point = stated.decimal_point or ("," if commas else ".")
     skipped = first_line - 1 + header
     return Dialect(
         encoding, delimiter, decimal_point, skipped, len(first), first if header else None
@@ -81,7 +123,7 @@ def text_blocks(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:
     def emptied(line: re.Match[str]) -> str:
         return line[0] if line[0].count(dialect.delimiter) == dialect.columns - 1 else "\n"
 
-    with reading(path), path.open(encoding=dialect.encoding) as file:
+    with _opened(path, "rt", dialect.encoding) as file:
         for _ in range(dialect.skipped_lines):
             file.readline()
         number = dialect.skipped_lines + 1
@@ -93,7 +135,7 @@ def text_blocks(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:
                     break
                 lines.append(line)
                 room, quotes = room - len(line), quotes + line.count('"')
-            text = "".join(lines)
+            text = "".join(lines).removeprefix("\ufeff")
             if len(text) - text.rfind("\n", 0, -1) > MAX_LINE_BYTES:
                 number += text.count("\n", 0, -1)
                 place = f"{path}, line {number}"

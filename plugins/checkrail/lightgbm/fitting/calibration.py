@@ -1,0 +1,130 @@
+"""`calibrate`: fit one scale and a bias for each class, and fold them into the leaves."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightgbm import Booster, Dataset
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import NO_VALUE, VALUE, error, info
+from checkrail.lightgbm.fitting.binning import is_binary_file, is_constructed
+from checkrail.lightgbm.fitting.finishing import replace_model, rescaled
+from checkrail.lightgbm.fitting.metrics import Doubles
+from checkrail.lightgbm.fitting.record import Record
+
+logger = logging.getLogger(__name__)
+
+# The weight, in rows, of a pull towards no change. Separable data would drive the scale up forever.
+_PRIOR_ROWS = 0.1
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Validation data, with its features as `Booster.predict` takes them, or a list of blocks."""
+
+    features: Any
+    labels: Any
+    weights: Any
+
+    @classmethod
+    def of(cls, features: Any, dataset: Dataset, train_set: Dataset, continues: bool) -> HeldOut:
+        """Where a model is continued, the datasets' initial scores are that model's."""
+        if not continues and any(np.any(_own_score(each)) for each in (dataset, train_set)):
+            raise refusal("cannot scale initial scores, which no model holds", "Leave one out.")
+        return cls(features, dataset.get_label(), dataset.weight)
+
+    def check(self, outputs: int) -> None:
+        """Refuse now what would otherwise be refused after the training."""
+        is_file = isinstance(self.features, (str, Path))
+        if self.features is None or (is_file and is_binary_file(Path(self.features))):
+            remedy = "Give a table, or a Dataset that is new or has free_raw_data=False."
+            raise refusal("needs the validation features, but has only their bins", remedy)
+        labels = np.asarray(self.labels)
+        labels = labels if self.weights is None else labels[np.asarray(self.weights) > 0]
+        present = labels if outputs > 1 else [*labels[labels < 1] * 0, *np.sign(labels[labels > 0])]
+        if absent := np.setdiff1d(range(max(outputs, 2)), present).tolist():
+            problem = f"finds no validation row of the classes {VALUE}"
+            remedy = "Give validation data that has every class."
+            raise BadValueError(error("bad-option", "calibrate", absent, problem, remedy))
+
+
+def refusal(problem: str, remedy: str) -> BadValueError:
+    return BadValueError(error("bad-option", "calibrate", NO_VALUE, problem, remedy))
+
+
+def calibration_set(train_set: Dataset, valid: Sequence[Dataset]) -> Dataset:
+    for dataset in valid:
+        if dataset is not train_set:
+            return dataset
+    raise refusal("needs validation data", "Give rows that the model is not trained on.")
+
+
+def features_of(dataset: Dataset) -> Any:
+    if dataset.used_indices is None or dataset.reference.data is None:
+        return dataset.data
+    whole = dataset.reference.data
+    return getattr(whole, "iloc", whole)[dataset.used_indices]
+
+
+def _own_score(dataset: Dataset) -> Any:
+    return dataset.get_init_score() if is_constructed(dataset) else dataset.init_score
+
+
+def calibrate(booster: Booster, held_out: HeldOut, record: Record) -> None:
+    text, features = booster.model_to_string(-1), held_out.features
+    is_blocks = isinstance(features, list) and np.ndim(features[0]) == 2
+    raw = [
+        booster.predict(part, raw_score=True) for part in (features if is_blocks else [features])
+    ]
+    link = re.findall(r"^objective=(.*)$", text, re.MULTILINE)[0]
+    steepness = float(found[1]) if (found := re.search(r"sigmoid:(\S+)", link)) else 1.0
+    logits = np.concatenate(raw).reshape(len(held_out.labels), -1) * steepness
+    if "\naverage_output\n" in text:
+        # A forest's raw score is the sum of its rounds, but its link is applied to their mean.
+        logits /= booster.current_iteration()
+    scale, bias = _fit(logits, held_out, softmax=link.startswith("multiclass "))
+    calibration = {"scale": scale, "bias": (bias / steepness).tolist()}
+    replace_model(booster, rescaled(text, **calibration), record | {"calibration": calibration})
+    problem = f"scaled the scores by {VALUE}, after fitting {len(logits):,} validation rows"
+    remedy = "Metrics so far are those of the model before."
+    logger.info("%s", info("calibrated", "calibrate", round(scale, 3), problem, remedy))
+
+
+def uncalibrated(text: str, calibration: Record) -> Booster:
+    scale, bias = calibration["scale"], calibration["bias"]
+    return Booster(model_str=rescaled(text, 1 / scale, [-shift / scale for shift in bias]))
+
+
+def _fit(logits: Doubles, held_out: HeldOut, softmax: bool) -> tuple[float, Doubles]:
+    """Minimise the log loss, of a softmax or else of a sigmoid for each output."""
+    labels, outputs = np.asarray(held_out.labels, np.float64)[:, None], logits.shape[1]
+    truth = labels.clip(0, 1) if outputs == 1 else labels == np.arange(outputs)
+    weights = np.ones(len(labels)) if held_out.weights is None else np.asarray(held_out.weights)
+    weights = (weights / weights.sum(dtype=np.float64))[:, None]
+    pull = _PRIOR_ROWS / len(labels)
+
+    def loss(values: Doubles) -> tuple[float, Doubles]:
+        scaled = logits * np.exp(values[0])
+        scores = scaled + values[1:]
+        if softmax:
+            logs = log_softmax(scores, 1)
+            losses, residual = -logs * truth, np.exp(logs) - truth
+        else:
+            losses, residual = np.logaddexp(0, scores) - scores * truth, expit(scores) - truth
+        residual *= weights
+        gradient = np.array([(residual * scaled).sum(), *residual.sum(0)])
+        return (losses * weights).sum() + pull * values @ values / 2, gradient + pull * values
+
+    limits = [(-5, 5), *[(None, None)] * outputs]
+    exact = {"ftol": 1e-13, "gtol": 1e-9}
+    best = minimize(loss, np.zeros(outputs + 1), jac=True, bounds=limits, options=exact).x
+    return float(np.exp(best[0])), best[1:]

@@ -1,0 +1,128 @@
+"""Snapshots, signals, and what a model file records of its objective."""
+
+import signal
+from pathlib import Path
+
+import lightgbm as lgb
+import numpy as np
+import pandas as pd
+import pytest
+
+from checkrail.lightgbm import Classifier, train
+from checkrail.lightgbm.fitting.finishing import with_link
+from helpers import python, refused
+
+FOCAL = {"objective": "focal", "objective_params": {"gamma": 1, "alpha": "balanced"}}
+
+
+def same(first, second, X):
+    np.testing.assert_allclose(first.predict(X), second.predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("rate", [0.1, {"knots": [0, 11], "values": [0.3, 0.05]}])
+def test_a_snapshot_is_a_whole_model_and_resumes_as_the_unbroken_run(problem, rate):
+    params = {**problem.params, **FOCAL, "learning_rate": rate}
+    whole = train({**params, "snapshot_freq": 5, "output_model": "m"}, problem.dataset(), 12)
+    assert {path.name for path in Path().glob("m.*")} == {"m.snapshot_iter_5", "m.snapshot_iter_10"}
+    snapshot = lgb.Booster(model_file="m.snapshot_iter_5")
+    np.testing.assert_array_equal(snapshot.predict(problem.X), whole.predict(problem.X, 0, 5))
+    same(train(params, problem.dataset(), 7, init_model="m.snapshot_iter_5"), whole, problem.X)
+
+
+def test_a_model_that_a_callback_saved_resumes_as_the_unbroken_run(problem):
+    def save(env):
+        if env.iteration == 3:
+            env.model.save_model("saved.txt")
+
+    params = {**problem.params, **FOCAL}
+    whole = train(params, problem.dataset(), 9, callbacks=[save])
+    same(train(params, problem.dataset(), 5, init_model="saved.txt"), whole, problem.X)
+
+
+def test_the_estimators_write_snapshots(problem):
+    model = Classifier(**FOCAL, n_estimators=4, snapshot_freq=4, output_model="m", verbosity=-1)
+    model.fit(problem.X, problem.y)
+    same(lgb.Booster(model_file="m.snapshot_iter_4"), model.booster_, problem.X)
+
+
+def test_a_random_run_is_not_resumed_in_silence(problem):
+    params = {**problem.params, **FOCAL, "feature_fraction": 0.5}
+    train({**params, "snapshot_freq": 2, "output_model": "m"}, problem.dataset(), 2)
+    with refused("resume-differs", "feature_fraction", "preflight_ignore"):
+        train(params, problem.dataset(), 2, init_model="m.snapshot_iter_2")
+    params["preflight_ignore"] = ["resume-differs"]
+    assert train(params, problem.dataset(), 2, init_model="m.snapshot_iter_2").num_trees() >= 4
+
+
+@pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_rounds_so_far(problem, kind):
+    np.savez("data", X=problem.X, y=problem.y)
+    params = {**problem.params, **FOCAL, "output_model": "m"}
+    printed = python(
+        f"""
+        import os, signal, lightgbm, numpy as np
+        from checkrail.lightgbm import train
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        data = np.load("data.npz")
+        stop = lambda env: env.iteration == 2 and os.kill(os.getpid(), {int(kind)})
+        train({params}, lightgbm.Dataset(data["X"], data["y"]), 50, callbacks=[stop])
+        """,
+        status=-kind,
+    )
+    assert "input_model=m.snapshot_iter_3 num_iterations=47" in printed
+    expected = train(params, lgb.Dataset(problem.X, problem.y), 3)
+    same(lgb.Booster(model_file="m.snapshot_iter_3"), expected, problem.X)
+
+
+def test_the_signal_handlers_are_put_back(problem):
+    before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+    train({**problem.params, **FOCAL, "output_model": "m"}, problem.dataset(), 1)
+    assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == before
+
+
+def test_the_objective_outlives_saving_by_stock_lightgbm(problem, capfd):
+    params = {**problem.params, **FOCAL}
+    whole = train(params, problem.dataset(), 8)
+    train(params, problem.dataset(), 4).save_model("first.txt")
+    lgb.Booster(model_file="first.txt").save_model("again.txt")
+    assert "Warning" not in capfd.readouterr().out
+    same(train(problem.params, problem.dataset(), 4, init_model="again.txt"), whole, problem.X)
+    for booster in (whole, lgb.Booster(model_file="again.txt")):
+        same(train({**booster.params, "num_iterations": 8}, problem.dataset()), whole, problem.X)
+
+
+def test_refitting_does_not_fall_back_to_log_loss(problem):
+    booster = train({**problem.params, **FOCAL}, problem.dataset(), 2)
+    for each in (booster, lgb.Booster(model_str=booster.model_to_string())):
+        with pytest.raises(lgb.basic.LightGBMError, match="objective"):
+            each.refit(problem.X, problem.y)
+
+
+def test_going_on_with_another_objective_is_reported(problem, caplog):
+    first = train({**problem.params, **FOCAL}, problem.dataset(), 2)
+    train({**problem.params, "objective": problem.built_in}, problem.dataset(), 1, init_model=first)
+    assert "focal(gamma=1.0, alpha=balanced" in caplog.text
+    assert "[objective-changed]" in caplog.text
+
+
+@pytest.mark.parametrize(("damage", "words"), [("%3A2", "Upgrade"), ("%3A", "damaged")])
+def test_a_record_that_cannot_be_read_is_refused(problem, damage, words):
+    text = train({**problem.params, **FOCAL}, problem.dataset(), 1).model_to_string()
+    Path("m.txt").write_text(text.replace("format%22%3A1", f"format%22{damage}"))
+    with refused("bad-model", words):
+        train(problem.params, problem.dataset(), 1, init_model="m.txt")
+
+
+def test_an_edit_that_matches_nothing_is_an_error():
+    with refused("bad-model"):
+        with_link("tree\nversion=v9\n", 1)
+
+
+def test_a_frame_with_moved_columns_is_refused(problem):
+    frame, params = pd.DataFrame(problem.X, columns=list("abcdefgh")), {**problem.params, **FOCAL}
+    first = train(params, lgb.Dataset(frame, problem.y), 1)
+    moved = lgb.Dataset(frame[list("bacdefgh")], problem.y)
+    with refused("column-order", "['b', 'a']"):
+        train(params, moved, 1, init_model=first)
+    with refused("column-order", "valid_sets[0]"):
+        train(params, lgb.Dataset(frame, problem.y), 1, [moved])
