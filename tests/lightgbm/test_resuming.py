@@ -93,7 +93,8 @@ def test_the_objective_outlives_saving_by_stock_lightgbm(problem, capfd):
 
 def test_refitting_does_not_fall_back_to_log_loss(problem):
     booster = train({**problem.params, **FOCAL}, problem.dataset(), 2)
-    for each in (booster, lgb.Booster(model_str=booster.model_to_string())):
+    booster.save_model("m.txt")
+    for each in (booster, lgb.Booster(model_file="m.txt")):
         with pytest.raises(lgb.basic.LightGBMError, match="objective"):
             each.refit(problem.X, problem.y)
 

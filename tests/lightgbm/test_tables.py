@@ -201,3 +201,11 @@ def test_keys_of_lightgbms_command_line_work_or_are_refused(numbers, caplog):
 def test_a_cut_off_archive_is_refused(numbers):
     Path("t.csv.gz").write_bytes(gzip.compress(Path("n.csv").read_bytes())[:-200])
     assert "[read-failed]" in failure("data=t.csv.gz")
+
+
+def test_other_spellings_and_a_row_of_totals_are_named(frame, caplog):
+    frame.loc[0, ["kind", "city"]] = "Total", "lima"
+    frame.to_csv("t.csv", index=False)
+    trained("t.csv", *TEXT)
+    assert "keeps [['Lima', 'lima']] apart" in caplog.text
+    assert "a single row of ['Total']" in caplog.text

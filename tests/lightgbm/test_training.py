@@ -195,3 +195,9 @@ def test_options_that_a_custom_objective_ignores_are_reported(problem, caplog):
 def test_the_manuals_examples(code):
     assert "assert" in code
     exec(code, {})
+
+
+def test_an_alias_that_loses_is_reported(problem, caplog, recwarn):
+    params = {**problem.params, "objective": "focal", "n_iter": 6, "num_iterations": 2}
+    assert train(params, problem.dataset()).current_iteration() == 2
+    assert "n_iter" in caplog.text + str([str(each.message) for each in recwarn])

@@ -70,7 +70,8 @@ def calibration_set(train_set: Dataset, valid: Sequence[Dataset]) -> Dataset:
 
 def features_of(dataset: Dataset) -> Any:
     if dataset.used_indices is None or dataset.reference.data is None:
-        return dataset.data
+        # LightGBM 4.3 flattens the blocks in a list that it is given.
+        return list(dataset.data) if isinstance(dataset.data, list) else dataset.data
     whole = dataset.reference.data
     return getattr(whole, "iloc", whole)[dataset.used_indices]
 

@@ -8,8 +8,6 @@ from typing import Any
 
 from lightgbm.basic import _ConfigAliases
 
-from checkrail.core.options import Options
-
 OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories", "calibrate", "feval")
 
 
@@ -21,20 +19,21 @@ def main_names() -> dict[str, str]:
     return names | {key: key for key in OWN_KEYS}
 
 
-def by_main_name(params: Mapping[str, Any], options: Options) -> dict[str, Any]:
-    """`params` under their main names. As in LightGBM, a main name beats its aliases."""
+def by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
+    """`params` under their main names, without those that are `overruled`."""
+    lost = overruled(params)
     result: dict[str, Any] = {}
-    spelling: dict[str, str] = {}
     for key, value in params.items():
-        name = main_names().get(key, key)
-        if name != key and params.get(name) is not None:
-            continue
-        if result.get(name) is not None and value is not None and result[name] != value:
-            problem = f"contradicts its alias {spelling[name]} = {result[name]!r}"
-            options.refuse(key, value, problem, "Keep one of them.")
-        if value is not None or name not in result:
-            result[name], spelling[name] = value, key
+        if key not in lost and (value is not None or main_names().get(key, key) not in result):
+            result[main_names().get(key, key)] = value
     return result
+
+
+def overruled(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Of several spellings that are set, LightGBM heeds the first in its table."""
+    heeded: dict[str, str] = {}
+    given = [(key, name) for key, name in main_names().items() if params.get(key) is not None]
+    return {key: params[key] for key, name in given if heeded.setdefault(name, key) != key}
 
 
 def is_on(params: Mapping[str, Any], name: str, default: bool = False) -> bool:

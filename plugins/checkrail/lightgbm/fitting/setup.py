@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import lightgbm
+
 from checkrail.core import discovery
 from checkrail.core.findings import NO_VALUE, Finding, warning
 from checkrail.core.options import Options, suggest
@@ -16,7 +18,15 @@ from checkrail.lightgbm.derivatives.on_threads import MOST_THREADS
 from checkrail.lightgbm.fitting import record as records
 from checkrail.lightgbm.fitting.continuing import EarlierModel
 from checkrail.lightgbm.fitting.metrics import Metrics
-from checkrail.lightgbm.fitting.parameters import OWN_KEYS, by_main_name, is_on, listed, number
+from checkrail.lightgbm.fitting.parameters import (
+    OWN_KEYS,
+    by_main_name,
+    is_on,
+    listed,
+    main_names,
+    number,
+    overruled,
+)
 from checkrail.lightgbm.fitting.pitfalls import Watched, ignored_options, raw_metrics
 from checkrail.lightgbm.losses import CrossEntropy, Focal
 from checkrail.lightgbm.objectives import imported, is_import_path, objective
@@ -88,7 +98,7 @@ def make_setup(
 ) -> Setup:
     """`notes` are further entries for the model's record."""
     with Options("LightGBM parameters") as options:
-        params = by_main_name(options.mapping("params", given), options)
+        params = by_main_name(options.mapping("params", given))
         setup = Setup(params, {key: params.pop(key) for key in OWN_KEYS if key in params})
         setup.earlier = None if init_model is None else EarlierModel.read(init_model)
         if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
@@ -103,6 +113,10 @@ def make_setup(
         with options.including():
             _set_objective(setup, options)
             _check_calibration(setup, options)
+    if params.get("early_stopping_round") == 0:
+        # A loaded model's parameters say so, and LightGBM 4.3 refuses it.
+        del params["early_stopping_round"]
+    _pass_on_overruled(setup, given)
     setup.record |= notes or {}
     if setup.record:
         params.pop(records.KEY, None)
@@ -112,6 +126,17 @@ def make_setup(
         as_saved = records.decode(params.get(records.ALIAS))
         setup.findings += setup.earlier.findings(params, as_saved)
     return setup
+
+
+def _pass_on_overruled(setup: Setup, given: Mapping[str, Any]) -> None:
+    """LightGBM warns of these itself. Before 4.6, though, any spelling of the rounds may win."""
+    is_old = tuple(map(int, lightgbm.__version__.split(".")[:2])) < (4, 6)
+    for key, value in overruled(given).items():
+        if is_old and main_names()[key] == "num_iterations":
+            found = key, value, "is ignored, as the rounds are given twice", "Keep one."
+            setup.findings.append(warning("option-ignored", *found))
+        else:
+            setup.params[key] = value
 
 
 def _restore_objective(setup: Setup, options: Options) -> None:

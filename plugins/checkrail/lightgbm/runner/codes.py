@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -38,6 +39,16 @@ def texts_in(
         for column, values in found.items()
         if values and not (isinstance(table, TextTable) and all(map(_is_numeric, values)))
     }
+
+
+def warn_of_spellings(place: str, values: Sequence[str]) -> None:
+    """Values are never merged, as "a" and "A" may well be two categories."""
+    spellings = defaultdict(list)
+    for value in values:
+        spellings[unicodedata.normalize("NFKC", value).casefold().rstrip(".")].append(value)
+    if alike := [group for group in spellings.values() if len(group) > 1]:
+        problem, remedy = f"keeps {VALUE} apart", "If they are one value, spell them alike."
+        logger.warning("%s", warning("doubtful-text", place, alike, problem, remedy))
 
 
 def number_blocks(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,12 +15,14 @@ from typing import Any
 from lightgbm.basic import LightGBMError
 
 from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import error
+from checkrail.core.findings import error, warning
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml, read_yaml_mapping
 from checkrail.core.options import Options
-from checkrail.lightgbm.fitting.parameters import by_main_name, main_names
+from checkrail.lightgbm.fitting.parameters import by_main_name, main_names, overruled
 from checkrail.lightgbm.runner.columns import TABLE_KEYS
+
+logger = logging.getLogger(__name__)
 
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*=(.*)")
 INPUT_FILES = ("forcedbins_filename", "forcedsplits_filename")
@@ -40,7 +43,15 @@ class Config:
         name = "the command line" if path is None else str(path)
         with Options(name) as options:
             given = {} if path is None else _read_file(path, options)
-            params = by_main_name(given, options)
+            params = by_main_name(given)
+            for key, value in overruled(given).items():
+                if value != params[main := main_names()[key]]:
+                    problem = f"contradicts its alias {main} = {params[main]!r}"
+                    if given.get(main) is None:
+                        options.refuse(key, value, problem, "Keep one of them.")
+                    else:
+                        found = key, value, problem, "It is ignored."
+                        logger.warning("%s", warning("option-ignored", *found))
             for override in overrides:
                 key, _, text = override.partition("=")
                 _assign(params, key.strip(), text, f"override {key}")

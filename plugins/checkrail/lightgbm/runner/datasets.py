@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
 from checkrail.lightgbm.fitting.parameters import is_on
-from checkrail.lightgbm.runner.codes import Codes, number_blocks, texts_in
+from checkrail.lightgbm.runner.codes import Codes, number_blocks, texts_in, warn_of_spellings
 from checkrail.lightgbm.runner.columns import FILE_KEYS, Columns, feature_name, table_of
 from checkrail.lightgbm.runner.schema import Schema
 from checkrail.lightgbm.runner.tables import Table, open_table
@@ -75,6 +75,16 @@ def read_dataset(
         fields["categorical_feature"] = reference.categorical_feature
     labels, where = values[columns.label], table.describe(columns.label)
     logger.info("%s: %d rows, %d features, label in %s", path, len(labels), len(order), where)
+    if reference is None and schema.classes:
+        counts = np.bincount(labels.astype(np.intp))
+        if single := [schema.classes[code] for code in np.flatnonzero(counts == 1)]:
+            problem, remedy = (
+                f"has a single row of {VALUE}",
+                "Delete it if it is a total or a typo.",
+            )
+            logger.warning(
+                "%s", warning("doubtful-text", f"{path}, {where}", single, problem, remedy)
+            )
     for column in skipped.intersection(table.index):
         logger.info("%s: %s is pandas' index, and no feature", path, table.describe(column))
     # Blocks spare a copy, but LightGBM cannot predict on them to continue a model.
@@ -112,6 +122,7 @@ def _learn(schema: Schema, table: Table, columns: Columns, order: list[int]) -> 
     label = list(texts_in(table, [columns.label], batches=1)) if is_new else []
     texts = texts_in(table, sorted({*declared, *label}))
     for column, values in texts.items():
+        warn_of_spellings(f"{table.path}, {table.describe(column)}", values)
         if column == columns.label:
             # A word among numbers is a fault, which reading them will place.
             schema.classes = [] if 2 * sum(map(is_number, values)) >= len(values) else values
