@@ -18,6 +18,13 @@ _BEYOND_NAMES = {
 }
 
 
+class _Quiet(doctest.OutputChecker):
+    """LightGBM 4.3 forgets its verbosity under any custom objective."""
+
+    def check_output(self, want, got, optionflags):
+        return super().check_output(want, re.sub(r"(?m)^\[LightGBM\].*\n", "", got), optionflags)
+
+
 def faults(plugin):
     package = f"checkrail.{plugin}"
     paths = [f"{package}:{name}" for name in NAMES.get(package, "").split()]
@@ -36,6 +43,6 @@ def _of(public):
     name = public.__qualname__.split(".")[0]
     variables = {name: getattr(sys.modules[public.__module__], name)}
     example = doctest.DocTestParser().get_doctest(text, variables, public.__name__, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(example)
+    failed, attempted = doctest.DocTestRunner(_Quiet()).run(example)
     if failed or not attempted:
         yield "has no example that runs"
