@@ -32,7 +32,9 @@ def test_the_signatures_are_lightgbms():
 
 
 @pytest.mark.parametrize(
-    "extra", [{}, {"boost_from_average": False}, {"min_gain_to_split": 1e9}, {"boosting": "dart"}], ids=str
+    "extra",
+    [{}, {"boost_from_average": False}, {"min_gain_to_split": 1e9}, {"boosting": "dart"}],
+    ids=str,
 )
 @pytest.mark.parametrize("keep", [False, True])
 def test_cross_entropy_gives_the_built_in_model_and_saves_it_for_stock(problem, extra, keep):

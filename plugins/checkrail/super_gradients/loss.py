@@ -9,18 +9,20 @@ from typing import Any
 import torch
 from super_gradients.common.environment.ddp_utils import get_world_size, is_distributed
 from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
-from super_gradients.training.losses.ppyolo_loss import PPYoloELoss
+from super_gradients.training.losses.ppyolo_loss import GIoULoss, PPYoloELoss
 from torch import Tensor
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import VALUE, Finding, error, warning
-from checkrail.core.integers import partition
 from checkrail.core.options import Options
 from checkrail.super_gradients.layouts import LAYOUTS, STOCK, name_of
-from checkrail.super_gradients.loss_parts.anchor_grid import Grid
-from checkrail.super_gradients.loss_parts.assignment import Assigner, Positives
-from checkrail.super_gradients.loss_parts.background_loss import Background
-from checkrail.super_gradients.loss_parts.targets import TargetBatch
+from checkrail.super_gradients.loss_parts.atss import atss
+from checkrail.super_gradients.loss_parts.batch import Predictions
+from checkrail.super_gradients.loss_parts.boxes import giou_loss
+from checkrail.super_gradients.loss_parts.claims import Boxes, Positives
+from checkrail.super_gradients.loss_parts.nearest import with_nearest
+from checkrail.super_gradients.loss_parts.task_aligned import TaskAligned
+from checkrail.super_gradients.loss_parts.terms import box_sums, classification_sum
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,8 @@ Sums = tuple[Tensor, Tensor, Tensor, Tensor]
 # A gradient scaler halves its scale at each overflow; this many in a row is past any recovery.
 _MAX_OVERFLOWS = 50
 _HEAD_OUTPUTS = 6
+# Shapes follow each batch's boxes, so torch.compile would compile anew at every step.
+_uncompiled = torch.compiler.disable if hasattr(torch, "compiler") else lambda function: function
 
 
 class CheckedPPYoloELoss(PPYoloELoss):
@@ -113,6 +117,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
             place = "CheckedPPYoloELoss"
             logger.warning("%s", warning("metrics-format", place, layout.name, problem, remedy))
 
+    @_uncompiled
     def forward(self, outputs: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
         _check_head(outputs)
         loss, items = super().forward(outputs, targets)
@@ -123,34 +128,18 @@ class CheckedPPYoloELoss(PPYoloELoss):
         return self._forward_batched(predictions, targets)
 
     def _forward_batched(self, predictions: Sequence[Any], targets: Tensor) -> Sums:
-        logits, bins, priors, points, anchors_per_level, strides = predictions
-        self._check_shapes(logits, targets)
-        with torch.autocast(logits.device.type, enabled=False):
-            points, strides = points.float(), strides.float()
-            with torch.no_grad():
-                # The one transfer to the host that the checks need.
-                totals = [tensor.sum(dtype=torch.float32) for tensor in (logits, bins)]
-                rows = targets.to(logits.device, torch.promote_types(targets.dtype, torch.float32))
-                parts = [torch.stack(totals).isfinite(), strides[0], points, rows]
-                sent = torch.cat([part.flatten() for part in parts]).cpu()
-                finite, stride, grid_points, rows = sent.split([part.numel() for part in parts])
-
-            grid = Grid(
-                grid_points.view(-1, 2).numpy(), anchors_per_level, float(stride.numpy()[0])
-            )
-            batch = TargetBatch(
-                rows.view(-1, 6).numpy(), self._layout, len(logits), self.num_classes, grid.size
-            )
-            boxes = batch.read(self.check_layout)
+        self._check_shapes(predictions[0], targets)
+        with torch.autocast(predictions[0].device.type, enabled=False):
+            head = Predictions(predictions)
+            grid, batch, not_finite = head.fetch(targets, self._layout)
+            checked = batch.read(self.check_layout)
             if self.check_layout and not self._doubted and (finding := batch.layout_warning()):
                 self._doubted = True
                 logger.warning("%s", finding)
-            if finite.numpy().all():
+            if not_finite is None:
                 self._overflows = 0
-                assigner = Assigner(boxes, grid, points)
-                positives = self._assign(assigner, logits, bins, priors, points, strides)
-                return self._sums(assigner, positives, logits, bins, points, strides)
-        return self._overflowed(logits, bins, "box" if finite.numpy()[0] else "class")
+                return self._sums(Boxes(checked, grid, head))
+        return self._overflowed(head.logits, head.bins, not_finite)
 
     def _check_shapes(self, logits: Tensor, targets: Any) -> None:
         problems: list[Finding] = []
@@ -182,38 +171,34 @@ class CheckedPPYoloELoss(PPYoloELoss):
         nan = (logits.sum(dtype=torch.float32) + bins.sum(dtype=torch.float32)) * torch.nan
         return nan, nan.clone(), nan.clone(), nan.new_zeros(())
 
-    @torch.no_grad()
-    def _assign(
-        self,
-        assigner: Assigner,
-        logits: Tensor,
-        bins: Tensor,
-        priors: Tensor,
-        points: Tensor,
-        strides: Tensor,
-    ) -> Positives:
-        def decode(some_bins: Tensor, anchor: Tensor | slice) -> Tensor:
-            cells = points[anchor] / strides[anchor]
-            return (self._decode(cells, some_bins.float()) * strides[anchor]).flatten(0, 1).T
+    def _sums(self, boxes: Boxes) -> Sums:
+        positives = self._assign(boxes)
+        modes = self.use_varifocal_loss, self.use_static_assigner
+        return (
+            classification_sum(boxes, positives, self.class_weights, *modes),
+            *box_sums(boxes, positives, self._overlap_loss),
+            positives.score.sum(dtype=torch.float32),
+        )
 
-        def decode_slots(slot: Tensor) -> Tensor:
-            anchor = slot % len(points)
-            return decode(bins[slot // len(points), anchor][None], anchor)
-
-        if self.use_static_assigner or assigner.boxes == 0:
-            positives = assigner.atss(priors.float().T, decode_slots, self.static_assigner.topk)
+    def _assign(self, boxes: Boxes) -> Positives:
+        if self.use_static_assigner:
+            positives = atss(boxes, self.static_assigner.topk)
         else:
-            blocks = partition(len(bins), len(bins) if bins.device.type == "cpu" else 1)
-            predicted = torch.cat([decode(bins[b.start : b.stop], slice(None)) for b in blocks], 1)
-            positives = assigner.task_aligned(logits, predicted.contiguous(), self.assigner)
+            stock = self.assigner
+            positives = TaskAligned(
+                boxes, stock.topk, stock.alpha, stock.beta, stock.eps
+            ).positives()
         if self.assign_nearest:
-            positives = assigner.with_nearest(positives)
-        self._count(assigner.boxes, len(assigner.unassigned(positives)))
+            positives = with_nearest(boxes, positives)
+        self._count(len(boxes.claiming), len(boxes.unassigned(positives)))
         return positives
 
-    def _decode(self, cells: Tensor, bins: Tensor) -> Tensor:
-        """Stock's own decoding, so that close candidates round alike. It cannot take no bins."""
-        return self._bbox_decode(cells, bins)[0] if bins.numel() else bins[..., :4]
+    def _overlap_loss(self, guess: Tensor, wanted: Tensor) -> Tensor:
+        """`self.iou_loss`, in a third of the kernels unless someone has changed it."""
+        if type(self.iou_loss) is GIoULoss and vars(self.iou_loss) == vars(GIoULoss()):
+            return giou_loss(guess, wanted)
+        corners = (torch.cat([-edges[:2], edges[2:]]).T for edges in (guess, wanted))
+        return self.iou_loss(*corners)[:, 0]
 
     def _count(self, seen: int, unassigned: int) -> None:
         self.boxes_seen += seen
@@ -227,47 +212,6 @@ class CheckedPPYoloELoss(PPYoloELoss):
             remedy += "." if self.assign_nearest else ", or set assign_nearest to true."
             place, count = "CheckedPPYoloELoss", self.boxes_unassigned
             logger.warning("%s", warning("boxes-unassigned", place, count, problem, remedy))
-
-    def _sums(
-        self,
-        assigner: Assigner,
-        positives: Positives,
-        logits: Tensor,
-        bins: Tensor,
-        points: Tensor,
-        strides: Tensor,
-    ) -> Sums:
-        image, anchor = positives.slot // len(points), positives.slot % len(points)
-        label, score = assigner.label[positives.box], positives.score.float()
-
-        background, chosen = Background.apply(logits, image, anchor, label)
-        if self.use_varifocal_loss:
-            background_weight, weight = 0.75, score
-        else:
-            background_weight, weight = 1.0, (chosen.sigmoid() - score).square()
-            if self.use_static_assigner:
-                background_weight, weight = 0.75, weight * (0.75 - 0.5 * score)
-        class_weights = self.class_weights.to(score)
-        foreground = weight * torch.nn.functional.binary_cross_entropy_with_logits(
-            chosen, score, reduction="none"
-        )
-        classification = background_weight * (background * class_weights).sum()
-        classification = classification + (foreground * class_weights[label]).sum()
-
-        reg_max = bins.shape[-1] // 4 - 1
-        own_bins = bins.flatten(0, 1).index_select(0, positives.slot).float()
-        cell = points[anchor] / strides[anchor]
-        wanted = (assigner.corners[:, positives.box].T / strides[anchor]).float()
-        guess = self._decode(cell, own_bins[None])[0]
-        overlap = (self.iou_loss(guess, wanted)[:, 0] * score).sum()
-
-        # Each side's wanted distance is shared between the two bins around it.
-        distance = self._bbox2distance(cell, wanted, reg_max)
-        lower = distance.floor()
-        log_p = own_bins.view(-1, 4, reg_max + 1).log_softmax(-1)
-        around = log_p.gather(-1, torch.stack([lower, lower + 1], -1).long())
-        sides = -torch.lerp(around[..., 0], around[..., 1], distance - lower)
-        return classification, overlap, (sides.mean(1) * score).sum(), score.sum()
 
 
 def _check_head(outputs: Any) -> None:

@@ -1,1 +1,1 @@
-"""The steps of `CheckedPPYoloELoss`: checking targets, assigning anchors, and the loss terms."""
+"""The steps of `CheckedPPYoloELoss`. They need torch, but not SuperGradients."""

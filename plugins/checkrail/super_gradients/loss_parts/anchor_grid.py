@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,13 @@ class Level:
     def anchors(self) -> slice:
         return slice(self.first, self.first + len(self.xs) * len(self.ys))
 
-    def around(self, centres: NDArray[Any], side: int) -> Integers:
-        """For each centre, the anchors in its `side` nearest columns and rows."""
-        columns = _nearest(self.xs, centres[:, 0], side)
-        rows = _nearest(self.ys, centres[:, 1], side)
-        square = self.first + rows[:, :, None] * len(self.xs) + columns[:, None, :]
-        return square.reshape(len(centres), rows.shape[1] * columns.shape[1])
+    def around(self, centres: NDArray[Any], side: int) -> tuple[Integers, Integers]:
+        """The square of the `side` nearest columns and rows: its first anchor for each centre, and
+        what to add to that for each of its anchors."""
+        left, columns = _nearest(self.xs, centres[:, 0], side)
+        top, rows = _nearest(self.ys, centres[:, 1], side)
+        pitch = len(self.xs)
+        return self.first + top * pitch + left, (rows[:, None] * pitch + columns).ravel()
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,24 @@ class Windows:
     rows: Integers
     pitch: Integers
 
-    @property
+    @cached_property
     def counts(self) -> Integers:
         return (self.columns * self.rows).sum(1)
 
-    def runs(self, boxes: Integers) -> tuple[Integers, Integers]:
-        """The first anchor and the length of each row of these boxes' rectangles, in order."""
+    def runs(self, boxes: Integers) -> tuple[Integers, Integers, Integers]:
+        """For each row of their rectangles: which of `boxes`, the first anchor, and the length."""
+        owner = np.repeat(np.arange(len(boxes)), self.rows[boxes].sum(1))
         rows = self.rows[boxes].ravel()
         row = np.arange(rows.sum()) - np.repeat(np.cumsum(rows) - rows, rows)
         pitch = np.repeat(np.tile(self.pitch, len(boxes)), rows)
         starts = np.repeat(self.first[boxes].ravel(), rows) + row * pitch
-        return starts, np.repeat(self.columns[boxes].ravel(), rows)
+        return owner, starts, np.repeat(self.columns[boxes].ravel(), rows)
 
 
 class Grid:
     def __init__(self, points: NDArray[Any], counts: Sequence[int], stride: float) -> None:
         """`stride` is that of the first level."""
-        starts = np.cumsum([0, *counts])
+        self.points, starts = points, np.cumsum([0, *counts])
         self.levels = [_level(points, int(starts[i]), n) for i, n in enumerate(counts)]
         finest = self.levels[0]
         self.size = len(finest.xs) * stride, len(finest.ys) * stride
@@ -93,7 +96,7 @@ def _level(points: NDArray[Any], first: int, count: int) -> Level:
     return Level(first, xs, ys)
 
 
-def _nearest(axis: NDArray[Any], centres: NDArray[Any], side: int) -> Integers:
+def _nearest(axis: NDArray[Any], centres: NDArray[Any], side: int) -> tuple[Integers, Integers]:
     side = min(side, len(axis))
     start = np.clip(np.searchsorted(axis, centres) - side // 2, 0, len(axis) - side)
-    return start[:, None] + np.arange(side)
+    return start, np.arange(side)

@@ -1,0 +1,64 @@
+"""The ATSS assigner, on only the anchors around each box's centre."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from checkrail.super_gradients.loss_parts.blocks import PAIRS_PER_BLOCK, row_blocks, send
+from checkrail.super_gradients.loss_parts.boxes import edges_of, iou, with_area
+from checkrail.super_gradients.loss_parts.claims import Boxes, Positives
+
+
+@torch.no_grad()
+def atss(boxes: Boxes, topk: int = 9) -> Positives:
+    if len(boxes.claiming) == 0:
+        return boxes.no_positives()
+    head = boxes.predictions
+    box, first = send(head.device, boxes.claiming, boxes.first_slot[boxes.claiming, None])
+    priors = with_area(edges_of(head.priors[:, :2], head.priors[:, 2:]))
+    anchor, edges = _closest(boxes, topk), boxes.edges[:, box, None]
+    overlap = iou(edges, priors[:, anchor], 1e-10)
+    good = overlap > overlap.mean(1, keepdim=True) + overlap.std(1, keepdim=True)
+    good &= (edges_of(head.points, head.points)[:, anchor] < edges[:4]).all(0)
+    slot, box = boxes.settle(
+        box, anchor + first, good, lambda slots: priors[:, slots % head.anchors], 1e-10
+    )
+    return Positives(slot, box, iou(boxes.edges[:, box], head.boxes(slot)))
+
+
+def _closest(boxes: Boxes, topk: int) -> Tensor:
+    """For each box, the `topk` anchors of each level that are closest to its centre."""
+    levels, points = boxes.grid.levels, boxes.predictions.points
+    centres = boxes.centres[boxes.claiming]
+    squares = [level.around(centres, topk + 1) for level in levels]
+    # A level may be too small for the square. Its padding leads to a point at infinity.
+    offsets = np.full((len(levels), (topk + 1) ** 2), len(points))
+    for own, (_, square) in zip(offsets, squares, strict=True):
+        own[: len(square)] = square
+    corner, offset = send(points.device, np.stack([first for first, _ in squares], 1), offsets)
+    (centre,) = send(points.device, centres[:, None])
+    padded = torch.nn.functional.pad(points, (0, 0, 0, 1), value=torch.inf)
+
+    closest = corner.new_empty(len(centres), len(levels), topk)
+    tied = torch.empty_like(corner, dtype=torch.bool)
+    for rows in row_blocks(len(centres), offsets.size, PAIRS_PER_BLOCK):
+        nearby = (corner[rows, :, None] + offset).clamp_(max=len(points))
+        around = padded.index_select(0, nearby.view(-1)).view(*nearby.shape, 2)
+        best, column = _distance(centre[rows, None], around).topk(topk + 1, largest=False)
+        torch.gather(nearby, 2, column[..., :topk], out=closest[rows])
+        torch.eq(best[..., -1], best[..., -2], out=tied[rows])
+
+    # Which of two equal distances torch.topk takes depends on the whole row: use stock's row.
+    for number, (level, again) in enumerate(zip(levels, tied.cpu().numpy().T, strict=True)):
+        own, again = points[level.anchors], np.flatnonzero(again)
+        for part in row_blocks(len(again), 2 * len(own)):
+            (row,) = send(points.device, again[part])
+            taken = _distance(centre[row], own).topk(topk, largest=False).indices
+            closest[:, number].index_copy_(0, row, taken + level.first)
+    return closest.flatten(1)
+
+
+def _distance(first: Tensor, second: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(first - second, dim=-1)
