@@ -6,6 +6,7 @@ import argparse
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import measuring
 import numpy as np
@@ -17,6 +18,7 @@ from super_gradients.training.datasets.samplers import ClassBalancedSampler
 from super_gradients.training.losses import PPYoloELoss
 
 from checkrail.super_gradients import CheckedPPYoloELoss, RepeatFactorSampler
+from counting import counted
 from detection_batches import assert_alike, items_and_gradients, predictions, targets
 
 SIZE, IMAGES, CLASSES = (640, 640), 16, 80
@@ -53,6 +55,17 @@ def loss_rows(rounds: int) -> Iterator[list[str]]:
         cells = [f"{figures['user']:.2f} s, {figures['peak']:,.0f} MB" for figures in got.values()]
         faster, smaller = (got["batched"][key] / got["ours"][key] for key in ("user", "peak"))
         yield [name, *cells, f"{faster:.1f}x faster, {smaller:.1f}x less"]
+
+
+def count_rows() -> Iterator[list[str]]:
+    outputs = predictions(IMAGES, CLASSES, SIZE)
+    for static, boxes in product((False, True), (8, 20, 100)):
+        rows, cells = targets(IMAGES, boxes, CLASSES, SIZE, (8, 320)), []
+        for loss in map(losses(static).get, ("batched", "ours")):
+            with counted() as counts:
+                items_and_gradients(loss, outputs, rows)
+            cells.append(f"{counts.kernels.total()}, {counts.waits.total()}")
+        yield [f"{'ATSS' if static else 'Task-aligned'}, {boxes} boxes an image", *cells]
 
 
 class LongTailed(DetectionDataset):
@@ -111,7 +124,7 @@ def main() -> None:
     parser.add_argument(
         "--threads", type=int, default=1, help="with more, waiting counts as CPU time"
     )
-    parser.add_argument("--only", choices=["loss", "sampler", "step"])
+    parser.add_argument("--only", choices=["loss", "counts", "sampler", "step"])
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     logging.disable(logging.WARNING)
@@ -124,6 +137,8 @@ def main() -> None:
     ]
     if arguments.only in (None, "loss"):
         measuring.table(header, loss_rows(arguments.rounds))
+    if arguments.only in (None, "counts"):
+        measuring.table(["Kernels, waits for the host", "Stock", "checkrail"], count_rows())
     others = {"sampler": sampler_row, "step": step_row}
     rows = (row(arguments.rounds) for name, row in others.items() if arguments.only in (None, name))
     measuring.table(["Work", "Stock", "checkrail", "Ratio"], rows)

@@ -1,18 +1,26 @@
 """Predictions and targets of the shapes that YOLO-NAS gives its loss."""
 
 import torch
-from super_gradients.training.models.detection_models.pp_yolo_e.pp_yolo_head import (
-    generate_anchors_for_grid_cell,
-)
 
 STRIDES = (8, 16, 32)
+
+
+def anchors(size):
+    """Each anchor's own box, its point, the count on each level, and each anchor's stride."""
+    levels = [
+        torch.cartesian_prod(torch.arange(size[1] // s), torch.arange(size[0] // s)).flip(1)
+        for s in STRIDES
+    ]
+    counts = [len(level) for level in levels]
+    strides = torch.tensor(STRIDES).repeat_interleave(torch.tensor(counts))[:, None].float()
+    points = (torch.cat(levels) + 0.5) * strides
+    return torch.cat([points - 2.5 * strides, points + 2.5 * strides], 1), points, counts, strides
 
 
 def predictions(images=2, classes=5, size=(160, 160), seed=0, spread=1.0):
     """`spread=0` makes every anchor predict alike, as a new head does, so that candidates tie."""
     generator = torch.Generator().manual_seed(seed)
-    maps = [torch.empty(1, 1, size[1] // stride, size[0] // stride) for stride in STRIDES]
-    priors, points, counts, strides = generate_anchors_for_grid_cell(maps, STRIDES)
+    priors, points, counts, strides = anchors(size)
     logits = torch.randn(images, classes, len(points), generator=generator).mul_(spread).sub_(3)
     bins = torch.randn(images, len(points), 68, generator=generator).mul_(spread)
     return (

@@ -19,7 +19,7 @@ def atss(boxes: Boxes, topk: int = 9) -> Positives:
     box, first = send(head.device, boxes.claiming, boxes.first_slot[boxes.claiming, None])
     priors = with_area(edges_of(head.priors[:, :2], head.priors[:, 2:]))
     anchor, edges = _closest(boxes, topk), boxes.edges[:, box, None]
-    overlap = iou(edges, priors[:, anchor], 1e-10)
+    overlap = iou(priors[:, anchor], edges, 1e-10)
     good = overlap > overlap.mean(1, keepdim=True) + overlap.std(1, keepdim=True)
     good &= (edges_of(head.points, head.points)[:, anchor] < edges[:4]).all(0)
     slot, box = boxes.settle(

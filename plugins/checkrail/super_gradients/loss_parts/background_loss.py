@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx, once_differentiable
 from torch.nn.functional import softplus
 
-from checkrail.super_gradients.loss_parts.blocks import row_blocks
+from checkrail.super_gradients.loss_parts.blocks import Scratch, row_blocks
 
 
 class Background(torch.autograd.Function):
@@ -19,35 +19,40 @@ class Background(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: FunctionCtx, logits: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: FunctionCtx, logits: Tensor, place: Tensor, scratch: Scratch
+    ) -> tuple[Tensor, Tensor]:
         ctx.save_for_backward(logits, place)
-        blocks, anchors = row_blocks(*logits.shape), logits.shape[1]
-        sums = logits.new_empty(len(logits), dtype=torch.float32)
-        # Positives of other blocks fall on a spare value at either end.
-        longest = max(rows.stop - rows.start for rows in blocks) * anchors
-        padded, other = sums.new_empty(longest + 2), sums.new_empty(longest)
-        for rows in blocks:
-            x = logits[rows].float()
-            p = torch.sigmoid(x, out=other[: x.numel()].view_as(x))
-            terms = softplus(x, out=padded[1 : x.numel() + 1].view_as(x)).mul_(p).mul_(p)
-            padded.index_fill_(0, (place + (1 - rows.start * anchors)).clamp_(0, longest + 1), 0)
-            torch.sum(terms, 1, out=sums[rows])
+        sums, slopes = _sums_and_slopes(logits, place, scratch)
+        ctx.unspent = [slopes]
         return sums, logits.view(-1)[place].float()
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: FunctionCtx, by_row: Tensor, positives: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: FunctionCtx, by_row: Tensor, positives: Tensor) -> tuple[Tensor, None, None]:
         logits, place = ctx.saved_tensors
-        blocks, gradient = row_blocks(*logits.shape), torch.empty_like(logits)
-        longest = max(rows.stop - rows.start for rows in blocks)
-        scratch, half = by_row.new_empty(longest, logits.shape[1]), by_row.new_full((), 0.5)
-        twice = 2 * by_row[:, None]
-        for rows in blocks:
-            x = logits[rows].float()
-            s = softplus(x, out=scratch[: len(x)])
-            # Half-precision logits were just copied, and otherwise the gradient has room.
-            p = torch.sigmoid(x, out=gradient[rows] if x.dtype == logits.dtype else x)
-            # d/dx = p^2 * (p + 2 * s * (1 - p))
-            torch.mul(s.lerp_(half, p).mul_(p).mul_(p), twice[rows], out=gradient[rows])
-        gradient.view(-1).index_copy_(0, place, positives.to(gradient.dtype))
-        return gradient, None
+        # The slopes become the gradient, so a second pass through the graph makes them again.
+        if not ctx.unspent:
+            ctx.unspent.append(_sums_and_slopes(logits, place, Scratch(logits.device))[1])
+        gradient = ctx.unspent.pop().mul_(by_row[:, None])
+        gradient.view(-1).index_copy_(0, place, positives)
+        return gradient.to(logits.dtype), None, None
+
+
+def _sums_and_slopes(logits: Tensor, place: Tensor, scratch: Scratch) -> tuple[Tensor, Tensor]:
+    slopes = torch.empty_like(logits, dtype=torch.float32)
+    sums = slopes.new_empty(len(logits))
+    for rows in row_blocks(*logits.shape):
+        x = logits[rows] if logits.dtype == slopes.dtype else slopes[rows].copy_(logits[rows])
+        # The positives of other blocks fall on a spare value at either end.
+        padded = scratch.take(x.numel() + 2)
+        own = (place + (1 - rows.start * x.shape[1])).clamp_(0, x.numel() + 1)
+        terms = softplus(x, out=padded[1:-1].view_as(x))
+        p = torch.sigmoid(x, out=slopes[rows])
+        terms.mul_(p).mul_(p)
+        padded.index_fill_(0, own, 0)
+        torch.sum(terms, 1, out=sums[rows])
+        # d/dx = p^3 + 2 * term * (1 - p)
+        terms.addcmul_(terms, p, value=-1)
+        p.pow_(3).add_(terms, alpha=2)
+    return sums, slopes

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from checkrail.super_gradients.layouts import Layout
 from checkrail.super_gradients.loss_parts.anchor_grid import Grid
+from checkrail.super_gradients.loss_parts.blocks import Scratch
 from checkrail.super_gradients.loss_parts.boxes import distances, edges_of, with_area
 from checkrail.super_gradients.loss_parts.targets import TargetBatch
 
@@ -27,15 +28,16 @@ class Predictions:
         self.bins: Tensor = bins.flatten(0, 1)
         self.priors, self.points, self.strides = priors.float(), points.float(), strides.float().T
         self.cells = edges_of(self.points, self.points) / self.strides
+        self.scratch = Scratch(self.device)
 
     @torch.no_grad()
     def boxes(self, slot: Tensor | None = None) -> Tensor:
         """The predicted edges, in pixels and with their areas, of these slots or of all."""
         if slot is None:
-            reach = distances(self.bins).T.unflatten(1, (self.images, self.anchors))
+            reach = distances(self.bins, self.scratch).T.unflatten(1, (self.images, self.anchors))
             return with_area((reach + self.cells[:, None]).mul_(self.strides).flatten(1))
         anchor = slot % self.anchors
-        reach = distances(self.bins[slot]).T
+        reach = distances(self.bins[slot], self.scratch).T
         return with_area((reach + self.cells[:, anchor]).mul_(self.strides[:, anchor]))
 
     @torch.no_grad()

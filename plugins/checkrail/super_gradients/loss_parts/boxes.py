@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from checkrail.super_gradients.loss_parts.blocks import row_blocks
+from checkrail.super_gradients.loss_parts.blocks import Scratch, row_blocks
 
 
 def edges_of(low: Tensor, high: Tensor) -> Tensor:
@@ -17,19 +17,19 @@ def edges_of(low: Tensor, high: Tensor) -> Tensor:
     return torch.cat([-low.T, high.T])
 
 
-def area(edges: Tensor) -> Tensor:
-    width, height = (edges[:2] + edges[2:]).clamp_(min=0)
-    return width.mul_(height)
-
-
 def with_area(edges: Tensor) -> Tensor:
     """Add the fifth entry that `iou` needs."""
-    return torch.cat([edges, area(edges)[None]])
+    width, height = edges[:2] + edges[2:]
+    return torch.cat([edges, (width * height)[None]])
 
 
-def iou(first: Tensor, second: Tensor, eps: float = 1e-9) -> Tensor:
-    overlap = area(torch.minimum(first[:4], second[:4]))
-    return overlap.div_((first[4] + second[4]).sub_(overlap).add_(eps))
+def iou(spent: Tensor, other: Tensor, eps: float = 1e-9) -> Tensor:
+    """Works in the memory of `spent`, to which `other` has to broadcast."""
+    spent = spent.to(torch.promote_types(spent.dtype, other.dtype))
+    common = torch.minimum(spent[:4], other[:4], out=spent[:4])
+    width, height = common[:2].add_(common[2:]).clamp_(min=0)
+    overlap = width.mul_(height)
+    return overlap.div_(spent[4].add_(other[4]).sub_(overlap).add_(eps))
 
 
 def giou_loss(guess: Tensor, wanted: Tensor, eps: float = 1e-10) -> Tensor:
@@ -41,7 +41,7 @@ def giou_loss(guess: Tensor, wanted: Tensor, eps: float = 1e-10) -> Tensor:
     return (hull - union) / hull + (1 - overlap / union)
 
 
-def distances(bins: Tensor) -> Tensor:
+def distances(bins: Tensor, scratch: Scratch) -> Tensor:
     """The expected distance to each side, in cells, from logits shaped [boxes, 4 * bins].
 
     Stock uses a convolution, which cuDNN plans anew for each shape and may run in TF32.
@@ -50,5 +50,6 @@ def distances(bins: Tensor) -> Tensor:
     steps = torch.arange(sides.shape[2], dtype=torch.float32, device=bins.device)
     result = steps.new_empty(len(bins), 4)
     for rows in row_blocks(*bins.shape):
-        torch.sum(sides[rows].softmax(2, torch.float32).mul_(steps), 2, out=result[rows])
+        shares = torch.softmax(sides[rows].float(), 2, out=scratch.take(*sides[rows].shape))
+        torch.sum(shares.mul_(steps), 2, out=result[rows])
     return result

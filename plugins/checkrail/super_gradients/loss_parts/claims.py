@@ -68,8 +68,10 @@ class Boxes:
         slots = slot[contested]
         image, theirs = slots.div(anchors, rounding_mode="floor"), of(slots)[:, :, None]
         best = torch.empty_like(slots)
-        for rows in row_blocks(len(slots), self._by_image.shape[2], PAIRS_PER_BLOCK):
-            rivals = self._by_image.index_select(1, image[rows])
+        scratch, most = self.predictions.scratch, self._by_image.shape[2]
+        for rows in row_blocks(len(slots), most, PAIRS_PER_BLOCK):
+            rivals = scratch.take(5, len(best[rows]), most, dtype=self.edges.dtype)
+            torch.index_select(self._by_image, 1, image[rows], out=rivals)
             torch.argmax(iou(rivals, theirs[:, rows], eps), 1, out=best[rows])
         return slot, box.index_copy_(0, contested, best + self._first[image])
 

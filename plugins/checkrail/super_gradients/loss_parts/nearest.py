@@ -32,7 +32,7 @@ def with_nearest(boxes: Boxes, positives: Positives) -> Positives:
     slot, box = send(head.device, *np.array(given, np.int64).reshape(-1, 2).T)
     # A predicted box always contains its anchor, so this is the best overlap within reach.
     edges, point = boxes.edges[:, box], head.points[slot % head.anchors]
-    score = iou(edges, with_area(edges[:4].maximum(edges_of(point, point))))
+    score = iou(with_area(edges[:4].maximum(edges_of(point, point))), edges)
     return Positives(
         torch.cat([positives.slot, slot]),
         torch.cat([positives.box, box]),

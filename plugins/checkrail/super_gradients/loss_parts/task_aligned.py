@@ -34,7 +34,7 @@ class TaskAligned:
         if len(order) == 0:
             return boxes.no_positives()
         order = order[np.argsort(-counts[order], kind="stable")]
-        predicted = boxes.predictions.boxes()
+        predicted = boxes.predictions.boxes().to(boxes.edges.dtype)
         slot, valid = self._claims(order, windows, predicted)
         (box,) = send(slot.device, order)
         slot, box = boxes.settle(box, slot, valid, lambda slots: predicted[:, slots], 1e-9)
@@ -47,7 +47,7 @@ class TaskAligned:
     def _claims(self, order: Integers, windows: Windows, predicted: Tensor) -> tuple[Tensor, ...]:
         """The `topk` best slots of each box, and which of them it has."""
         shape, topk = (len(order), self.topk + 1), self.topk
-        best = predicted.new_empty(shape, dtype=self.boxes.edges.dtype)
+        best = predicted.new_empty(shape)
         slot = self.boxes.label.new_empty(shape)
         for rows in _by_width(windows.counts[order]):
             metric, inside = self._candidates(order[rows], windows, predicted)
@@ -90,12 +90,16 @@ class TaskAligned:
         return metric.masked_fill_(~real, -1), slot
 
     def _alignment(self, box: Tensor, slot: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
-        """The metric and the IoU."""
-        guess = predicted.gather(1, slot.view(1, -1).expand(5, -1)).view(5, *slot.shape)
-        overlap = iou(self.boxes.edges[:, box], guess)
-        place = (slot + self.boxes.shift[box]).view(-1)
-        score = self.boxes.predictions.logits.view(-1).index_select(0, place).float().sigmoid_()
-        return overlap.pow(self.beta).mul_(score.pow_(self.alpha).view_as(slot)), overlap
+        """The metric and the IoU, both in the scratch."""
+        head, flat = self.boxes.predictions, slot.view(1, -1)
+        work = head.scratch.take(6, slot.numel(), dtype=predicted.dtype)
+        place = work.view(-1).view(torch.int64)[: slot.numel()]
+        torch.add(slot, self.boxes.shift[box], out=place.view_as(slot))
+        score = head.logits.view(-1).index_select(0, place).float().sigmoid_().view_as(slot)
+        guess = torch.gather(predicted, 1, flat.expand(5, -1), out=work[:5])
+        overlap = iou(guess.view(5, *slot.shape), self.boxes.edges[:, box])
+        metric = torch.pow(overlap, self.beta, out=work[5].view_as(slot))
+        return metric.mul_(score.pow_(self.alpha)), overlap
 
 
 def _by_width(widths: Integers) -> Iterator[slice]:

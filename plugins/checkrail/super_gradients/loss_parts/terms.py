@@ -21,7 +21,7 @@ def classification_sum(
     """Stock's focal loss has an alpha only with the `static` assigner."""
     head, score = boxes.predictions, positives.score.float()
     place = positives.slot + boxes.shift[positives.box]
-    background, chosen = Background.apply(head.logits.flatten(0, 1), place)
+    background, chosen = Background.apply(head.logits.flatten(0, 1), place, head.scratch)
     if varifocal:
         background_weight, weight = 0.75, score
     else:
@@ -49,6 +49,7 @@ def box_sums(
     overlap = (overlap_loss(guess, wanted) * score).sum()
 
     # Each side's wanted distance is shared between the two bins around it.
-    distance = (wanted - cell).clamp_(0, len(steps) - 1.01).T
-    shares = (1 - (steps - distance[..., None]).abs_()).clamp_(min=0)
-    return overlap, (bins.log_softmax(2) * shares.mul_(score[:, None, None] / -4)).sum()
+    distance = (wanted - cell).clamp_(0, len(steps) - 1.01).T[..., None]
+    around = distance.floor() + steps[:2]
+    shares = (1 - (around - distance).abs_()).mul_(score[:, None, None] / -4)
+    return overlap, (bins.log_softmax(2).gather(2, around.long()) * shares).sum()
