@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import time
 import timeit
 from collections.abc import Iterator
@@ -22,11 +23,12 @@ from checkrail.lightgbm import ChunkedObjective, objective, train
 
 CLASSES, FEATURES, GAMMA = 4, 48, 2.0
 BARE, FLOOR = "whole-array float64 NumPy", "moving the bytes"
+KINDS = "from_fobj", "focal in NumPy", "focal, compiled"
 
 
 def turns(rows: int) -> int:
     """Short runs are noisier, so they are repeated more often."""
-    return 31 if rows <= 10**6 else 5
+    return 31 if rows <= 10**6 else 9
 
 
 def whole_array(scores: Any, dataset: lgb.Dataset) -> tuple[Any, Any]:
@@ -76,6 +78,9 @@ def contender(name: str, rows: int) -> dict[str, float]:
         chunked = ChunkedObjective.from_fobj(whole_array, threads=int(threads))
         work = partial(chunked, scores, dataset)
     else:
+        if kind == "focal in NumPy":
+            # As where the extra `fast` is not installed.
+            sys.modules["numba"] = None
         work = partial(objective("focal", threads=int(threads)), scores, dataset)
     work()
     times = timeit.repeat(work, number=1, repeat=turns(rows))
@@ -89,7 +94,7 @@ def contender(name: str, rows: int) -> dict[str, float]:
 
 def objective_rows(sizes: list[int]) -> Iterator[list[str]]:
     names = [BARE, *["imlightgbm"] * bool(find_spec("imlightgbm")), FLOOR]
-    names += [f"{kind}, threads: {n}" for kind in ("from_fobj", "focal") for n in (1, 2)]
+    names += [f"{kind}, threads: {n}" for kind in KINDS for n in (1, 2)]
     for rows in sizes:
         works = {name: (name, rows) for name in names}
         got = measuring.alternate(works, 3, lambda w: measuring.in_new_process(contender, *w))

@@ -45,7 +45,7 @@ RECIPES = {
     ),
     "lightgbm": Recipe(
         ("python=3.12", "pytorch-cpu=2.10"),
-        extras="lightgbm",
+        extras="lightgbm,fast",
         pip=(
             "lightgbm==4.7.0",
             "imlightgbm==0.1.2",
@@ -77,13 +77,14 @@ RECIPES = {
     ),
     "lightgbm_oldest": Recipe(
         ("python=3.10", "pytorch-cpu=2.10", "numpy=1.26"),
-        extras="lightgbm",
+        extras="lightgbm,fast",
         pip=(
             "lightgbm==4.3.0",
             "build",
             "hydra-core",
             "dask[dataframe,distributed]",
             "pandas",
+            "numba==0.59.1",
             "scikit-learn<1.6",
             "shap<0.47",
         ),

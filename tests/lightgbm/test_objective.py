@@ -111,8 +111,22 @@ def test_buffers_are_reused_uncopied_and_scratch_stays_small():
     assert np.shares_memory(second.ravel(order="F"), first)
     assert len(pickle.dumps(loss)) < 1000
     np.testing.assert_array_equal(
-        pickle.loads(pickle.dumps(loss)).derivatives(scores[:9], labels[:9])[0], first[:9]
+        pickle.loads(pickle.dumps(loss)).derivatives(scores, labels)[0], first
     )
+
+
+def test_chunks_do_not_fault_their_scratch_in_again():
+    code = """
+        import resource, numpy as np
+        from checkrail.lightgbm import objective
+        scores, labels = np.ones((4, 4_000_000), np.float32).T, np.ones(4_000_000, np.float32)
+        loss = objective("focal", threads=2)
+        loss.derivatives(scores, labels)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        loss.derivatives(scores, labels)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """
+    assert int(python(code)) < 10_000
 
 
 @pytest.mark.parametrize(
@@ -201,6 +215,25 @@ def test_the_chunk_shrinks_until_it_fits(room):
 def test_asking_for_a_gpu_that_is_not_there():
     with refused("bad-option", "CUDA devices", "leave out device"):
         objective("focal", device=f"cuda:{torch.cuda.device_count()}")
+
+
+@pytest.mark.parametrize("device", ["meta", "xla", "hpu", "vulkan", "ipu", "xpu:9"])
+def test_any_other_device_that_cannot_compute(device):
+    with refused("bad-option", device, "leave out device"):
+        objective("focal", device=device)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("classes", [2, 4])
+def test_both_sets_of_device_buffers_and_the_hosts_threads(classes):
+    scores, labels = sample(classes, 700_001)
+    arguments = scores, labels, np.linspace(0, 2, len(labels))
+    loss = objective("focal", alpha="balanced", device="cpu", chunk_rows=150_000, threads=2)
+    expected = objective("focal", alpha="balanced").derivatives(*arguments)
+    np.testing.assert_allclose(loss.derivatives(*arguments), expected, atol=1e-5)
+    labels[400_000] = 9
+    with refused("label-class", "row 400000"):
+        objective("focal", device="cpu", chunk_rows=150_000).derivatives(*arguments)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -17,8 +17,14 @@ from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
 from checkrail.lightgbm.derivatives.fobj import Fobj
+from checkrail.lightgbm.derivatives.fused import fused
 from checkrail.lightgbm.derivatives.labels import blocks, class_totals
-from checkrail.lightgbm.derivatives.on_threads import default_threads, run_on_threads
+from checkrail.lightgbm.derivatives.on_threads import (
+    MOST_THREADS,
+    reuse_scratch,
+    run_on_threads,
+    usable_cores,
+)
 from checkrail.lightgbm.derivatives.row_test import require_row_wise
 
 if TYPE_CHECKING:
@@ -26,6 +32,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _VALUES_PER_CHUNK = 2**17
+_VALUES_PER_FUSED_CHUNK = 2**20
 _VALUES_PER_DEVICE_CHUNK = 2**22
 
 
@@ -39,7 +46,8 @@ class ChunkedObjective:
         function: `function(scores, labels) -> (gradient, hessian)`. It gets float32 chunks, with
             scores shaped [rows, classes], or [rows] for one output.
         chunk_rows: The rows in a chunk. By default, as many as fit a CPU's cache.
-        threads: The threads that share the chunks. By default, one for each core, up to 4.
+        threads: The threads that share the chunks. By default, one for each core, and at most 4
+            unless the loss is compiled.
         device: A torch device, on which `function` gets tensors. By default it gets NumPy arrays.
         probabilities: Whether labels are classes and scores are logits. By default, that is
             assumed of several outputs only.
@@ -57,6 +65,8 @@ class ChunkedObjective:
 
     # Objectives that were pickled without these.
     assume_row_wise = _tested = False
+    # LightGBM's num_threads, where a run's parameters made this objective.
+    _cores: int | None = None
 
     def __init__(
         self,
@@ -197,27 +207,38 @@ class ChunkedObjective:
         evaluation = Evaluation(
             function, scores, labels, weights, classes, gradient, hessian, dataset
         )
-        threads = self.threads or default_threads()
-        # Longer chunks let two threads hand over the interpreter lock half as often.
-        values = _VALUES_PER_CHUNK * (2 if threads == 2 else 1)
-        values = values if self.device in (None, "cpu") else _VALUES_PER_DEVICE_CHUNK
-        # Such a function works in doubles, and was not written to keep few temporaries.
-        values //= 2 if isinstance(function, Fobj) else 1
-        chunk_rows = self.chunk_rows or max(1, values // max(outputs, 4))
-        chunks_of = partial(self._chunks, len(scores), groups)
-        if len(chunks := chunks_of(chunk_rows)) > 1:
-            self._test_once(evaluation, groups)
-        if self.device is None:
-            run_on_threads(evaluation, chunks, threads)
-        else:
-            from checkrail.lightgbm.derivatives.on_device import run_on_device
-
-            self.chunk_rows = run_on_device(evaluation, self.device, chunk_rows, chunks_of)
+        self._run(evaluation, groups)
         if not evaluation.has_nonzero_hessian:
             place, problem = f"rows 0 to {len(scores) - 1}", "all have a Hessian of zero"
             remedy = "LightGBM cannot split on that: return a positive Hessian, such as 1."
             raise BadValueError(error("hessian-zero", place, NO_VALUE, problem, remedy))
         return gradient, hessian
+
+    def _run(self, evaluation: Evaluation, groups: ArrayLike | None) -> None:
+        compiled = None if self.device or self.by_group else fused(evaluation)
+        cores = self._cores or usable_cores()
+        threads = self.threads or (cores if compiled else min(cores, MOST_THREADS))
+        if compiled:
+            values = _VALUES_PER_FUSED_CHUNK
+        elif self.device not in (None, "cpu"):
+            values = _VALUES_PER_DEVICE_CHUNK
+        else:
+            # Longer chunks let two threads hand over the interpreter lock half as often.
+            values = _VALUES_PER_CHUNK * (2 if threads == 2 else 1)
+            # Such a function works in doubles, and was not written to keep few temporaries.
+            values //= 2 if isinstance(self.function, Fobj) else 1
+        rows = len(evaluation.scores)
+        chunk_rows = self.chunk_rows or max(1, values // max(evaluation.scores.size // rows, 4))
+        chunks_of = partial(self._chunks, rows, groups)
+        if len(chunks := chunks_of(chunk_rows)) > 1:
+            self._test_once(evaluation, groups)
+            reuse_scratch()
+        if self.device is None:
+            run_on_threads(compiled or evaluation.on_cpu, chunks, threads)
+        else:
+            from checkrail.lightgbm.derivatives.on_device import run_on_device
+
+            self.chunk_rows = run_on_device(evaluation, self.device, chunk_rows, chunks_of, threads)
 
     def _test_once(self, evaluation: Evaluation, groups: ArrayLike | None) -> None:
         if self.assume_row_wise or self._tested or getattr(self.function, "row_wise", False):
@@ -225,10 +246,10 @@ class ChunkedObjective:
 
         def run(sample: Evaluation, chunks: Sequence[Chunk]) -> None:
             if self.device is None:
-                return run_on_threads(sample, chunks, threads=1)
+                return run_on_threads(sample.on_cpu, chunks, threads=1)
             from checkrail.lightgbm.derivatives.on_device import run_on_device
 
-            run_on_device(sample, self.device, 1, lambda size: chunks)
+            run_on_device(sample, self.device, 1, lambda size: chunks, threads=1)
 
         require_row_wise(evaluation, np.asarray(groups, np.int64) if self.by_group else None, run)
         self._tested = True

@@ -21,8 +21,8 @@ Alpha = float | Sequence[float] | Mapping[int, float] | str | None
 
 # exp(-40) is far below float32's precision beside 1. Going lower only yields denormal numbers,
 # which are slow, and zeros, which cannot be divided by.
-_LOWEST_MARGIN = -40.0
-_LEAST_HESSIAN = 1e-16
+LOWEST_MARGIN = -40.0
+LEAST_HESSIAN = 1e-16
 
 
 class Focal:
@@ -80,7 +80,8 @@ class Focal:
 
     def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
         xp: Any = np if isinstance(scores, np.ndarray) else sys.modules["torch"]
-        residual, p, q, log_p = (_binary if scores.ndim == 1 else _softmax)(xp, scores.T, labels)
+        link = _binary if scores.ndim == 1 else _softmax
+        residual, p, q, log_p = link(xp, scores.swapaxes(0, -1), labels)
         slope, bend = self._modulation(xp, p, q, log_p)
         if self.alpha is not None:
             rows = labels.astype(np.intp) if xp is np else labels.long()
@@ -97,9 +98,9 @@ class Focal:
         hessian += slope * factor
         hessian *= size
         if not self.exact:
-            hessian += _LEAST_HESSIAN
+            hessian += LEAST_HESSIAN
         residual *= slope
-        return residual.T, hessian.T
+        return residual.swapaxes(0, -1), hessian.swapaxes(0, -1)
 
     def _modulation(self, xp: Any, p: Array, q: Array, log_p: Array) -> tuple[Array, Array]:
         gamma = self.gamma
@@ -141,7 +142,7 @@ def _in_class_order(alpha: Any, options: Options) -> Any:
 
 def _binary(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
     sign = 2 * labels - 1
-    margin = (scores * sign).clip(_LOWEST_MARGIN, -_LOWEST_MARGIN)
+    margin = (scores * sign).clip(LOWEST_MARGIN, -LOWEST_MARGIN)
     below = margin.clip(None, 0)
     p, q, log_p = _true_class(xp, xp.exp(below), xp.exp(below - margin), below)[1:]
     return -sign * q, p, q, log_p
@@ -152,7 +153,7 @@ def _softmax(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array
     is_true = _like(xp, range(len(scores)), scores)[:, None] == labels
     is_true = is_true.astype(scores.dtype) if xp is np else is_true.to(scores.dtype)
     margins = scores - xp.amax(scores, 0)
-    xp.clip(margins, _LOWEST_MARGIN, 0.0, out=margins)
+    xp.clip(margins, LOWEST_MARGIN, 0.0, out=margins)
     own_margin = _add_up(margins * is_true)
     terms = xp.exp(margins, out=margins)
     own_terms = terms * is_true
@@ -184,4 +185,7 @@ def _add_up(by_class: Array) -> Array:
 
 
 def _like(xp: Any, values: Sequence[float], model: Array) -> Array:
-    return np.asarray(values, model.dtype) if xp is np else model.new_tensor(values)
+    if xp is np:
+        return np.asarray(values, model.dtype)
+    # A blocking copy would wait for the chunk before this one.
+    return xp.tensor(values, dtype=model.dtype).to(model.device, non_blocking=model.is_cuda)

@@ -100,6 +100,9 @@ class Evaluation:
                 np.multiply(target.T, self.weights[rows], out=target.T)
             if not np.isfinite(target).all():
                 self._refuse(name, target, rows.start)
+        self.note_hessian(rows)
+
+    def note_hessian(self, rows: slice) -> None:
         if not self.has_nonzero_hessian and self.hessian[rows].any():
             self.has_nonzero_hessian = True
 

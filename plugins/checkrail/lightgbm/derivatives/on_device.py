@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import error
 from checkrail.core.options import Options
-from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation
+from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, GroupSizes
+from checkrail.lightgbm.derivatives.labels import blocks
+from checkrail.lightgbm.derivatives.on_threads import run_on_threads
 
 
 def check_device(name: Any, options: Options) -> None:
@@ -23,15 +27,26 @@ def check_device(name: Any, options: Options) -> None:
         problem = f"is not among the {torch.cuda.device_count()} CUDA devices that torch finds"
         remedy = "Install a CUDA build of torch and a driver, or leave out device to use NumPy."
         options.refuse("device", name, problem, remedy)
+    elif device.type != "cuda":
+        # CUDA is not tried, as a process that has started it cannot fork.
+        try:
+            torch.ones(1, device=device).cpu()
+        except (AssertionError, ImportError, RuntimeError):
+            remedy = "Install a build of torch for it, or leave out device to use NumPy."
+            options.refuse("device", name, "cannot compute in this torch", remedy)
 
 
 def run_on_device(
-    evaluation: Evaluation, name: str, chunk_rows: int, chunks_of: Callable[[int], Sequence[Chunk]]
+    evaluation: Evaluation,
+    name: str,
+    chunk_rows: int,
+    chunks_of: Callable[[int], Sequence[Chunk]],
+    threads: int,
 ) -> int:
     """Evaluate all chunks, halving their size until they fit. Returns that size."""
     while True:
         try:
-            _stream(evaluation, torch.device(name), chunks_of(chunk_rows))
+            _stream(evaluation, torch.device(name), chunks_of(chunk_rows), threads)
             return chunk_rows
         except torch.cuda.OutOfMemoryError as cause:
             reason = str(cause)
@@ -42,28 +57,113 @@ def run_on_device(
             raise CheckrailError(error("device-memory", name, reason, problem, remedy))
 
 
-def _stream(evaluation: Evaluation, device: torch.device, chunks: Sequence[Chunk]) -> None:
-    outputs, pinned = evaluation.scores.size // len(evaluation.scores), device.type == "cuda"
+def _stream(
+    evaluation: Evaluation, device: torch.device, chunks: Sequence[Chunk], threads: int
+) -> None:
+    """While the device works on a chunk, the host stores the one before and loads the next."""
     longest = max(rows.stop - rows.start for rows, _ in chunks)
-    # One class-major block each way: scores and labels in, gradients and Hessians out.
-    inbox, outbox = (
-        torch.empty(lines * longest, dtype=torch.float32, pin_memory=pinned)
-        for lines in (outputs + 1, 2 * outputs)
-    )
-    for rows, groups in chunks:
-        count = rows.stop - rows.start
-        sent = inbox[: (outputs + 1) * count].view(outputs + 1, count)
-        sent.numpy()[:-1] = evaluation.scores[rows].T
-        sent.numpy()[-1] = evaluation.labels_of(rows)
-        there = sent.to(device, non_blocking=True)
-        scores = there[0] if evaluation.scores.ndim == 1 else there[:-1].T
-        results = outbox[: 2 * outputs * count].view(2, outputs, count)
-        for home, result in zip(
-            results, evaluation.evaluate(rows, scores, there[-1], groups), strict=True
-        ):
-            home.copy_(result.detach().reshape(count, outputs).T, non_blocking=True)
-        if pinned:
-            torch.cuda.current_stream(device).synchronize()
-        evaluation.store(
-            rows, *(part.T.reshape(evaluation.gradient[rows].shape) for part in results.numpy())
+    sets = [_Buffers(evaluation, device, longest, threads) for _ in chunks[:2]]
+    for number, (rows, groups) in enumerate(chunks):
+        sets[number % 2].start(rows, groups)
+        if number:
+            sets[(number - 1) % 2].finish()
+    sets[(len(chunks) - 1) % 2].finish()
+
+
+class _Buffers:
+    """One class-major block each way: scores and labels in, gradients and Hessians out."""
+
+    def __init__(
+        self, evaluation: Evaluation, device: torch.device, rows: int, threads: int
+    ) -> None:
+        self._evaluation, self._threads = evaluation, threads
+        self._copier = _CudaCopier(device) if device.type == "cuda" else _Copier(device)
+        self._outputs = evaluation.scores.size // len(evaluation.scores)
+        self._inbox, self._outbox = (
+            torch.empty(lines * rows, dtype=torch.float32, pin_memory=device.type == "cuda")
+            for lines in (self._outputs + 1, 2 * self._outputs)
         )
+
+    def start(self, rows: slice, groups: GroupSizes | None) -> None:
+        evaluation, outputs, count = self._evaluation, self._outputs, rows.stop - rows.start
+        self._rows = rows
+        self._results = self._outbox[: 2 * outputs * count].view(2, outputs, count)
+        sent = self._inbox[: (outputs + 1) * count].view(outputs + 1, count)
+
+        def load(within: slice, part: slice) -> None:
+            sent.numpy()[:-1, within] = evaluation.scores[part].T
+            sent.numpy()[-1, within] = evaluation.labels_of(part)
+
+        self._on_host(load)
+        there = self._copier.send(sent)
+        scores = there[0] if evaluation.scores.ndim == 1 else there[:-1].T
+        results = evaluation.evaluate(rows, scores, there[-1], groups)
+        for home, result in zip(self._results, results, strict=True):
+            self._copier.fetch(result.detach().reshape(count, outputs).T, home)
+
+    def finish(self) -> None:
+        def store(within: slice, part: slice) -> None:
+            shape = self._evaluation.gradient[part].shape
+            results = self._results.numpy()[:, :, within]
+            self._evaluation.store(part, *(result.T.reshape(shape) for result in results))
+
+        self._copier.wait()
+        self._on_host(store)
+
+    def _on_host(self, work: Callable[[slice, slice], None]) -> None:
+        """`work` gets each block's rows, counted within the chunk and within the Dataset."""
+        first = self._rows.start
+        run_on_threads(
+            lambda rows, _: work(rows, slice(first + rows.start, first + rows.stop)),
+            [(rows, None) for rows in blocks(self._rows.stop - first)],
+            self._threads,
+        )
+
+
+class _Copier:
+    """Blocking copies, which are right on any device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def send(self, values: Tensor) -> Tensor:
+        return values.to(self.device)
+
+    def fetch(self, values: Tensor, home: Tensor) -> None:
+        home.copy_(values)
+
+    def wait(self) -> None:
+        """Return once everything that was fetched is on the host."""
+
+
+class _CudaCopier(_Copier):
+    """Copies on streams of their own, which overlap the arithmetic on the current one.
+
+    `record_stream` keeps torch from reusing a tensor's memory while another stream reads it.
+    """
+
+    def send(self, values: Tensor) -> Tensor:
+        upload, compute = _side_streams(self.device)[0], torch.cuda.current_stream(self.device)
+        with torch.cuda.stream(upload):
+            there = values.to(self.device, non_blocking=True)
+        compute.wait_stream(upload)
+        there.record_stream(compute)
+        return there
+
+    def fetch(self, values: Tensor, home: Tensor) -> None:
+        download = _side_streams(self.device)[1]
+        values = values.to(self.device, home.dtype).contiguous()
+        download.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(download):
+            home.copy_(values, non_blocking=True)
+        values.record_stream(download)
+        self._fetched = download.record_event()
+
+    def wait(self) -> None:
+        self._fetched.synchronize()
+
+
+@cache
+def _side_streams(device: torch.device) -> tuple[Any, Any]:
+    """Kept, because torch caches memory for each stream apart."""
+    return torch.cuda.Stream(device), torch.cuda.Stream(device)

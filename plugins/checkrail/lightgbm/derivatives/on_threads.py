@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
 
 from checkrail.core.integers import partition
-from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation
+from checkrail.lightgbm.derivatives.evaluation import Chunk, GroupSizes
 
-# More threads than this wait for the interpreter lock, and each holds its own scratch.
+# With NumPy, more threads than this wait for the interpreter lock, and each holds its own scratch.
 MOST_THREADS = 4
 
 
-def default_threads() -> int:
+def usable_cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, MOST_THREADS)
+    return usable or 1
 
 
-def run_on_threads(evaluation: Evaluation, chunks: Sequence[Chunk], threads: int) -> None:
+@cache
+def reuse_scratch() -> None:
+    """Have malloc keep one chunk's temporaries for the next, in a user's function too.
+
+    glibc returns freed memory to the system above twice the largest block that was ever freed
+    (mallopt(3), M_MMAP_THRESHOLD). Faulting it in again costs more than the arithmetic.
+    """
+    np.empty(2**24, np.uint8)
+
+
+def run_on_threads(
+    work: Callable[[slice, GroupSizes | None], None], chunks: Sequence[Chunk], threads: int
+) -> None:
     def run(share: range) -> None:
         for number in share:
-            evaluation.on_cpu(*chunks[number])
+            work(*chunks[number])
 
     own, *shares = partition(len(chunks), min(len(chunks), threads))
     with ThreadPoolExecutor(threads) as pool:

@@ -14,7 +14,6 @@ from checkrail.core.options import Options, suggest
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import Fobj
-from checkrail.lightgbm.derivatives.on_threads import MOST_THREADS
 from checkrail.lightgbm.fitting import record as records
 from checkrail.lightgbm.fitting.continuing import EarlierModel
 from checkrail.lightgbm.fitting.metrics import Metrics
@@ -191,11 +190,13 @@ def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
     is_plugin = name in plugins and (arguments or setup.outputs > 1 or not built_in)
     if is_plugin or (is_import_path(name) and not isinstance(chosen, ChunkedObjective)):
         arguments = options.mapping("objective_params", arguments or {})
-        if (threads := int(number(setup.params, "num_threads", 0))) > 0:
-            arguments.setdefault("threads", min(threads, MOST_THREADS))
         if is_plugin:
-            return objective(chosen, **arguments)  # type: ignore[arg-type]
-        return options.construct(ChunkedObjective, {"function": Fobj(chosen), **arguments})  # type: ignore[arg-type]
+            made = objective(chosen, **arguments)  # type: ignore[arg-type]
+        else:
+            made = options.construct(ChunkedObjective, {"function": Fobj(chosen), **arguments})  # type: ignore[arg-type]
+        if made is not None and (threads := int(number(setup.params, "num_threads", 0))) > 0:
+            made._cores = threads
+        return made
     if not (built_in or chosen is None or callable(chosen)):
         remedy = (
             f"For your own function, write module:name. {suggest(chosen, [*plugins, *_BUILT_IN])}"
