@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import lightgbm as lgb
@@ -5,12 +6,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from checkrail.lightgbm import Classifier, preflight, train
-from checkrail.lightgbm.checks.cuda_rules import Run, any_device, on_cuda
+from checkrail.lightgbm import Classifier, Regressor, cv, preflight, train
+from checkrail.lightgbm.checks.cuda_rules import Feature, Run, Table, any_device, on_cuda
+from checkrail.lightgbm.checks.failures import explained
+from cuda_cases import BAGGING, CASES, run
 from helpers import refused
 
 CUDA = {"objective": "binary", "device": "cuda", "verbosity": -1}
-REPORTED = Run(rows=35_322_835, bins={f"f{n}": 50 for n in range(48)}, outputs=4, leaves=255)
+
+
+def table(rows=35_322_835, features=48, bins=50):
+    return Table(rows, [Feature(str(n), bins) for n in range(features)], features, features)
+
+
+REPORTED = Run(table(), outputs=4, leaves=255)
 
 
 def found(findings):
@@ -32,36 +41,28 @@ def dataset(categories=10):
 
 
 def test_the_reported_size_alone_breaks_no_rule():
-    assert found([*on_cuda(REPORTED), *any_device(REPORTED.rows, 4, custom=True)]) == {}
+    assert found([*on_cuda(REPORTED), *any_device(REPORTED.table.rows, 4, custom=True)]) == {}
 
 
 @pytest.mark.parametrize(
     ("safe", "unsafe", "code", "severity"),
     [
-        ({"bins": {"a": 256}}, {"bins": {"a": 257}}, "cuda-too-many-bins", "error"),
         (
-            {"categories": {"a": [32], "b": [33]}},
-            {"categories": {"a": [64], "b": [33]}},
-            "cuda-category-bitset",
-            "warning",
-        ),
-        ({"rows": 262_140_000}, {"rows": 262_140_001}, "cuda-too-many-rows", "warning"),
-        (
-            {"rows": 5 * 10**8, "bagged_share": 0.5},
-            {"rows": 5 * 10**8, "bundled": False},
+            {"table": table(262_140_000)},
+            {"table": table(262_140_001)},
             "cuda-too-many-rows",
             "error",
         ),
         (
-            {"rows": 9, "bins": dict.fromkeys(range(504), 3)},
-            {"rows": 9, "bins": dict.fromkeys(range(505), 3)},
-            "cuda-too-many-columns",
-            "warning",
+            {"table": table(5 * 10**8), "bagged_share": 0.5},
+            {"table": table(5 * 10**8)},
+            "cuda-too-many-rows",
+            "error",
         ),
         (
-            {"quantized": True, "rows": 2**31 // 48},
-            {"quantized": True, "rows": 2**31 // 48 + 1},
-            "cuda-quantized-overflow",
+            {"table": table(9, 600, 12)},
+            {"table": table(9, 600, 11)},
+            "cuda-too-many-columns",
             "warning",
         ),
         ({"leaves": 447_392}, {"leaves": 447_393}, "cuda-histogram-overflow", "error"),
@@ -72,6 +73,125 @@ def test_the_reported_size_alone_breaks_no_rule():
 def test_each_rule_at_its_limit(safe, unsafe, code, severity):
     assert found(on_cuda(replace(REPORTED, **safe))) == {}
     assert found(on_cuda(replace(REPORTED, **unsafe))) == {code: severity}
+
+
+def test_quantized_indices_overflow():
+    for rows, overflows in [(2**31 // 48, False), (2**31 // 48 + 1, True)]:
+        codes = found(on_cuda(Run(table(rows), quantized=True)))
+        assert ("cuda-quantized-overflow" in codes) == overflows
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_known_fault_is_found_and_its_controls_pass(name):
+    code, severity, trigger, controls = CASES[name]
+    assert found(preflight(*trigger()[:2])) == {code: severity}
+    for control in controls:
+        assert found(preflight(*control()[:2])) == {}
+    with refused(code if severity == "error" else "cuda-missing"):
+        train(*trigger()[:2])
+
+
+@pytest.mark.parametrize(
+    "params",
+    [BAGGING | {"objective": "focal"}, {"boosting": "dart"}, BAGGING | {"boosting": "rf"}],
+)
+def test_what_works_on_cuda_passes(params):
+    params, _, X, y = run(params)()
+    assert found(preflight(params, lgb.Dataset(X, y > y.mean(), init_score=y))) == {}
+
+
+def test_a_binary_file_and_a_dataset_without_its_raw_data_are_read_too():
+    params, data, *_ = run(nan=np.positive)()
+    data.params = {"device_type": "cuda", "verbosity": -1}
+    data.construct().save_binary("rows.bin")
+    for each in (data, lgb.Dataset("rows.bin")):
+        assert found(preflight(params, each)) == {"cuda-missing-values": "warning"}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_frame_with_spaces_in_its_names_and_a_constant_column():
+    X, y = categorical(33)
+    frame = pd.DataFrame({"one": 1, "the x": np.where(y, X[:, 0], np.nan)})
+    frame["the shop"] = pd.Categorical(X[:, 1].astype(int).astype(str))
+    data = lgb.Dataset(frame, y, categorical_feature=["the shop"])
+    texts = {finding.code: str(finding) for finding in preflight(CUDA, data)}
+    assert "the_x" in texts["cuda-missing-values"]
+    assert "the_shop" in texts["cuda-category-bitset"]
+
+
+def test_one_hot_columns_count_as_the_bundles_that_they_become():
+    X = np.hstack([np.eye(60)[np.random.default_rng(n).integers(60, size=3000)] for n in range(20)])
+    assert found(preflight(CUDA, lgb.Dataset(X, X[:, 0]))) == {}
+
+
+def test_a_dry_run_does_not_bin_the_users_dataset_again():
+    params, data, *_ = run({"max_bin": 63}, on_cpu=True, keep_raw=True)()
+    preflight(params, data)
+    assert data.feature_num_bin(0) == 255
+
+
+def test_estimators_pass_on_their_weights():
+    *_, X, y = run()()
+    with refused("cuda-weighted-percentile"):
+        Regressor(objective="mae", device="cuda").fit(X, y, sample_weight=y + 1)
+
+
+@pytest.mark.parametrize(
+    ("params", "categories", "refusal"),
+    [
+        ({"max_bin": 256}, None, True),
+        ({"max_bin": 255}, None, False),
+        ({}, range(400), True),
+        ({"max_categories": 254}, range(400), False),
+        # LightGBM keeps a sparse feature on the CPU.
+        ({}, [0] * 1600 + [*range(400)], False),
+        ({"is_enable_sparse": False}, [0] * 1600 + [*range(400)], True),
+    ],
+)
+def test_opencl_has_the_same_limit(params, categories, refusal):
+    params, data, *_ = run(params | {"device_type": "gpu"}, (20_000, 3), categories=categories)()
+    assert found(preflight(params, data)) == ({"gpu-too-many-bins": "error"} if refusal else {})
+
+
+def test_the_bitset_fault_is_raised_with_its_cause():
+    # The text of LightGBM's issue 7417.
+    message = "[CUDA] invalid argument src/treelearner/cuda/cuda_single_gpu_tree_learner.cu 238"
+    short, sound = (explained(preflight(CUDA, dataset(count))) for count in (33, 34))
+    with refused("cuda-category-bitset", "feature shop", "32") as caught, short:
+        raise lgb.basic.LightGBMError(message)
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), lgb.basic.LightGBMError)
+    with pytest.raises(lgb.basic.LightGBMError, match=r"^\[CUDA"), sound:
+        raise lgb.basic.LightGBMError(message)
+
+
+def test_every_way_to_train_explains_a_failure():
+    def fail(env):
+        raise lgb.basic.LightGBMError("bin size 257 cannot run on GPU")
+
+    for function in (train, cv):
+        with refused("gpu-too-many-bins", "257", "enable_bundle"):
+            function({"objective": "binary", "verbosity": -1}, dataset(), callbacks=[fail])
+    with refused("gpu-too-many-bins"):
+        Classifier(verbosity=-1).fit(*categorical(9), callbacks=[fail])
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_limiting_one_feature_does_not_expose_anothers_bitset_fault(as_frame, caplog):
+    # Category 70 is kept, but is too rare for LightGBM to give it a bin.
+    first = np.array([*range(65)] * 40 + [70, 70] + [*range(100, 400)])
+    X = np.column_stack([first, np.resize(np.arange(65), len(first))])
+    X = pd.DataFrame(X, columns=["a", "b"]) if as_frame else X
+    data = lgb.Dataset(X, first % 2, categorical_feature=[0, 1])
+    assert found(preflight(CUDA | {"max_categories": 66}, data)) == {}
+    assert caplog.text.count("also gives up category 64") == 2
+
+
+def test_only_cuda_gives_up_a_category_for_the_bitset(caplog):
+    params, data, *_ = CASES["193 categories"].controls[0]()
+    preflight(params | {"device_type": "cpu"}, data)
+    assert "also gives up" not in caplog.text
+    preflight(params, data)
+    assert "also gives up category 192" in caplog.text
 
 
 def test_scores_overflow_on_any_device():

@@ -17,6 +17,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, VALUE, error
 from checkrail.core.options import Options
+from checkrail.lightgbm.checks.failures import explained
 from checkrail.lightgbm.checks.preflight import as_report, no_usable_feature, run_preflight
 from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
 from checkrail.lightgbm.derivatives.fobj import Rows
@@ -87,7 +88,7 @@ class EstimatorFit(LGBMModel):
         initial = self._set_initial_scores(setup, X, y, shared_totals, arguments)
         arguments["init_model"] = setup.init_model
         callbacks = [FoldInitialScore([initial]), *setup.callbacks, *(arguments["callbacks"] or ())]
-        with Snapshots(setup) as snapshots:
+        with Snapshots(setup) as snapshots, explained(setup.findings):
             self._fit_with(setup.params, X, y, arguments | {"callbacks": [snapshots, *callbacks]})
         if setup.metrics is not None:
             finish_model(self.booster_, setup.record)
@@ -157,10 +158,12 @@ class EstimatorFit(LGBMModel):
             key: arguments.get(key, "auto") for key in ("feature_name", "categorical_feature")
         }
         dataset = limit_categories(Dataset(X, y, **columns), setup)
-        on_cuda = device_of(setup.params) == "cuda"
-        report = run_preflight(setup, dataset, dry_run=True) if on_cuda else as_report(setup)
+        dataset.weight = arguments.get("sample_weight")
+        on_gpu = device_of(setup.params) != "cpu"
+        report = run_preflight(setup, dataset, dry_run=True) if on_gpu else as_report(setup)
         report.raise_errors()
         report.log(logger)
+        setup.findings = report.findings
         return dataset.data
 
     def _held_out(self, setup: Setup, X: Any, arguments: dict[str, Any]) -> HeldOut:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import NO_VALUE, error, info, warning
+from checkrail.lightgbm.checks.failures import explained
 from checkrail.lightgbm.checks.preflight import run_preflight
 from checkrail.lightgbm.fitting.binning import construct, is_constructed, loads_initial_scores
 from checkrail.lightgbm.fitting.calibration import (
@@ -128,7 +129,7 @@ def train_with(
         setup.params["metric"] = setup.metrics.keep_in_lightgbm()
     with TemporaryInitialScore() as initial:
         initial.apply(setup, train_set, valid)
-        with Snapshots(setup) as snapshots:
+        with Snapshots(setup) as snapshots, explained(setup.findings):
             own = [initial, FoldInitialScore([initial.score]), snapshots]
             booster = lightgbm.train(
                 setup.params,
@@ -216,23 +217,24 @@ def cv(
         initial_scores.append(initial.score)
         return fold, held_out, fold_params
 
-    results: dict[str, Any] = lightgbm.cv(
-        setup.params,
-        train_set,
-        num_boost_round=num_boost_round,
-        folds=folds,
-        nfold=nfold,
-        stratified=stratified,
-        shuffle=shuffle,
-        feval=evaluator.for_lightgbm,
-        init_model=setup.init_model,
-        fpreproc=prepare,
-        seed=seed,
-        callbacks=[FoldInitialScore(initial_scores), *_callbacks(setup, evaluator, callbacks)],
-        eval_train_metric=eval_train_metric,
-        return_cvbooster=return_cvbooster,
-        **_restated_categories(train_set),
-    )
+    with explained(setup.findings):
+        results: dict[str, Any] = lightgbm.cv(
+            setup.params,
+            train_set,
+            num_boost_round=num_boost_round,
+            folds=folds,
+            nfold=nfold,
+            stratified=stratified,
+            shuffle=shuffle,
+            feval=evaluator.for_lightgbm,
+            init_model=setup.init_model,
+            fpreproc=prepare,
+            seed=seed,
+            callbacks=[FoldInitialScore(initial_scores), *_callbacks(setup, evaluator, callbacks)],
+            eval_train_metric=eval_train_metric,
+            return_cvbooster=return_cvbooster,
+            **_restated_categories(train_set),
+        )
     if return_cvbooster and setup.metrics is not None:
         for booster in results["cvbooster"].boosters:
             finish_model(booster, setup.record, in_place=True)
@@ -260,6 +262,7 @@ def _checked_dataset(setup: Setup, train_set: Dataset, rounds: int) -> Dataset:
     )
     report.raise_errors()
     report.log(logger)
+    setup.findings = report.findings
     # The bins are made. LightGBM takes any mention of this file as a request to change them.
     setup.params.pop("forcedbins_filename", None)
     return train_set

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import math
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,16 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from lightgbm import Booster, Dataset
+from lightgbm import Dataset
 
 from checkrail.core.findings import VALUE, Finding, error, warning
 from checkrail.core.report import Report
 from checkrail.lightgbm.checks import cuda_rules
+from checkrail.lightgbm.checks.binned import describe
 from checkrail.lightgbm.chunked import with_class_weights
 from checkrail.lightgbm.derivatives.labels import class_totals
-from checkrail.lightgbm.fitting.binning import construct, is_constructed
-from checkrail.lightgbm.fitting.parameters import device_of, is_on, listed, main_names, number
+from checkrail.lightgbm.fitting.binning import binned_copy, construct, keeps_its_bins
+from checkrail.lightgbm.fitting.parameters import device_of, is_on, listed, number
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
 
@@ -26,6 +27,16 @@ _BUILD_PROBE = (
     "import lightgbm as l, numpy as n; "
     "l.Booster({'device': 'cuda'}, l.Dataset(n.eye(9), n.ones(9), params={'device': 'cuda'}))"
 )
+# The CUDA learner reads none of these. Each does nothing at this value.
+_IGNORED_ON_CUDA = {
+    "monotone_constraints": 0,
+    "max_delta_step": 0,
+    "feature_contri": 1,
+    "cegb_penalty_split": 0,
+    "cegb_penalty_feature_lazy": 0,
+    "cegb_penalty_feature_coupled": 0,
+    "forcedsplits_filename": None,
+}
 
 
 def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
@@ -52,15 +63,12 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
 def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) -> Report:
     """Unless this is a `dry_run`, `train_set` is constructed for the training that follows."""
     findings: list[Finding] = []
-    params = setup.params
-    cuda = device_of(params) == "cuda" or device_of(train_set.params or {}) == "cuda"
-    for_cpu = is_constructed(train_set) and device_of(train_set.params or {}) != "cuda"
-    if dry_run and not is_constructed(train_set):
-        train_set = copy.copy(train_set)
-        own = (train_set.params or {}).items()
-        train_set.params = {k: v for k, v in own if main_names().get(k) != "device_type"}
-        params = {**params, "device_type": "cpu"}
-    construct(train_set, {key: value for key, value in params.items() if key != "num_iterations"})
+    params = {key: value for key, value in setup.params.items() if key != "num_iterations"}
+    # With linear_tree, LightGBM says itself that it goes back to the CPU.
+    device = "cpu" if is_on(params, "linear_tree") else device_of(params)
+    for_cpu = device == "cuda" != device_of(train_set.params or {})
+    for_cpu = for_cpu and keeps_its_bins(train_set, params)
+    train_set = (binned_copy if dry_run else construct)(train_set, params)
     rows, custom = train_set.num_data(), callable(params.get("objective"))
     findings += cuda_rules.any_device(rows, setup.outputs, custom)
     if custom and all(train_set.feature_num_bin(n) < 2 for n in range(train_set.num_feature())):
@@ -72,7 +80,10 @@ def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) ->
     ):
         totals = class_totals(train_set.get_field("label"), None, classes)
         with_class_weights(setup.objective.function, classes, lambda: totals)
-    if cuda:
+    if device == "gpu":
+        bundles = is_on(params, "enable_bundle", True) and is_on(params, "is_enable_sparse", True)
+        findings += cuda_rules.on_opencl(describe(train_set), sparse_stay_on_cpu=bundles)
+    if device == "cuda":
         findings += cuda_rules.on_cuda(replace(_describe(setup, train_set), binned_for_cpu=for_cpu))
         if not _has_cuda():
             # A check may well run on another machine than the training.
@@ -104,14 +115,19 @@ def as_report(setup: Setup, more: Sequence[Finding] = ()) -> Report:
 
 
 def _describe(setup: Setup, dataset: Dataset) -> cuda_rules.Run:
-    params, names = setup.params, dataset.get_feature_name()
-    bins = {name: dataset.feature_num_bin(column) for column, name in enumerate(names)}
+    params = setup.params
     strategies = {str(params.get(key)).lower() for key in ("boosting", "data_sample_strategy")}
     bagging = number(params, "bagging_freq", 0) > 0
     return cuda_rules.Run(
-        rows=dataset.num_data(),
-        bins={name: count for name, count in bins.items() if count > 1},
-        categories=_categories(dataset),
+        table=describe(dataset),
+        objective=str(params.get("objective")).lower(),
+        metrics=[name.lower() for name in listed(params.get("metric"))],
+        ignored={
+            name: params[name]
+            for name, neutral in _IGNORED_ON_CUDA.items()
+            if _has_effect(params.get(name), neutral)
+        },
+        weighted=dataset.get_field("weight") is not None,
         outputs=setup.outputs,
         rounds=int(number(params, "num_iterations", 100)),
         learning_rate=number(params, "learning_rate", 0.1) or 0.1,
@@ -120,19 +136,14 @@ def _describe(setup: Setup, dataset: Dataset) -> cuda_rules.Run:
         bagged_share=number(params, "bagging_fraction", 1) if bagging else 1,
         goss="goss" in strategies,
         quantized=is_on(params, "use_quantized_grad"),
-        bundled=is_on(params, "enable_bundle", True),
         double_precision=is_on(params, "gpu_use_dp"),
         card_bytes=_card_bytes(),
     )
 
 
-def _categories(dataset: Dataset) -> dict[str, list[int]]:
-    """The categories that got a bin. Only a model lists them, so one is made of a single row."""
-    if not any(main_names().get(key) == "categorical_feature" for key in dataset.params or {}):
-        return {}
-    quiet = {"device_type": "cpu", "objective": "none", "verbosity": -1, "force_col_wise": True}
-    features = Booster(quiet, dataset.subset([0])).dump_model()["feature_infos"]
-    return {name: feature["values"] for name, feature in features.items() if feature["values"]}
+def _has_effect(value: Any, neutral: float | None) -> bool:
+    entries = listed(value.tolist() if hasattr(value, "tolist") else value)
+    return any(number({"entry": entry}, "entry", math.nan) != neutral for entry in entries)
 
 
 @cache

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightgbm import Dataset
+from lightgbm import Booster, Dataset
 from lightgbm.basic import LightGBMError
 
 from checkrail.core.io.files import reading
+from checkrail.lightgbm.fitting.parameters import device_of, main_names
 
 _BINARY_FILE = b"______LightGBM_Binary_File_Token______"
 
@@ -29,10 +31,53 @@ def is_constructed(dataset: Dataset) -> bool:
 
 def construct(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
     """Bin it as `lightgbm.train` is about to, so that it is not binned again there."""
-    plain = {key: "none" if callable(value) else value for key, value in params.items()}
+    plain = _plain(params)
     if loads_initial_scores(dataset):
         plain["num_threads"], dataset.free_raw_data = 1, False
     return dataset._update_params(plain).construct()
+
+
+def keeps_its_bins(dataset: Dataset, params: Mapping[str, Any]) -> bool:
+    """LightGBM bins a Dataset again if its raw data is kept and, say, `max_bin` has changed."""
+    if not is_constructed(dataset) or dataset.data is None:
+        return is_constructed(dataset)
+    probe = copy.copy(dataset)
+    probe.data = None
+    try:
+        probe._update_params(_plain(params))
+    except LightGBMError:
+        return False
+    finally:
+        # Or the copy would free it.
+        probe._handle = None
+    return True
+
+
+def binned_copy(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
+    """The bins that training would use, without changing `dataset` or touching a GPU."""
+    if keeps_its_bins(dataset, params):
+        return construct(dataset, params)
+    binned = copy.copy(dataset)
+    binned._handle = None
+    if device_of(params) == "cuda":
+        # These bundle features as CUDA does.
+        params = {**params, "device_type": "gpu", "is_enable_sparse": False}
+    params = {"device_type": "cpu", **params}
+    own = (dataset.params or {}).items()
+    binned.params = {k: v for k, v in own if main_names().get(k) not in params}
+    return construct(binned, params)
+
+
+def feature_infos(dataset: Dataset) -> dict[str, dict[str, Any]]:
+    """Each feature's range and binned categories. Only a model lists them, so one is made."""
+    quiet = {"device_type": "cpu", "objective": "none", "verbosity": -1, "force_col_wise": True}
+    if all(dataset.feature_num_bin(n) < 2 for n in range(dataset.num_feature())):
+        return {}
+    return Booster(quiet, dataset.subset([0])).dump_model()["feature_infos"]
+
+
+def _plain(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: "none" if callable(value) else value for key, value in params.items()}
 
 
 def loads_initial_scores(dataset: Dataset) -> bool:

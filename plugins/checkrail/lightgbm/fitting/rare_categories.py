@@ -14,8 +14,8 @@ from lightgbm import Dataset
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import VALUE, error, info
-from checkrail.lightgbm.fitting.binning import is_constructed
-from checkrail.lightgbm.fitting.parameters import listed, main_names
+from checkrail.lightgbm.fitting.binning import binned_copy, feature_infos, is_constructed
+from checkrail.lightgbm.fitting.parameters import device_of, listed, main_names
 from checkrail.lightgbm.fitting.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def limit_categories(dataset: Dataset, setup: Setup) -> Dataset:
     if (most := setup.own.get("max_categories")) is None:
         return dataset
     data: Any = dataset.data
-    is_frame, blocks = hasattr(data, "iloc"), data if isinstance(data, list) else [data]
+    is_frame, blocks = hasattr(data, "iloc"), _blocks(data)
     if is_constructed(dataset) or not (is_frame or all(isinstance(b, np.ndarray) for b in blocks)):
         problem = "needs a Dataset of a NumPy array or a pandas frame, not yet constructed"
         remedy = "Make the Dataset again from such data."
@@ -34,22 +34,59 @@ def limit_categories(dataset: Dataset, setup: Setup) -> Dataset:
     limited = copy.copy(dataset)
     limited.params = dict(dataset.params or {})
     if is_frame:
-        limited.data = frame = data.copy(deep=False)
+        limited.data = data.copy(deep=False)
     else:
         blocks = [block.astype(np.promote_types(block.dtype, np.float32)) for block in blocks]
         limited.data = blocks if isinstance(data, list) else blocks[0]
-    for column, name in _categorical(dataset, setup).items():
-        if is_frame:
-            series = frame.iloc[:, column]
-            codes = series.cat.codes if series.dtype.name == "category" else series
-            rare = _rare(codes.to_numpy(np.float64, na_value=np.nan), most, name)
-            frame.isetitem(column, series.mask(rare))
-        else:
-            rare = _rare(np.concatenate([block[:, column] for block in blocks]), most, name)
-            ends = np.cumsum([len(block) for block in blocks])
-            for block, own in zip(blocks, np.split(rare, ends[:-1]), strict=True):
-                block[own, column] = np.nan
+    names, is_changed = _categorical(dataset, setup), False
+    for column, name in names.items():
+        rare = _rare(_codes(limited.data, column), most, name)
+        _set_missing(limited.data, column, rare)
+        is_changed |= rare.any()
+    if is_changed and device_of(setup.params) == "cuda":
+        _fit_cuda_bitset(limited, setup, names)
     return limited
+
+
+def _fit_cuda_bitset(dataset: Dataset, setup: Setup, names: dict[int, str]) -> None:
+    """CUDA fails if the largest category is a multiple of 32 (LightGBM issue 6784).
+
+    LightGBM leaves out rare categories of its own, so only its bins tell which is the largest.
+    """
+    while True:
+        binned = binned_copy(dataset, setup.params)
+        infos, order = feature_infos(binned), binned.get_feature_name()
+        tops = {n: max(infos.get(order[n], {}).get("values") or [0]) for n in names}
+        column = max(tops, key=tops.__getitem__)
+        if (top := tops[column]) <= 0 or top % 32:
+            return
+        rows = np.trunc(_codes(dataset.data, column)) == top
+        _set_missing(dataset.data, column, rows)
+        problem = f"also gives up category {top}, so {VALUE} more rows train as missing"
+        remedy = "On CUDA, the largest category must not be a multiple of 32."
+        place = f"feature {names[column]}"
+        logger.warning("%s", info("rare-categories", place, rows.sum(), problem, remedy))
+
+
+def _codes(data: Any, column: int) -> Any:
+    if not hasattr(data, "iloc"):
+        return np.concatenate([block[:, column] for block in _blocks(data)])
+    series = data.iloc[:, column]
+    codes = series.cat.codes if series.dtype.name == "category" else series
+    return codes.to_numpy(np.float64, na_value=np.nan)
+
+
+def _set_missing(data: Any, column: int, rows: Any) -> None:
+    if hasattr(data, "iloc"):
+        data.isetitem(column, data.iloc[:, column].mask(rows))
+        return
+    ends = np.cumsum([len(block) for block in _blocks(data)])
+    for block, own in zip(_blocks(data), np.split(rows, ends[:-1]), strict=True):
+        block[own, column] = np.nan
+
+
+def _blocks(data: Any) -> list[Any]:
+    return data if isinstance(data, list) else [data]
 
 
 def _categorical(dataset: Dataset, setup: Setup) -> dict[int, str]:

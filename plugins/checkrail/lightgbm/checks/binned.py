@@ -1,0 +1,62 @@
+"""What the GPU rules need to know of a constructed Dataset, whose raw data may be gone."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightgbm import Dataset
+from numpy.typing import NDArray
+
+from checkrail.lightgbm.checks.cuda_rules import Feature, Table
+from checkrail.lightgbm.fitting.binning import feature_infos
+
+_SAMPLED_VALUES = 2**20
+# LightGBM leaves out the bin of zero, unless another holds this share of the rows.
+_DOMINANT_SHARE = 0.7
+
+
+def describe(dataset: Dataset) -> Table:
+    """Shares are those of a sample of the rows."""
+    names, rows, infos = dataset.get_feature_name(), dataset.num_data(), feature_infos(dataset)
+    used = [n for n, name in enumerate(names) if name in infos]
+    if not used:
+        return Table(rows, [], 0, 0)
+    count = min(rows, max(100, _SAMPLED_VALUES // len(names)))
+    chosen = np.random.default_rng(0).choice(rows, count, replace=False)
+    subset = dataset.subset(chosen.tolist())
+    columns, sample = _bins(subset, used)
+    # The bins are made, and the probes have no names to look these up by.
+    subset.categorical_feature = "auto"
+    probes = np.repeat([[0.0], [np.nan]], len(names), axis=1)
+    zero_bins, missing_bins = _bins(subset.create_valid(probes, params=subset.params), used)[1]
+
+    features, stored = [], np.zeros(count, np.int64)
+    for column, values, zero, missing in zip(used, sample.T, zero_bins, missing_bins, strict=True):
+        counts, info = np.bincount(values), infos[names[column]]
+        left_out = counts.argmax() if counts.max() >= _DOMINANT_SHARE * count else zero
+        stored += values != left_out
+        features.append(
+            Feature(
+                names[column],
+                bins=dataset.feature_num_bin(column),
+                largest_category=max(info["values"], default=None),
+                omits_first_bin=bool(left_out == 0),
+                density=float(np.mean(values != left_out)),
+                negative_with_nan=not info["values"] and info["min_value"] < 0 and missing != zero,
+            )
+        )
+    return Table(rows, features, columns, int(stored.max()))
+
+
+def _bins(dataset: Dataset, used: list[int]) -> tuple[int, NDArray[Any]]:
+    """The number of columns after bundling, and the bins of these features, as [row, feature]."""
+    with tempfile.TemporaryDirectory() as folder:
+        dataset._dump_text(path := Path(folder, "bins.txt"))
+        text = path.read_text(encoding="utf-8")
+    lines = text.splitlines()[-dataset.num_data() :]
+    (columns,) = re.findall(r"^num_groups: (\d+)$", text, re.MULTILINE)
+    return int(columns), np.loadtxt(lines, np.int64, delimiter=",", usecols=used, ndmin=2)

@@ -1,0 +1,121 @@
+"""Each known fault of LightGBM's CUDA learner: a run that triggers it, and runs that work."""
+
+from collections import namedtuple
+
+import lightgbm as lgb
+import numpy as np
+
+BASE = {"objective": "regression", "num_leaves": 8, "learning_rate": 0.5, "num_iterations": 3}
+BASE |= {"device_type": "cuda", "verbosity": -1}
+BAGGING = {"bagging_fraction": 0.5, "bagging_freq": 1}
+
+
+def run(params=None, shape=(3000, 6), *, values=None, categories=None, nan=None, **more):
+    """A function that makes parameters, a Dataset, and its features and labels.
+
+    Features are normal, or take as many `values`. The first may be of `categories`, drawn evenly
+    from that list, or be NaN in a fifth of the rows once `nan` has been applied to it.
+    """
+
+    def make():
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=shape) if values is None else rng.integers(values, size=shape) * 1.0
+        y, options = X[:, 0] + X[:, 1], {}
+        if categories is not None:
+            X[:, 0] = rng.permutation(np.resize(categories, len(X)))
+            y, options = X[:, 1] + 3 * (X[:, 0] % 4 == 0), {"categorical_feature": [0]}
+        if nan is not None:
+            X[:, 0] = nan(X[:, 0])
+            X[::5, 0], y[::5] = np.nan, 5
+        if more.get("weights"):
+            options["weight"] = rng.uniform(0.5, 2, len(X))
+        y = y - y.min()
+        dataset = lgb.Dataset(X, y, free_raw_data=not more.get("keep_raw"), **options)
+        return BASE | (params or {}), dataset.construct() if more.get("on_cpu") else dataset, X, y
+
+    return make
+
+
+def _with_category(largest):
+    return run(categories=[*range(20), largest])
+
+
+_WIDE, _GOSS = (6000, 41), {"data_sample_strategy": "goss"}
+_COMMONEST_TO_192 = [*range(193)] * 3 + [*range(193, 400)]
+_UNBUNDLED = {"enable_bundle": False}
+
+Case = namedtuple("Case", "code severity trigger controls", defaults=[()])
+CASES = {
+    "257 bins": Case("cuda-too-many-bins", "error", run({"max_bin": 257}), [run({"max_bin": 256})]),
+    "max_bin 511": Case("cuda-too-many-bins", "error", run({"max_bin": 511}, (3000, 20))),
+    "400 categories": Case(
+        "cuda-too-many-bins",
+        "error",
+        run({"max_bin": 63}, _WIDE, categories=range(400)),
+        [
+            run({"max_bin": 63}, _WIDE, categories=range(250)),
+            run({"max_bin": 63, "max_categories": 200}, _WIDE, categories=range(400)),
+        ],
+    ),
+    **{
+        f"largest category {bad}": Case(
+            "cuda-category-bitset", "warning", _with_category(bad), [_with_category(good)]
+        )
+        for bad, good in [(32, 31), (96, 95), (128, 33), (4096, 4097)]
+    },
+    "193 categories": Case(
+        "cuda-category-bitset",
+        "warning",
+        run(shape=_WIDE, categories=[*range(193), 192]),
+        [run({"max_categories": 193}, _WIDE, categories=_COMMONEST_TO_192)],
+    ),
+    "GOSS": Case("cuda-goss", "error", run(_GOSS)),
+    "GOSS, one round fewer": Case("cuda-goss", "warning", run(_GOSS | {"num_iterations": 2})),
+    "a Dataset for the CPU": Case(
+        "cuda-dataset-device",
+        "error",
+        run(on_cpu=True, keep_raw=True),
+        [run({"max_bin": 63}, on_cpu=True, keep_raw=True)],
+    ),
+    "505 features of 5 values": Case(
+        "cuda-too-many-columns",
+        "error",
+        run(shape=(3000, 505), values=5),
+        [run(shape=(3000, 504), values=5), run(_UNBUNDLED | {"max_bin": 12}, (3000, 600))],
+    ),
+    "1,200 binary features": Case(
+        "cuda-too-many-columns",
+        "error",
+        run(shape=(3000, 1200), values=2),
+        [run(_UNBUNDLED, (3000, 600), values=2)],
+    ),
+    "max_depth": Case("cuda-max-depth", "warning", run({"max_depth": 3, "num_leaves": 31})),
+    "quantized gradients": Case("cuda-quantized", "error", run({"use_quantized_grad": True})),
+    "NaN and negatives": Case(
+        "cuda-missing-values", "warning", run(nan=np.positive), [run(nan=np.abs)]
+    ),
+    "NaN, negatives and bagging": Case(
+        "cuda-missing-values", "error", run(BAGGING, nan=np.positive), [run(BAGGING, nan=np.abs)]
+    ),
+    **{
+        name: Case("cuda-option-ignored", severity, run({name: value}), [run({name: neutral})])
+        for name, severity, value, neutral in [
+            ("monotone_constraints", "error", [-1, 0, 0, 0, 0, 0], [0] * 6),
+            ("max_delta_step", "warning", 0.1, 0),
+            ("feature_contri", "warning", [0, 1, 1, 1, 1, 1], [1] * 6),
+            ("cegb_penalty_split", "warning", 0.5, 0),
+        ]
+    },
+    "l1 with weights": Case(
+        "cuda-weighted-percentile",
+        "error",
+        run({"objective": "l1"}, weights=True),
+        [run({"objective": "l1"}), run(weights=True)],
+    ),
+    "the metric tweedie": Case(
+        "cuda-tweedie-metric",
+        "warning",
+        run({"objective": "tweedie"}),
+        [run({"objective": "tweedie", "metric": "l2"})],
+    ),
+}
