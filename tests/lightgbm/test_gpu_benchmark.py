@@ -1,0 +1,11 @@
+import sys
+from pathlib import Path
+
+from helpers import ROOT, run
+
+
+def test_it_runs_small_on_a_cpu():
+    run([sys.executable, ROOT / "benchmarks/on_gpu.py", "--device", "cpu", "--output", "out.md"])
+    written = Path("out.md").read_text()
+    assert (written.count("| mixed |"), written.count(" x 4 |")) == (6, 2)
+    assert "| 257 bins | `cuda-too-many-bins`, error | as on the CPU | as on the CPU |" in written
