@@ -1,11 +1,14 @@
 import json
+from pathlib import Path
 
 import lightgbm as lgb
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
 from checkrail.lightgbm import train
+from checkrail.lightgbm.fitting.record import decode
 from helpers import RELEASED, cli, unpickled
 
 MODEL = RELEASED / "lightgbm/model.txt"
@@ -43,3 +46,17 @@ def test_a_pickled_objective_gives_the_same_derivatives(name):
     objective = unpickled("lightgbm/objectives.pickle")[name]
     derivatives = objective.derivatives(EXPECTED["scores"], [0, 1, 2])
     np.testing.assert_allclose(derivatives, EXPECTED["derivatives"][name], atol=1e-6)
+
+
+def test_a_record_of_format_1_keeps_its_classes_categories_and_objective():
+    model = RELEASED / "lightgbm/record_1.txt"
+    Path("rows.csv").write_text("shop,x\nsouth,1\nnorth,15\nsouth,28\n")
+    cli("lightgbm", "predict", f"input_model={model}", "data=rows.csv", "output_result=p.tsv")
+    predicted = pd.read_csv("p.tsv", sep="\t")
+    assert predicted.idxmax(axis=1).tolist() == ["ant", "bee", "cat"]
+    stock = lgb.Booster(model_file=model).predict([[1, 1], [15, 0], [28, 1]])
+    np.testing.assert_allclose(predicted, stock, atol=1e-6)
+    rows = np.column_stack([X[:, 0], X[:, 1] % 2])
+    continued = train({"verbosity": -1}, lgb.Dataset(rows, Y), 1, init_model=model)
+    saved = lgb.Booster(model_str=continued.model_to_string())
+    assert decode(saved.params["data"])["options"]["gamma"] == 1.5
