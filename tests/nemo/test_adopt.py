@@ -37,6 +37,7 @@ def stock(speech):
         model["train_ds"] = {
             **{"manifest_filepath": "???", "sample_rate": "${model.preprocessor.sample_rate}"},
             **{"batch_size": 4, "shuffle": True, "max_duration": 2.5, "is_tarred": False},
+            "num_buckets": 6,
             **dict(train_ds),
         }
         usual = {"devices": 1, "accelerator": "cpu", "max_epochs": 2, "max_steps": -1}
@@ -104,7 +105,7 @@ def test_the_new_config_is_sound_and_adopting_it_again_changes_nothing(stock, ro
     assert config.trainer.max_steps == 2 * len(batches)
     result = check("nemo", "check", "--config", "new.yaml")
     assert result["summary"]["kept"]["rows"] == sum(map(len, batches))
-    assert set(result["counts"]) <= {"max-duration", "too-many-tokens"}
+    assert set(result["counts"]) <= {"max-duration", "too-many-tokens", "ctc-zero-loss"}
     assert cli("nemo", "adopt", "new.yaml").stdout.strip() == ""
 
 
@@ -137,7 +138,7 @@ def test_bins_that_are_there_stay(stock, rows):
 
 @pytest.mark.parametrize(
     "tokenizer",
-    [None, {"update_tokenizer": False, "dir": None}, {"type": "wpe", "dir": "x"}],
+    [None, {"update_tokenizer": False, "dir": None}],
     ids=str,
 )
 def test_a_model_with_no_tokenizer_at_hand_gets_1d_bins(stock, rows, tokenizer):

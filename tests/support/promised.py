@@ -73,12 +73,13 @@ FLAGS = {
     "lightgbm train": "",
     "lightgbm predict": "",
     "lightgbm check": "--json",
-    "nemo adopt": "--output -o",
+    "nemo adopt": "--output -o --bins",
+    "nemo batch-sizes": "--bins --memory --output -o --json",
     "nemo check": f"{CORPUS} --config --no-audio",
     "nemo estimate": (
         f"{CORPUS} --buckets --output -o --method --sub-buckets --audio-weight --min-duration "
         "--max-duration --outlier-deviations --perturb-speed --budget --fits --skip-bad --plot "
-        "--quadratic-duration --token-seconds --joint-weight"
+        "--quadratic-duration --token-seconds --joint-weight --config"
     ),
 }
 

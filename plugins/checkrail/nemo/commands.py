@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -12,20 +13,28 @@ from typing import Any
 
 import click
 
-from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
+from checkrail.core.console.check_output import (
+    EXISTING_FILE,
+    NEW_FILE,
+    Check,
+    checking,
+    json_option,
+)
 from checkrail.core.discovery import require_package
 from checkrail.core.errors import CheckrailError
 from checkrail.core.io.files import atomic_write, reading
 from checkrail.core.io.yaml_files import read_yaml_mapping
 from checkrail.core.report import Report
+from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
-from checkrail.nemo.buckets.estimate import Estimate
-from checkrail.nemo.buckets.plans import METHODS, Planner
+from checkrail.nemo.buckets.plans import HEADER, METHODS, Planner
 from checkrail.nemo.configs.check import NoTokenizerError, check_rows, check_with_config
+from checkrail.nemo.configs.estimating import Estimator, as_yaml
+from checkrail.nemo.configs.plan_files import is_plan, read_plan
 from checkrail.nemo.configs.training_config import TrainingConfig
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import expand_shards
-from checkrail.nemo.data.tokens import model_files
+from checkrail.nemo.data.tokens import model_files, prompt_format_of
 
 _HEADER = "# Written by checkrail nemo adopt.\n"
 
@@ -40,7 +49,7 @@ def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
             "tokenizers",
             multiple=True,
             metavar="[LANG=]PATH",
-            help="A SentencePiece model or its folder. Repeat it for an aggregate tokenizer.",
+            help="A tokenizer's file or folder, or a .nemo file. Repeat it for an aggregate one.",
         ),
     ):
         command = option(command)
@@ -49,19 +58,20 @@ def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def group() -> None:
-    """Move a config to the filter, check speech manifests, and estimate 2D buckets."""
+    """Move a config to the filter, check speech manifests, and choose bins and batch sizes."""
 
 
 @group.command()
 @click.argument("config", type=EXISTING_FILE)
 @click.argument("given", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--output", "-o", type=NEW_FILE, help="Write the new config here.")
-def adopt(config: Path, given: tuple[str, ...], output: Path | None) -> None:
+@click.option("--bins", type=EXISTING_FILE, help="Take bins and batch sizes from this plan.")
+def adopt(config: Path, given: tuple[str, ...], output: Path | None, bins: Path | None) -> None:
     """Print the overrides that put CONFIG's training data behind the filter, with bins.
 
     Give the overrides that you train with, as the training script takes them.
     """
-    if output is not None and output.exists() and not _may_replace(output, config):
+    if output is not None and output.exists() and not _may_replace(output, config, _HEADER):
         raise click.UsageError(f"--output {output} exists, and is not overwritten.")
     require_package("hydra", extra="nemo")
     from checkrail.nemo.configs.adopt import Adoption
@@ -70,7 +80,7 @@ def adopt(config: Path, given: tuple[str, ...], output: Path | None) -> None:
     report = Report()
     # NeMo logs to stdout.
     with redirect_stdout(sys.stderr):
-        adoption = Adoption.of(config, given, report)
+        adoption = Adoption.of(config, given, report, bins)
     for severity in ("warning", "info"):
         for line in report.digest(severity):
             click.echo(f"{severity}: {line}", err=True)
@@ -109,8 +119,9 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
 
 
 @group.command(context_settings={"show_default": True})
-@click.argument("manifests", nargs=-1, required=True, metavar="MANIFEST...")
+@click.argument("manifests", nargs=-1, metavar="[MANIFEST]...")
 @_corpus_options
+@click.option("--config", type=EXISTING_FILE, help="A training config or an input_cfg file.")
 @click.option("--buckets", type=int, default=30, help="The most bins in all.")
 @click.option("--output", "-o", type=NEW_FILE, help="Write the YAML here, not to the terminal.")
 @click.option("--method", type=click.Choice(METHODS), default=METHODS[0])
@@ -136,6 +147,7 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
 @click.option("--plot", "plot_file", type=NEW_FILE, help="Draw rows and bins (PNG, SVG, PDF).")
 @json_option
 def estimate(
+    config: Path | None,
     output: Path | None,
     budget: float | None,
     fits: tuple[int, float, int] | None,
@@ -144,9 +156,18 @@ def estimate(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Write bucket_duration_bins and bucket_batch_size for the rows of each MANIFEST."""
-    if not given["tokenizers"]:
+    """Write bucket_duration_bins and bucket_batch_size for the rows of each MANIFEST.
+
+    With --config, for the mix that it samples, within its limits.
+    """
+    if config is None and not given["manifests"]:
+        raise click.UsageError("Give a MANIFEST, or --config.")
+    if config is None and not given["tokenizers"]:
         raise click.UsageError("Give --tokenizer.")
+    if config and output and output.exists() and not _may_replace(output, config, HEADER):
+        raise click.UsageError(
+            f"--output {output} exists and is no plan, so it is not overwritten."
+        )
     if budget is not None and (fits or not 0 < budget < float("inf")):
         raise click.UsageError("Give a --budget above 0, or --fits, but not both.")
     try:
@@ -155,29 +176,80 @@ def estimate(
     except CheckrailError as refusal:
         raise click.UsageError(str(refusal)) from None
     budget = fits[0] * model.cost(*fits[1:]) if fits else budget or DEFAULT_BUDGET
-    with checking(as_json) as check:
+    with checking(as_json) as check, redirect_stdout(sys.stderr):
         check.report.skip_bad = skip_bad
-        corpus = _corpus(given)
-        if output is not None and output.resolve() in [path.resolve() for path in corpus.files]:
-            raise click.UsageError(f"--output {output} is one of the inputs.")
-        result = Estimate.of(corpus.lengths(check.report), planner, model, budget)
-        check.summary, check.text = result.summary(), result.table()
-        check.text.append(f"Batch sizes come from a cost model at {budget:g} s a batch: try them.")
-        text = result.plan.to_yaml(result.batch_sizes)
-        if output is None:
-            check.text.append(text)
+        estimator = Estimator(planner, model, budget, check.report)
+        if config is not None:
+            results = estimator.of_config(config, *_inputs(given))
         else:
-            with atomic_write(output) as file:
-                file.write(text.encode())
-            check.text.append(f"Wrote {output}")
+            corpus = _corpus(given)
+            if output is not None and output.resolve() in [p.resolve() for p in corpus.files]:
+                raise click.UsageError(f"--output {output} is one of the inputs.")
+            results = {"": estimator.of_corpus(corpus)}
+        for name, result in results.items():
+            check.summary |= {name: result.summary()} if name else result.summary()
+            check.text += [*filter(None, [name and f"{name}:"]), *result.table()]
+        check.text.append(f"Batch sizes come from a cost model at {budget:g} s a batch: try them.")
+        _write_plan(as_yaml(results), output, check)
         if plot_file is not None:
-            result.draw(plot_file)
+            for name, result in results.items():
+                result.draw(plot_file.with_stem(f"{plot_file.stem}_{name}") if name else plot_file)
 
 
-def _may_replace(output: Path, config: Path) -> bool:
-    """Only an empty file, or an earlier result of `adopt` other than the input."""
+def _bytes(context: click.Context, option: click.Parameter, given: str | None) -> int | None:
+    if given is None:
+        return None
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([mgt])(i?)b\s*", given.lower())
+    if match is None or float(match[1]) == 0:
+        raise click.BadParameter(f"{given!r} is no size with a unit, such as 40GiB or 24GB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2])))
+
+
+@group.command("batch-sizes")
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("given", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--bins", type=EXISTING_FILE, required=True, help="A plan, or a config with bins.")
+@click.option("--memory", callback=_bytes, help="A card's, as in 40GiB.  [default: this GPU's]")
+@click.option("--output", "-o", type=NEW_FILE, help="Write the plan here, not to the terminal.")
+@json_option
+def batch_sizes(
+    model: Path,
+    given: tuple[str, ...],
+    bins: Path,
+    memory: int | None,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """Measure MODEL's training step, and write the largest batch of each bin that fits.
+
+    MODEL is a training config or a .nemo file. Give the overrides that you train with, such as
+    trainer.precision=bf16-mixed.
+    """
+    if output is not None and output.exists() and not is_plan(output):
+        raise click.UsageError(
+            f"--output {output} exists and is no plan, so it is not overwritten."
+        )
+    with checking(as_json) as check, redirect_stdout(sys.stderr):
+        plan, _ = read_plan(bins)
+        FRAMEWORK.require()
+        from checkrail.nemo.sizing import measure
+
+        sizing = measure(model, given, plan, memory, check.report)
+        check.summary, check.text = sizing.summary(), sizing.table()
+        _write_plan(f"{plan.to_yaml(sizing.batch_sizes)}# {sizing.comment()}\n", output, check)
+
+
+def _write_plan(text: str, output: Path | None, check: Check) -> None:
+    if output is not None:
+        with atomic_write(output) as file:
+            file.write(text.encode())
+    check.text.append(text if output is None else f"Wrote {output}")
+
+
+def _may_replace(output: Path, config: Path, header: str) -> bool:
+    """Only an empty file, or an earlier result of the same command other than the input."""
     with reading(output), output.open("rb") as file:
-        return file.read(len(_HEADER)) in (b"", _HEADER.encode()) and not output.samefile(config)
+        return file.read(len(header)) in (b"", header.encode()) and not output.samefile(config)
 
 
 def _corpus(given: dict[str, Any]) -> Corpus:
@@ -196,4 +268,5 @@ def _inputs(given: dict[str, Any]) -> tuple[tuple[str, ...], Any, dict[str, Any]
         tokenizer = dict(entry.split("=", 1) for entry in tokenizers)
     else:
         raise click.UsageError("Give each of several tokenizers as LANG=PATH.")
+    given["prompt_format"] = given["prompt_format"] or prompt_format_of(tokenizer)
     return manifests, tokenizer, {key: value for key, value in given.items() if value}

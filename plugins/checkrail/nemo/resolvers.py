@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +19,21 @@ from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import read_bins
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
+from checkrail.nemo.buckets.mix import Mix, Part
 from checkrail.nemo.buckets.plans import FORMAT, Planner
 from checkrail.nemo.data.corpus import Corpus
-from checkrail.nemo.data.tokens import model_files
+from checkrail.nemo.data.tokens import model_files, prompt_format_of
 
 logger = logging.getLogger(__name__)
 
 # Raise this when the same input would give other bins.
-_ESTIMATOR_REVISION = 1
+_ESTIMATOR_REVISION = 2
 _CORPUS_KEYS = ("prompt_format", "text_field", "lang_field")
 
 
 def bins(
     manifests: str | Sequence[str],
-    tokenizer: str | Mapping[str, str],
+    tokenizer: str | Mapping[str, str] | Sequence[str],
     buckets: int,
     more: Mapping[str, Any] | None = None,
 ) -> ListConfig:
@@ -39,7 +41,8 @@ def bins(
 
     Args:
         manifests: A manifest's path, or a list of them.
-        tokenizer: A SentencePiece file or folder, or a mapping from language to one.
+        tokenizer: A tokenizer's file or folder, a `.nemo` file, a mapping from language to one of
+            those, or a list of characters.
         buckets: The most bins in all.
         more: The command's other options, as in `{max_duration: 20}`.
 
@@ -59,6 +62,7 @@ def bins(
         for path in listed:
             options.path("manifest", path)
         with options.including():
+            reading.setdefault("prompt_format", prompt_format_of(tokenizer))
             corpus = Corpus(tuple(map(str, listed)), model_files(_plain(tokenizer)), **reading)
     return OmegaConf.create(_cached(corpus, planner, skip_bad))
 
@@ -91,7 +95,10 @@ def _cached(corpus: Corpus, planner: Planner, skip_bad: bool) -> list[list[float
 
     def estimate() -> list[list[float]]:
         report = Report(skip_bad=skip_bad)
-        plan = planner.plan(planner.select(corpus.lengths(report)))
+        lengths = corpus.lengths(report)
+        mix = Mix([Part("", planner.select(lengths), lengths.count)])
+        sizes_of = partial(CostModel().rows_within, budget=DEFAULT_BUDGET)
+        plan = planner.plans(mix, sizes_of)[planner.method]
         report.log(logger)
         return [list(caps) for caps in plan.bins]
 

@@ -40,6 +40,10 @@ class CostModel:
         per_token = self.token_seconds + self.joint_weight * seconds
         return audio + (per_token * tokens if tokens < math.inf else 0)
 
+    def rows_within(self, bins: Sequence[Bin], budget: float) -> list[int]:
+        """At least one for each bin."""
+        return [max(1, math.floor(budget / self.cost(*caps) * (1 + 1e-9))) for caps in bins]
+
     def batch_sizes(self, bins: Sequence[Bin], budget: float) -> list[int]:
         costs = [self.cost(*caps) for caps in bins]
         if (largest := max(costs)) > budget * (1 + 1e-9):
@@ -48,7 +52,7 @@ class CostModel:
             )
             remedy = f"Raise it to {math.ceil(largest)}, or leave out long rows with max_duration."
             raise BadValueError(error("bad-option", "the budget", budget, problem, remedy))
-        return [math.floor(budget / cost * (1 + 1e-9)) for cost in costs]
+        return self.rows_within(bins, budget)
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,10 @@ def forecast(lengths: Lengths, buckets: Buckets, batch_sizes: Sequence[int]) -> 
     real, padded = np.zeros(2), np.zeros(2)
     for number, size in enumerate(batch_sizes):
         own = lengths[numbers == number]
-        for axis, values in enumerate((own.seconds, own.tokens) if own.count else ()):
+        for axis, values in enumerate((own.seconds, own.tokens) if len(own.rows) else ()):
             order = np.argsort(values, kind="stable")
-            all_below = (np.cumsum(own.rows[order]) / own.count) ** size
-            padded[axis] += own.count * (np.diff(all_below, prepend=0) @ values[order])
+            all_below = (np.cumsum(own.rows[order]) / own.rows.sum()) ** size
+            padded[axis] += own.rows.sum() * (np.diff(all_below, prepend=0) @ values[order])
             real[axis] += values @ own.rows
     audio, tokens = ((padded - real) / np.maximum(padded, 1e-9)).clip(0).tolist()
-    return Forecast(audio, tokens, float(lengths.rows[numbers < 0].sum()) / lengths.count)
+    return Forecast(audio, tokens, float(lengths.rows[numbers < 0].sum() / lengths.rows.sum()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +25,22 @@ _ROWS_PER_FIXED_LENGTH = 25
 
 
 def least_padding(
-    lengths: Lengths, buckets: int, audio_weight: float, deviations: float, longest: float
+    lengths: Lengths,
+    buckets: int,
+    audio_weight: float,
+    deviations: float,
+    longest: float,
+    sources: Sequence[Lengths] = (),
+    smoothed: bool = True,
 ) -> Bins:
-    """At most `buckets` bins, fewer if the rows are too few or too alike to fill them."""
-    buckets = max(1, min(buckets, lengths.count // _ROWS_PER_BUCKET))
-    smooth = _smoothed(lengths)
+    """At most `buckets` bins, fewer if the rows are too few or too alike to fill them.
+
+    `sources` are those that `lengths` is a mix of. Each has its own outliers, so that one with a
+    small weight and a high token rate is not left out whole.
+    """
+    if smoothed:
+        buckets = max(1, min(buckets, lengths.count // _ROWS_PER_BUCKET))
+    smooth = _smoothed(lengths) if smoothed else lengths
     edges = _candidates(smooth.seconds, smooth.rows, max(_EDGES, min(buckets + 20, 2 * _EDGES)))
     most = min(buckets, max(_TOKEN_BUCKETS, 2 * math.ceil(buckets / len(edges))))
     costs = _group_costs(smooth, edges, most, audio_weight)
@@ -36,14 +48,14 @@ def least_padding(
     top_cap = 0
     for start, stop, splits in _cheapest_groups(costs, buckets):
         span = edges[start - 1] if start else 0, edges[stop - 1]
-        group = lengths.between(*span)
-        usual = group.without_outliers(deviations)
+        groups = [own for each in sources or [lengths] if (own := each.between(*span)).count]
         seconds = float(edges[stop - 1])
         if stop == len(edges):
             seconds = min(math.ceil(seconds * _room(lengths.count) * 1000) / 1000, longest)
         # A longer group never gets a lower cap, and the last one's grows with its headroom.
-        highest = usual.tokens.max() * seconds / edges[stop - 1]
-        top_cap = max(top_cap, math.ceil(highest * _room(group.count) + 1))
+        usual = max(group.without_outliers(deviations).tokens.max() for group in groups)
+        highest, rows = usual * seconds / edges[stop - 1], sum(group.count for group in groups)
+        top_cap = max(top_cap, math.ceil(highest * _room(rows) + 1))
         caps = _token_caps(smooth.between(*span).without_outliers(deviations), splits)
         bins += [(seconds, cap) for cap in caps if cap < top_cap] + [(seconds, top_cap)]
     return bins
@@ -104,8 +116,8 @@ def _tail_costs(counts: Doubles, values: Doubles) -> Doubles:
     through = counts.cumsum(-1)
     before = through - counts
     rows = through[..., -1:] - before
-    all_below = (through[..., None, :] - before[..., None]) / np.maximum(rows, 1)[..., None]
-    np.maximum(all_below, 0, out=all_below)
+    all_below = (through[..., None, :] - before[..., None]) / np.maximum(rows, 1e-6)[..., None]
+    np.clip(all_below, 0, 1, out=all_below)
     for _ in range(_BATCH_DOUBLINGS):
         all_below *= all_below
     # The expected maximum of a batch, summed by parts.

@@ -4,40 +4,51 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import error
 from checkrail.core.options import Options
+from checkrail.nemo.buckets.costs import forecast
 from checkrail.nemo.buckets.equal_occupancy import equal_occupancy
-from checkrail.nemo.buckets.least_padding import Bins, least_padding
-from checkrail.nemo.buckets.rules import SPEEDS, Buckets
+from checkrail.nemo.buckets.least_padding import least_padding
+from checkrail.nemo.buckets.mix import Mix
+from checkrail.nemo.buckets.rules import SPEEDS, Bin, Buckets
 from checkrail.nemo.data.lengths import Lengths
 
 FORMAT = 1
 MAX_BUCKETS = 1000
 METHODS = ("least-padding", "equal-occupancy")
+KEYS = ("bucket_duration_bins", "bucket_batch_size", "max_tps", "max_tpt")
+HEADER = f"# checkrail bucket plan, format {FORMAT}. These keys go in NeMo's train_ds.\n"
 
 
 @dataclass(frozen=True)
 class Plan:
-    bins: Bins
+    bins: Sequence[Bin]
     max_tps: list[float] = field(default_factory=list)
+    in_tokens: bool = False
 
     @property
     def buckets(self) -> Buckets:
         return Buckets(self.bins, max_ratio=self.max_tps)
 
+    @property
+    def for_nemo(self) -> list[float | list[float]]:
+        """The value of `bucket_duration_bins`."""
+        return [length if cap == math.inf else [length, int(cap)] for length, cap in self.bins]
+
+    def settings(self, batch_sizes: Sequence[int]) -> dict[str, object]:
+        rates = {"max_tpt" if self.in_tokens else "max_tps": self.max_tps} if self.max_tps else {}
+        return {"bucket_duration_bins": self.for_nemo, "bucket_batch_size": batch_sizes, **rates}
+
     def to_yaml(self, batch_sizes: Sequence[int]) -> str:
-        lines = [
-            f"# checkrail bucket plan, format {FORMAT}. These keys go in NeMo's train_ds.",
-            f"bucket_duration_bins: {json.dumps(self.bins)}",
-            f"bucket_batch_size: {json.dumps(batch_sizes)}",
-        ]
-        if self.max_tps:
-            lines.append(f"max_tps: {json.dumps(self.max_tps)}")
-        return "\n".join(lines) + "\n"
+        return HEADER + as_lines(self.settings(batch_sizes))
+
+
+def as_lines(settings: dict[str, object], indent: str = "") -> str:
+    return "".join(f"{indent}{key}: {json.dumps(value)}\n" for key, value in settings.items())
 
 
 @dataclass(frozen=True)
@@ -83,9 +94,41 @@ class Planner:
             )
         return chosen
 
-    def plan(self, lengths: Lengths) -> Plan:
+    def plan(
+        self, lengths: Lengths, sources: Sequence[Lengths] = (), smoothed: bool = True
+    ) -> Plan:
         tail = self.outlier_deviations, self.max_duration or math.inf
         if self.method == METHODS[0]:
-            return Plan(least_padding(lengths, self.buckets, self.audio_weight, *tail))
+            start = lengths, self.buckets, self.audio_weight
+            return Plan(least_padding(*start, *tail, sources, smoothed))
         groups = max(1, self.buckets // self.sub_buckets)
         return Plan(*equal_occupancy(lengths, groups, self.sub_buckets, *tail))
+
+    def plans(self, mix: Mix, sizes_of: Callable[[Sequence[Bin]], list[int]]) -> dict[str, Plan]:
+        """NeMo's method's plan, and this one's, which is never expected to pad more.
+
+        On a few rows, NeMo's many bins fit more closely than smoothed ones. Ours then give up the
+        smoothing, and if that is not enough, are NeMo's.
+        """
+
+        def made(planner: Planner, smoothed: bool = True) -> Plan:
+            plan = planner.plan(mix.lengths, [part.lengths for part in mix.parts], smoothed)
+            bins = [(math.floor(n) if mix.in_tokens else n, cap) for n, cap in plan.bins]
+            if mix.is_2d:
+                return Plan(bins, plan.max_tps, mix.in_tokens)
+            return Plan([(length, math.inf) for length in sorted(dict(bins))], [], mix.in_tokens)
+
+        def padding(plan: Plan) -> float:
+            return forecast(mix.lengths, plan.buckets, sizes_of(plan.bins)).padding
+
+        splits = min(self.sub_buckets, self.buckets) if mix.is_2d else 1
+        even = self.buckets - self.buckets % splits
+        nemos = made(replace(self, method=METHODS[1], buckets=even, sub_buckets=splits))
+        if self.method == METHODS[1]:
+            return {self.method: nemos}
+        own = self if mix.is_2d else replace(self, audio_weight=1)
+        tries, most = (made(own, smoothed) for smoothed in (True, False)), padding(nemos) + 1e-12
+        return {
+            METHODS[1]: nemos,
+            self.method: next((p for p in tries if padding(p) <= most), nemos),
+        }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,12 +15,17 @@ from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import FILTER
 from checkrail.nemo.buckets.costs import CostModel, bucket_numbers
-from checkrail.nemo.buckets.plans import Planner
-from checkrail.nemo.buckets.rules import Buckets
+from checkrail.nemo.buckets.mix import Mix
+from checkrail.nemo.buckets.plans import Plan, Planner
+from checkrail.nemo.buckets.rules import Bin, Buckets
 from checkrail.nemo.configs import overrides
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
+from checkrail.nemo.configs.plan_files import read_plan
+from checkrail.nemo.configs.sampled_mix import read_mix
 from checkrail.nemo.configs.training_config import MISSING, DataSource, Loader, TrainingConfig
 from checkrail.nemo.data.lengths import Lengths
+from checkrail.nemo.data.tokens import model_files
+from checkrail.nemo.data.vocabularies import is_characters
 from checkrail.nemo.loader.pitfalls import SOURCE_KEYS
 
 _BUCKETS = 30
@@ -38,9 +43,11 @@ class Adoption:
     config: TrainingConfig
 
     @classmethod
-    def of(cls, path: Path, given: Sequence[str], report: Report) -> Adoption:
+    def of(
+        cls, path: Path, given: Sequence[str], report: Report, bins: Path | None = None
+    ) -> Adoption:
         before = overrides.compose(path, given)
-        changes = _Changes(before, report)
+        changes = _Changes(before, report, bins)
         changes.move_loaders()
         wanted = [*map(overrides.repeatable, given), *changes.as_overrides()]
         wanted += _pins(before, overrides.compose(path, wanted), changes)
@@ -51,6 +58,7 @@ class Adoption:
 class _Changes:
     config: TrainingConfig
     report: Report
+    plan_file: Path | None
     values: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
     def set(self, keys: Sequence[str], **values: Any) -> None:
@@ -75,9 +83,7 @@ class _Changes:
 
     def _move(self, loader: Loader, seed_keys: Sequence[str]) -> None:
         settings, keys = loader.settings, loader.keys
-        prompt = settings.get("prompt_format") or self.config.get(
-            *self.config.model_keys, "prompt_format"
-        )
+        prompt = settings.get("prompt_format") or self.config.model_key("prompt_format")
         if prompt:
             self.set(keys, prompt_format=prompt)
             loader = replace(loader, settings=settings | {"prompt_format": prompt})
@@ -99,7 +105,10 @@ class _Changes:
             seed = settings.get("seed")
             self.set(seed_keys, shard_seed=seed if isinstance(seed, int) else 0)
 
-        has_plan = settings.get("bucket_batch_size") is not None
+        if self.plan_file is not None:
+            loader = self._take_plan(loader, self.plan_file)
+            sources = loader.sources()
+        has_plan = loader.settings.get("bucket_batch_size") is not None
         if has_plan:
             self.set(keys, use_bucketing=True)
         if has_plan and loader.uses_lhotse:
@@ -120,71 +129,62 @@ class _Changes:
         if not loader.uses_lhotse and "trainer" in self.config.content:
             self._set_steps(batches, endless=bool(streamed) or len(sources) > 1)
 
+    def _take_plan(self, loader: Loader, path: Path) -> Loader:
+        part = loader.keys[-1:] if loader.keys != self.config.loader().keys else ()
+        plan, sizes = read_plan(path, *part)
+        if sizes is None:
+            remedy = "Measure them with `checkrail nemo batch-sizes`."
+            raise BadValueError(error("bad-config", path, NO_VALUE, "has no batch sizes", remedy))
+        stated = self.config.tokenizer() if plan.buckets.is_2d else None
+        if stated and any(map(is_characters, model_files(stated).values())):
+            problem = "has 2D bins, and NeMo's character models give their sampler no tokens"
+            remedy = "Make 1D bins with `checkrail nemo estimate --config`."
+            raise BadValueError(error("bins-need-tokens", path, NO_VALUE, problem, remedy))
+        # A list of rates belongs to the bins that it came with.
+        rates = (
+            key for key in ("max_tps", "max_tpt") if isinstance(loader.settings.get(key), list)
+        )
+        changes = dict.fromkeys([*rates, "batch_duration", "quadratic_duration"])
+        changes |= plan.settings(sizes)
+        self.set(loader.keys, **changes)
+        return replace(loader, settings=loader.settings | changes)
+
     def _plan(self, loader: Loader, sources: list[DataSource], has_plan: bool) -> int:
         """Set bins and batch sizes unless the loader has them, and return an epoch's batches."""
-        settings = loader.settings
-        needs_tokens = has_plan and sources[0].rules().needs_tokens
+        settings, rules = loader.settings, sources[0].rules()
         with tokenizer_files(self.config, sources[0].own.get("tokenizer")) as files:
-            if not settings.get("pretokenize", True) or (has_plan and not needs_tokens):
+            if not settings.get("pretokenize", True) or (has_plan and not rules.needs_tokens):
                 files = {}
-            elif not files:
-                problem = "names no SentencePiece tokenizer, so its bins are of durations alone"
-                remedy = "For 2D bins, run `checkrail nemo estimate` with the model's tokenizer."
+            elif not files and not has_plan:
+                problem = "gives its sampler no tokenizer that is at hand, so its bins are 1D"
+                remedy = (
+                    "Unless it is a character model, use `checkrail nemo estimate --tokenizer`."
+                )
                 self.report.add(info("bins-1d", self.config.path, NO_VALUE, problem, remedy))
-            lengths = Lengths.of(self._blocks(sources, files))
-        self.report.raise_errors()
-        low, high = sources[0].rules().durations
-        lengths = Planner(
-            1, min_duration=max(low, 0), max_duration=None if high == math.inf else high
-        ).select(lengths)
+            mix = read_mix(loader, sources, files, self.report)
         if has_plan:
-            buckets, sizes = sources[0].rules().buckets, settings["bucket_batch_size"]
+            buckets, sizes = rules.buckets, settings["bucket_batch_size"]
         else:
-            buckets, sizes = self._estimate(loader, lengths, high, two_dimensions=bool(files))
-        numbers = bucket_numbers(lengths, buckets)
-        rows = [int(lengths.rows[numbers == number].sum()) for number in range(len(sizes))]
+            buckets, sizes = self._estimate(loader, mix, rules.durations[1])
+        numbers = bucket_numbers(mix.lengths, buckets)
+        rows = [round(mix.lengths.rows[numbers == number].sum()) for number in range(len(sizes))]
         problem = f"gets {VALUE} bins, with batches of {min(sizes):,} to {max(sizes):,} rows"
-        remedy = (
-            f"They hold {sum(rows):,} of the {lengths.count:,} rows within its duration limits."
-        )
+        remedy = f"They hold {sum(rows):,} of the {mix.lengths.count:,} rows within its limits."
         self.report.add(info("bins-set", loader.place, len(sizes), problem, remedy))
         return sum(math.ceil(count / size) for count, size in zip(rows, sizes, strict=True))
 
-    def _blocks(
-        self, sources: list[DataSource], files: dict[str, Path]
-    ) -> Iterator[tuple[list[float], list[int]]]:
-        """The lengths of the rows as the sampler will see them, after augmentation."""
-        for source in sources:
-            rules, corpus = source.rules(), source.corpus(files, needs_text=bool(files))
-            self.report.skip_bad = bool(source.own.get("skip_bad"))
-            rows = corpus.with_translations(corpus.good_rows(self.report))
-            for block, counts in corpus.counted(rows, self.report):
-                copies = [
-                    copy
-                    for row, tokens in zip(block, counts, strict=True)
-                    for copy in rules.copies("", row.fields["duration"], tokens)
-                ]
-                yield [copy.seconds for copy in copies], [copy.tokens or 0 for copy in copies]
-
-    def _estimate(
-        self, loader: Loader, lengths: Lengths, longest: float, two_dimensions: bool
-    ) -> tuple[Buckets, list[int]]:
-        settings = loader.settings
+    def _estimate(self, loader: Loader, mix: Mix, longest: float) -> tuple[Buckets, list[int]]:
         planner = Planner(
-            settings.get("num_buckets") or _BUCKETS,
-            audio_weight=0.5 if two_dimensions else 1,
+            loader.settings.get("num_buckets") or _BUCKETS,
             max_duration=None if longest == math.inf else longest,
         )
-        caps: list[Any] = planner.plan(lengths).bins
-        if not two_dimensions:
-            caps = [(seconds, math.inf) for seconds in sorted({seconds for seconds, _ in caps})]
-        sizes = _batch_sizes(loader, caps, lengths)
-        bins = [list(pair) if two_dimensions else pair[0] for pair in caps]
-        self.set(
-            loader.keys, use_bucketing=True, bucket_duration_bins=bins, bucket_batch_size=sizes
-        )
+        sizes_of = _batch_sizes(loader, mix.lengths)
+        # The loader's own max_tps stays.
+        plan = Plan(planner.plans(mix, sizes_of)[planner.method].bins)
+        sizes = sizes_of(plan.bins)
+        self.set(loader.keys, use_bucketing=True, **plan.settings(sizes))
         self.set(loader.keys, batch_duration=None, quadratic_duration=None)
-        return Buckets(caps), sizes
+        return plan.buckets, sizes
 
     def _set_steps(self, batches: int, endless: bool) -> None:
         """A Lhotse loader has no length, from which Lightning and NeMo would work these out."""
@@ -230,7 +230,7 @@ class _Changes:
                 )
 
 
-def _batch_sizes(loader: Loader, bins: list[Any], lengths: Lengths) -> list[int]:
+def _batch_sizes(loader: Loader, lengths: Lengths) -> Callable[[Sequence[Bin]], list[int]]:
     """No batch costs more than the largest one that the config allowed so far."""
     settings = loader.settings
     rows = settings.get("batch_size")
@@ -245,10 +245,9 @@ def _batch_sizes(loader: Loader, bins: list[Any], lengths: Lengths) -> list[int]
             model = CostModel()
             budget = options.integer("batch_size", None if rows == MISSING else rows, minimum=1)
             budget *= max(map(model.cost, lengths.seconds.tolist(), lengths.tokens.tolist()))
-    sizes = [max(1, math.floor(budget / model.cost(*caps) * (1 + 1e-9))) for caps in bins]
     if seconds is None:
-        return [max(size, rows or 1) for size in sizes]
-    return [min(size, rows or size) for size in sizes]
+        return lambda bins: [max(size, rows or 1) for size in model.rows_within(bins, budget)]
+    return lambda bins: [min(size, rows or size) for size in model.rows_within(bins, budget)]
 
 
 def _pins(before: TrainingConfig, after: TrainingConfig, changes: _Changes) -> Iterator[str]:

@@ -11,13 +11,13 @@ from checkrail.core.errors import BadValueError, CheckrailError
 from checkrail.core.findings import NO_VALUE, Finding, error, info, warning
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import FILTER
-from checkrail.nemo.buckets.rules import REMEDIES, Rules
+from checkrail.nemo.buckets.rules import REMEDIES, Copy, Rules
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.training_config import DataSource, Loader, TrainingConfig
+from checkrail.nemo.configs.transcripts import Transcripts
 from checkrail.nemo.data.audio import inspect_audio, several_channels
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import Row
-from checkrail.nemo.data.nemo_version import nemo_is_at_least
 from checkrail.nemo.loader import pitfalls
 from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
 
@@ -75,7 +75,9 @@ def check_with_config(
     if not sources:
         remedy = "Give the manifests on the command line."
         raise BadValueError(error("no-rows", config.path, NO_VALUE, "names no data", remedy))
-    tallies = [_check_source(config, s, tokenizer, reading, audio, report) for s in sources]
+    texts = Transcripts(config, report)
+    tallies = [_check_source(config, s, tokenizer, reading, audio, texts) for s in sources]
+    texts.finish()
     return Tally.of(tallies)
 
 
@@ -131,16 +133,16 @@ def _check_source(
     tokenizer: Any,
     reading: dict[str, Any],
     audio: bool,
-    report: Report,
+    transcripts: Transcripts,
 ) -> Tally:
-    settings, tally = source.loader.settings, Tally()
+    settings, tally, report = source.loader.settings, Tally(), transcripts.report
     if settings.get("use_multimodal_sampling") or not source.manifests:
         what = "use_multimodal_sampling" if source.manifests else source.name
         problem, remedy = "is not covered by this check", "Run the filter with metadata_only."
         report.add(error("bad-option", source.loader.place, what, problem, remedy))
         return tally
-    rules = source.rules()
-    with tokenizer_files(config, tokenizer or source.own.get("tokenizer")) as files:
+    rules, given = source.rules(), tokenizer or source.own.get("tokenizer")
+    with tokenizer_files(config, given) as files:
         if rules.needs_tokens and not files:
             remedy = "Give --tokenizer."
             raise NoTokenizerError(
@@ -149,9 +151,12 @@ def _check_source(
         corpus = source.corpus(files, rules.needs_tokens, **reading)
         selects = settings.get("channel_selector") is not None
         counted = _counted(corpus, audio and not source.streamed, selects, report)
-        keep = settings.get("keep", "pass") if nemo_is_at_least(2, 7) else None
+        with tokenizer_files(config, given, characters=True) as vocabulary:
+            inspect = transcripts.inspector(replace(corpus, tokenizer=vocabulary), rules)
         for texts in _by_utterance(counted):
-            _foresee(texts, rules, keep, tally, report)
+            copies = _foresee(texts, source, rules, tally, report)
+            for row, _ in texts:
+                inspect(row, [c for c in copies if c.part.partition(", window")[0] == row.place])
     if tally.read and (finding := excess_of_drops(source.name, tally, rules.max_drop_share)):
         report.add(finding)
     return tally
@@ -178,12 +183,9 @@ def _by_utterance(counted: Iterator[tuple[Row, int]]) -> Iterator[list[tuple[Row
 
 
 def _foresee(
-    texts: list[tuple[Row, int]], rules: Rules, keep: str | None, tally: Tally, report: Report
-) -> None:
-    def reason(row: Row) -> str | None:
-        status = row.tags.get("validation_status", row.fields.get("validation_status", keep))
-        return None if keep in (None, status) else "validation-status"
-
+    texts: list[tuple[Row, int]], source: DataSource, rules: Rules, tally: Tally, report: Report
+) -> list[Copy]:
+    reason = source.field_reason
     copies, _ = rules.settle(
         lambda these: [
             copy
@@ -199,6 +201,7 @@ def _foresee(
             problem += f" and {copy.tokens} tokens" if rules.needs_tokens else ""
             name = texts[0][0].fields.get("audio_filepath")
             report.add(warning(copy.reason, copy.part, name, problem, REMEDIES[copy.reason]))
+    return copies
 
 
 def _with_audio(rows: Iterator[Row], selects_channel: bool, report: Report) -> Iterator[Row]:

@@ -11,13 +11,19 @@ from typing import Any
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.configs.training_config import TrainingConfig
 from checkrail.nemo.data.tokens import model_files
+from checkrail.nemo.data.vocabularies import is_characters
 
 _SPECIAL = "spl_tokens"
 
 
 @contextmanager
-def tokenizer_files(config: TrainingConfig, given: Any = None) -> Iterator[dict[str, Path]]:
-    """Empty if neither `given` nor the config names a SentencePiece tokenizer."""
+def tokenizer_files(
+    config: TrainingConfig, given: Any = None, *, characters: bool = False
+) -> Iterator[dict[str, Path]]:
+    """Empty if neither `given` nor the config names a tokenizer.
+
+    NeMo's character models give their sampler none, so their labels count only on request.
+    """
     stated = given or config.tokenizer()
     with tempfile.TemporaryDirectory() as scratch:
         # Canary's script builds the tokenizer of its special tokens when training starts.
@@ -30,4 +36,5 @@ def tokenizer_files(config: TrainingConfig, given: Any = None) -> Iterator[dict[
 
                 build_special_tokenizer(config.get(_SPECIAL, "tokens"), folder := scratch)
             stated = stated | {_SPECIAL: folder}
-        yield model_files(stated) if stated else {}
+        files = model_files(stated) if stated else {}
+        yield files if given or characters or not any(map(is_characters, files.values())) else {}

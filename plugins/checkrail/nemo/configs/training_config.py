@@ -17,7 +17,9 @@ from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.config import FILTER, read_rules
 from checkrail.nemo.buckets.rules import Rules
 from checkrail.nemo.data.corpus import Corpus
-from checkrail.nemo.data.manifest import MANIFEST_TYPES
+from checkrail.nemo.data.manifest import MANIFEST_TYPES, Row
+from checkrail.nemo.data.nemo_archive import config_in, labels_file
+from checkrail.nemo.data.nemo_version import nemo_is_at_least
 
 MISSING = "???"
 
@@ -39,10 +41,22 @@ class DataSource:
     """Empty where rows cannot be read without NeMo, as for text and conversations."""
 
     streamed: bool = False
+    position: tuple[tuple[int, Any], ...] = ()
+    """Its number and stated weight in each `input_cfg` above it, then in its list of paths."""
+
+    entry: Mapping[str, Any] = field(default_factory=dict)
+    """An `input_cfg` entry that gives these rows alone, for those that NeMo has to read."""
 
     def rules(self) -> Rules:
         with Options(self.loader.place) as options:
             return read_rules(self.own, self.loader.settings, options)
+
+    def field_reason(self, row: Row) -> str | None:
+        """Why NeMo 2.7 and later drop a row for its own fields, if they do."""
+        keep = self.loader.settings.get("keep", "pass")
+        status = row.tags.get("validation_status", row.fields.get("validation_status", keep))
+        is_kept = keep in (None, status) or not nemo_is_at_least(2, 7)
+        return None if is_kept else "validation-status"
 
     def corpus(self, tokenizer: dict[str, Path], needs_text: bool, **given: Any) -> Corpus:
         prompt = self.loader.settings.get("prompt_format") or self.own.get("prompt_format")
@@ -133,16 +147,28 @@ class TrainingConfig:
             if isinstance(part, dict) and key != "sampler_weights"
         ]
 
+    def pretrained(self) -> Path | None:
+        """The `.nemo` file that a fine-tuning config, which describes no model, starts from."""
+        has_own = "encoder" in self.content.get("model", self.content)
+        path = None if has_own else self.get("init_from_nemo_model")
+        return Path(path) if isinstance(path, str) else None
+
+    def model_key(self, key: str) -> Any:
+        """A key of the model that will be trained, which may be the pretrained one's."""
+        value, path = self.get(*self.model_keys, key), self.pretrained()
+        return config_in(path).get(key) if value is None and path is not None else value
+
     def tokenizer(self) -> Any:
-        """The folder of the model's SentencePiece tokenizer, one for each language, or None."""
+        """The model's tokenizer in a form that `model_files` takes, or None."""
         stated = self.get(*self.model_keys, "tokenizer")
-        if not isinstance(stated, dict) or stated.get("update_tokenizer") is False:
-            return None
-        languages = stated.get("langs") or {}
-        if any(part.get("type") == "wpe" for part in (stated, *languages.values())):
-            return None
-        folders = {language: part.get("dir") for language, part in languages.items()}
-        return folders or (None if stated.get("dir") == MISSING else stated.get("dir"))
+        if isinstance(stated, dict) and stated.get("update_tokenizer") is not False:
+            languages = stated.get("langs") or {}
+            return {name: _place(part) for name, part in languages.items()} or _place(stated)
+        changed = self.get(*self.model_keys, "char_labels") or {}
+        labels = changed["labels"] if changed.get("update_labels") else None
+        if labels := labels or self.get(*self.model_keys, "labels"):
+            return labels_file(labels, self.loader().settings)
+        return self.pretrained()
 
     def ranks(self) -> int | None:
         """None where the trainer takes whatever devices it finds."""
@@ -151,16 +177,23 @@ class TrainingConfig:
         return count * nodes if isinstance(count, int) and count > 0 else None
 
 
+def _place(tokenizer: Mapping[str, Any]) -> Any:
+    if (folder := tokenizer.get("dir")) in (None, MISSING):
+        return None
+    return Path(folder, "vocab.txt") if tokenizer.get("type") == "wpe" else folder
+
+
 def _reading(entry: Mapping[str, Any]) -> dict[str, Any]:
     return {key: entry[key] for key in _READING_KEYS if entry.get(key)}
 
 
 def _sources(
-    entries: Any, above: DataSource, options: Options, converted: bool = False
+    entries: Any, above: DataSource, options: Options, holders: tuple[dict[str, Any], ...] = ()
 ) -> Iterator[DataSource]:
     if isinstance(entries, str):
         file = Path(entries)
         entries = _resolved(parse_yaml(read_text(file, MAX_BYTES), file), (), file)
+    converted = any(holder["type"] != "group" for holder in holders)
     for number, given in enumerate(options.sequence("input_cfg", entries)):
         entry = options.mapping(f"input_cfg[{number}]", given)
         kind = entry.get("type")
@@ -169,31 +202,42 @@ def _sources(
             own=entry if kind == FILTER else above.own,
             reading={**above.reading, **_reading(entry)},
             tags={**(entry.get("tags") or {}), **above.tags},
+            position=(*above.position, (number, entry.get("weight"))),
         )
         if entry.get("input_cfg"):
-            is_converter = kind not in ("group", FILTER)
-            yield from _sources(entry["input_cfg"], source, options, converted or is_converter)
+            holder = entry | {"type": "group" if kind == FILTER else kind}
+            yield from _sources(entry["input_cfg"], source, options, (*holders, holder))
         elif converted or kind not in (*MANIFEST_TYPES, "lhotse", "lhotse_shar"):
-            yield replace(source, name=f"type {kind}", streamed=True)
-        elif kind in MANIFEST_TYPES:
-            streamed = entry.get("tarred_audio_filepaths") is not None
-            for path in _paths(entry.get("manifest_filepath")):
-                yield replace(source, name=path, manifests=(path,), streamed=streamed)
-        elif (shar := entry.get("shar_path")) is None:
-            for path in _paths(entry.get("cuts_path")):
-                yield replace(source, name=path, manifests=(path,))
+            for holder in reversed(holders):
+                entry = holder | {"input_cfg": [entry]}
+            position = *source.position, (0, None)
+            yield replace(
+                source, name=f"type {kind}", streamed=True, position=position, entry=entry
+            )
         else:
-            listed = _paths(shar.get("cuts")) if isinstance(shar, dict) else []
-            for folder in () if listed else _paths(shar):
-                listed += map(str, sorted(Path(folder).glob("cuts.*")))
-            yield replace(source, name=str(shar), manifests=tuple(listed), streamed=True)
+            yield from _files(entry, source)
 
 
-def _paths(given: Any) -> list[str]:
-    """From a path, or a list of paths, [path] or [path, weight]."""
-    items = given if isinstance(given, list) else [given]
-    paths = (item[0] if isinstance(item, list) and item else item for item in items)
-    return [str(path) for path in paths if path not in (None, MISSING)]
+def _files(entry: Mapping[str, Any], source: DataSource) -> Iterator[DataSource]:
+    """The key holds a path, or a list of paths, [path] or [path, weight]."""
+    is_manifest, shar = entry["type"] in MANIFEST_TYPES, entry.get("shar_path")
+    given = entry.get("manifest_filepath") if is_manifest else shar or entry.get("cuts_path")
+    streamed = (entry.get("tarred_audio_filepaths") if is_manifest else shar) is not None
+    for number, item in enumerate(given if isinstance(given, list) else [given]):
+        path, weight, *_ = (*item, None, None) if isinstance(item, list) else (item, None)
+        if path in (None, MISSING):
+            continue
+        if isinstance(path, dict):
+            files = path.get("cuts") or []
+        else:
+            files = sorted(Path(path).glob("cuts.*")) if streamed and not is_manifest else path
+        yield replace(
+            source,
+            name=str(path),
+            manifests=tuple(map(str, files if isinstance(files, list) else [files])),
+            streamed=streamed,
+            position=(*source.position, (number, weight)),
+        )
 
 
 def _resolved(content: Any, keys: tuple[str, ...], path: Path) -> Any:

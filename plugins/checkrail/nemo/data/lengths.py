@@ -19,7 +19,7 @@ _TOKEN_BITS = 28
 
 @dataclass(frozen=True)
 class Lengths:
-    """Distinct pairs of seconds and tokens, in order, and the rows that have each."""
+    """Pairs of seconds and tokens, by seconds, and the rows that have each."""
 
     seconds: Doubles
     tokens: Doubles
@@ -61,12 +61,22 @@ class Lengths:
         tokens_of = (keys & (1 << _TOKEN_BITS) - 1).astype(np.float64)
         return cls((keys >> _TOKEN_BITS) / 1000, tokens_of, rows, step / 1000)
 
+    @classmethod
+    def mixed(cls, parts: Sequence[Lengths], weights: Sequence[float]) -> Lengths:
+        """As many rows as the parts have, with each counted in proportion to its part's weight."""
+        rows = np.concatenate([part.rows * w for part, w in zip(parts, weights, strict=True)])
+        rows *= sum(part.count for part in parts) / rows.sum()
+        seconds = np.concatenate([part.seconds for part in parts])
+        tokens = np.concatenate([part.tokens for part in parts])
+        mix = cls(seconds, tokens, rows, max(part.step for part in parts))
+        return mix[np.argsort(seconds, kind="stable")]
+
     def __getitem__(self, cells: Any) -> Lengths:
         return Lengths(self.seconds[cells], self.tokens[cells], self.rows[cells], self.step)
 
     @property
     def count(self) -> int:
-        return int(self.rows.sum())
+        return round(self.rows.sum())
 
     def between(self, low: float, high: float) -> Lengths:
         """The rows longer than `low` seconds and no longer than `high`."""

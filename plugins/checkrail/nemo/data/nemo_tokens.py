@@ -14,27 +14,42 @@ from nemo.collections.common.data.lhotse.text_adapters import Formattable
 from nemo.collections.common.prompts import PromptFormatter
 from nemo.collections.common.tokenizers import (
     AggregateTokenizer,
+    AutoTokenizer,
     CanaryTokenizer,
     SentencePieceTokenizer,
     TokenizerSpec,
+    canary_tokenizer,
 )
 from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrapper
+from sentencepiece import SentencePieceProcessor
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import Finding, error
+from checkrail.core.findings import NO_VALUE, Finding, error
 from checkrail.core.report import Report
 from checkrail.nemo.data.manifest import Row
-from checkrail.nemo.data.tokens import ANY_LANGUAGE, Pieces, WordCounts, word_counts
+from checkrail.nemo.data.nemo_archive import ANY_LANGUAGE
+from checkrail.nemo.data.tokens import Pieces, WordCounts, word_counts
 
 Example: TypeAlias = Cut | Formattable
 
 
 def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> TokenizerSpec:
-    Pieces(files)  # For its clear refusal of a file that is no model.
+    models, is_canary = Pieces(files).models, "canary" in (prompt_format or "")
+    others = [n for n, model in models.items() if not isinstance(model, SentencePieceProcessor)]
+    if others == [ANY_LANGUAGE] and prompt_format is None:
+        return models[ANY_LANGUAGE].encode
+    if others == [ANY_LANGUAGE] and files[ANY_LANGUAGE].with_name("tokenizer_config.json").exists():
+        return AutoTokenizer(str(files[ANY_LANGUAGE].parent), use_fast=True)
+    if others:
+        problem = "cannot serve a prompt format, or one language of several"
+        remedy = "Give SentencePiece models, or a Hugging Face tokenizer's whole folder."
+        raise BadValueError(error("bad-tokenizer", files[others[0]], NO_VALUE, problem, remedy))
+    if ANY_LANGUAGE in files:
+        # Later Canary models have one vocabulary, with the special tokens in it.
+        kind = getattr(canary_tokenizer, "CanaryBPETokenizer", None) if is_canary else None
+        return (kind or SentencePieceTokenizer)(str(files[ANY_LANGUAGE]))
     loaded = {language: SentencePieceTokenizer(str(path)) for language, path in files.items()}
-    if ANY_LANGUAGE in loaded:
-        return loaded[ANY_LANGUAGE]
-    return (CanaryTokenizer if "canary" in (prompt_format or "") else AggregateTokenizer)(loaded)
+    return (CanaryTokenizer if is_canary else AggregateTokenizer)(loaded)
 
 
 def build_special_tokenizer(tokens: list[str], folder: str) -> None:

@@ -1,4 +1,4 @@
-"""Count tokens with SentencePiece models, one for all rows or one for each language."""
+"""Count tokens with one tokenizer for all rows, or one for each language."""
 
 from __future__ import annotations
 
@@ -9,39 +9,63 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
-from checkrail.core.errors import BadValueError
 from checkrail.core.findings import error
 from checkrail.core.options import Options, suggest
 from checkrail.core.report import Report
 from checkrail.nemo.data.manifest import Row
-
-ANY_LANGUAGE = ""
+from checkrail.nemo.data.nemo_archive import (
+    ANY_LANGUAGE,
+    config_in,
+    is_archive,
+    labels_file,
+    tokenizer_in,
+)
+from checkrail.nemo.data.vocabularies import FILES_IN_A_FOLDER, Vocabulary, load_vocabulary
 
 _SPACE = "\u2581"
 _MOST_WORDS = 100_000
 
 
 def model_files(given: Any) -> dict[str, Path]:
-    """The model file of each language, from a file, a folder, or a mapping of them."""
+    """The file of each language, from a file, a folder, a mapping of them, or a list of labels."""
+    if isinstance(given, list):
+        return {ANY_LANGUAGE: labels_file(given, {})}
     by_language = given if isinstance(given, Mapping) else {ANY_LANGUAGE: given}
-    files = {}
+    files: dict[str, Path] = {}
     with Options("tokenizer") as options:
         for language, place in by_language.items():
             path = options.path(language or "path", place)
-            files[str(language)] = path = path / "tokenizer.model" if path.is_dir() else path
+            if path.is_dir():
+                known = [path / name for name in FILES_IN_A_FOLDER]
+                path = next(filter(Path.is_file, known), known[0])
             if not path.is_file():
-                remedy = "Give a SentencePiece model, or the folder of its tokenizer.model."
+                remedy = "Give a tokenizer's file or folder on this machine, or a .nemo file."
                 options.refuse(language or "path", str(path), "does not exist", remedy)
+            elif is_archive(path):
+                files |= {own or str(language): file for own, file in tokenizer_in(path).items()}
+            else:
+                files[str(language)] = path
     return files
+
+
+def prompt_format_of(given: Any) -> str | None:
+    """That of the model, if the tokenizer is given as a `.nemo` file."""
+    is_model = is_archive(given) and Path(given).is_file()
+    return config_in(Path(given)).get("prompt_format") if is_model else None
 
 
 class Pieces:
     def __init__(self, files: Mapping[str, Path]) -> None:
-        self.models = {language: _load(path) for language, path in files.items()}
+        self.models = {language: load_vocabulary(path) for language, path in files.items()}
 
     @cached_property
     def _words(self) -> WordCounts | None:
-        return word_counts(self.models[ANY_LANGUAGE])
+        model = self.models.get(ANY_LANGUAGE)
+        return word_counts(model) if isinstance(model, SentencePieceProcessor) else None
+
+    def of(self, row: Row, lang_field: str) -> Vocabulary | None:
+        language = ANY_LANGUAGE if ANY_LANGUAGE in self.models else row.fields.get(lang_field)
+        return self.models.get(str(language))
 
     def known(self, rows: list[Row], lang_field: str, report: Report) -> list[Row]:
         """The rows whose language has a model. The others are rejected."""
@@ -59,12 +83,10 @@ class Pieces:
 
     def count(self, rows: list[Row], text_field: str, lang_field: str) -> list[int]:
         texts = [row.fields.get(text_field, "") for row in rows]
-        if ANY_LANGUAGE not in self.models:
-            models = [self.models[row.fields[lang_field]] for row in rows]
-            return [len(model.encode(text)) for model, text in zip(models, texts, strict=True)]
         if self._words is not None:
             return list(map(self._words.of, texts))
-        return list(map(len, self.models[ANY_LANGUAGE].encode(texts)))
+        models: list[Any] = [self.of(row, lang_field) for row in rows]
+        return [len(model.encode(text)) for model, text in zip(models, texts, strict=True)]
 
 
 class WordCounts(dict[str, int]):
@@ -95,11 +117,3 @@ def _keeps_words_apart(model: SentencePieceProcessor) -> bool:
     # Spaces may be kept or left unmarked, and neighbouring unknown characters become one token.
     words = ["", "a", "", "b", "\u2603", "\u2603", ""]
     return model.encode(" ".join(words)) == [n for word in words for n in model.encode(word)]
-
-
-def _load(path: Path) -> SentencePieceProcessor:
-    try:
-        return SentencePieceProcessor(model_file=str(path))
-    except (OSError, RuntimeError, ValueError) as cause:
-        problem, remedy = "is not a SentencePiece model", "Give the model's tokenizer.model."
-        raise BadValueError(error("bad-tokenizer", path, str(cause), problem, remedy)) from None

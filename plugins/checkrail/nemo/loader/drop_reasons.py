@@ -12,7 +12,7 @@ from lhotse.cut import Cut, MultiCut
 from lhotse.utils import fastcopy
 from nemo.collections.common.data.lhotse import dataloader, sampling
 
-from checkrail.nemo.buckets.rules import Copy, Rules
+from checkrail.nemo.buckets.rules import Bin, Copy, Rules
 from checkrail.nemo.data.nemo_tokens import Example, TokenCounter, stored_tokens, text_lengths
 
 _MOST_KINDS = 1000
@@ -73,6 +73,22 @@ class DropRules:
             lambda rules: [copy for text in texts for copy in self._copies(rules, *text)]
         )
 
+    def lengths_of(self, example: Example) -> list[Bin]:
+        """What the sampler measures of each copy of a row that passes the rules."""
+        lengths: list[Bin] = []
+        for part, given in self._texts_of(example):
+            text, tokens = self._counted(given, tokenized=False)
+            if not isinstance(text, Cut) and not self._multimodal:
+                raise ValueError("text needs use_multimodal_sampling")
+            for copy in self._copies(self.rules, part, text, tokens):
+                if copy.reason is None and isinstance(text, Cut):
+                    length = self._frames(copy.seconds) if self._multimodal else copy.seconds
+                    lengths.append((length, tokens or 0))
+                elif copy.reason is None:
+                    source, target, _ = text_lengths(text)
+                    lengths.append((max(source, 1), target))
+        return lengths
+
     def _texts_of(self, example: Example) -> list[tuple[str, Example]]:
         """The examples that NeMo makes of one before it tokenises, each with words to name it."""
         if self._text_window is not None and self._count is not None:
@@ -124,8 +140,11 @@ class DropRules:
                 return reason
         return None
 
+    def _frames(self, seconds: float) -> int:
+        return math.ceil(seconds / self._loader["token_equivalent_duration"])
+
     def _in_tokens(self, seconds: float, tokens: int) -> tuple[int, int]:
-        frames = math.ceil(seconds / self._loader["token_equivalent_duration"])
+        frames = self._frames(seconds)
         return (frames + tokens if self._total and not self.rules.buckets.is_2d else frames), tokens
 
     def _text_reason(self, rules: Rules, example: Example, seconds: float) -> str | None:

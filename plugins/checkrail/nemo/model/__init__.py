@@ -1,0 +1,1 @@
+"""Build a NeMo model, and measure its training step and its frames."""

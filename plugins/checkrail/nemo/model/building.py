@@ -1,0 +1,60 @@
+"""Make the model that a config or a `.nemo` file describes, with no data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from nemo.collections.asr import models
+from omegaconf import OmegaConf
+
+from checkrail.core.errors import BadValueError, CheckrailError
+from checkrail.core.findings import NO_VALUE, error
+
+
+@contextmanager
+def explained(place: object, problem: str) -> Iterator[None]:
+    """NeMo's models fail in any number of ways."""
+    try:
+        yield
+    except CheckrailError:
+        raise
+    except Exception as cause:
+        problem += f" ({type(cause).__name__}: {' '.join(str(cause).split())[:300]})"
+        remedy = "Check that this config trains as it is."
+        raise BadValueError(error("model-failed", place, NO_VALUE, problem, remedy)) from cause
+
+
+def from_config(config: Mapping[str, Any]) -> models.ASRModel:
+    """A training script chooses the class, so it is told here by the config's parts."""
+    settings, has_pieces = OmegaConf.create(dict(config)), bool(config.get("tokenizer"))
+    if "target" in config:
+        return models.ASRModel.from_config_dict(settings)
+    if "transf_decoder" in config:
+        is_prompted = "prompt_format" in config
+        kind = models.EncDecMultiTaskModel if is_prompted else models.EncDecTransfModelBPE
+    elif "aux_ctc" in config:
+        kind = models.EncDecHybridRNNTCTCBPEModel if has_pieces else models.EncDecHybridRNNTCTCModel
+    elif "joint" in config:
+        kind = models.EncDecRNNTBPEModel if has_pieces else models.EncDecRNNTModel
+    else:
+        kind = models.EncDecCTCModelBPE if has_pieces else models.EncDecCTCModel
+    return kind(cfg=settings)
+
+
+def from_archive(path: Path, config: Mapping[str, Any] | None = None) -> models.ASRModel:
+    """`config` takes the place of the one inside."""
+    own = None if config is None else OmegaConf.create(dict(config))
+    return models.ASRModel.restore_from(str(path), override_config_path=own, map_location="cpu")
+
+
+def for_fine_tuning(path: Path, config: Mapping[str, Any]) -> models.ASRModel:
+    model = from_archive(path)
+    tokenizer, labels = config.get("tokenizer") or {}, config.get("char_labels") or {}
+    if tokenizer.get("update_tokenizer"):
+        model.change_vocabulary(tokenizer["dir"], tokenizer["type"])
+    elif labels.get("update_labels"):
+        model.change_vocabulary(labels["labels"])
+    return model

@@ -1,0 +1,48 @@
+"""How many frames an encoder makes of a number of samples."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from nemo.collections.asr.models import ASRModel
+from omegaconf import OmegaConf
+
+from checkrail.nemo.model.building import explained
+
+_START, _LONGEST_FRAME, _FRAMES_LATER = 8000, 2**13, 37
+
+
+def frame_counter(
+    preprocessor: Mapping[str, Any], encoder: Mapping[str, Any]
+) -> Callable[[int], int]:
+    """Strides give one more frame every so many samples, so the real modules show two such steps.
+
+    That holds for any architecture and version, where a formula for each would not.
+    """
+    with explained("the encoder", "cannot be built and run"), torch.no_grad():
+        features, encode = (
+            ASRModel.from_config_dict(OmegaConf.create(dict(part))).eval()
+            for part in (preprocessor, encoder)
+        )
+
+        @cache
+        def measured(samples: int) -> int:
+            signal, length = features(
+                input_signal=torch.rand(1, samples), length=torch.tensor([samples])
+            )
+            return int(encode(audio_signal=signal, length=length)[1])
+
+        def next_step(samples: int) -> int:
+            later = range(samples, samples + _LONGEST_FRAME)
+            return samples + bisect_left(later, measured(samples) + 1, key=measured)
+
+        first = next_step(_START)
+        stride, frames = next_step(first) - first, measured(first)
+        far = first + _FRAMES_LATER * stride
+        if (measured(far - 1) + 1, measured(far)) != (frames + _FRAMES_LATER,) * 2:
+            raise ValueError("its frames do not come at even steps")
+    return lambda samples: frames + (samples - first) // stride
