@@ -115,7 +115,9 @@ def test_buffers_are_reused_uncopied_and_scratch_stays_small():
     )
 
 
-def test_chunks_do_not_fault_their_scratch_in_again():
+def test_chunks_do_not_fault_their_scratch_in_again(monkeypatch):
+    # A Dask cluster leaves this in the environment of the process that started it.
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)
     code = """
         import resource, numpy as np
         from checkrail.lightgbm import objective

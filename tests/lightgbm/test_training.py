@@ -32,9 +32,7 @@ def test_the_signatures_are_lightgbms():
 
 
 @pytest.mark.parametrize(
-    "extra",
-    [{}, {"boost_from_average": False}, {"min_gain_to_split": 1e9}, {"boosting": "dart"}],
-    ids=str,
+    "extra", [{}, {"boost_from_average": False}, {"min_gain_to_split": 1e9}], ids=str
 )
 @pytest.mark.parametrize("keep", [False, True])
 def test_cross_entropy_gives_the_built_in_model_and_saves_it_for_stock(problem, extra, keep):
@@ -145,6 +143,39 @@ def test_other_boosters_report_the_loss_of_the_model_that_they_return(problem, e
         problem.y[900:], booster.predict(problem.X[900:]), sample_weight=problem.weights[900:]
     )
     assert list(booster.best_score["valid_0"].values()) == pytest.approx([true], rel=1e-4)
+
+
+DART = {"boosting": "dart", "skip_drop": 0, "drop_rate": 1, "uniform_drop": True}
+
+
+@pytest.mark.parametrize("continues", [False, True])
+@pytest.mark.parametrize("names", [None, ["held", "own"]])
+def test_a_metric_on_the_training_set_leaves_a_dart_model_as_it_is(problem, names, continues):
+    params = problem.params | {"objective": "focal"}
+    earlier = train(params, problem.dataset(), 2) if continues else None
+    plain = train(params | DART, problem.dataset(), 8, init_model=earlier)
+    own = problem.dataset()
+    watched = train(params | DART, own, 8, [problem.held_out(), own], names, init_model=earlier)
+    assert_same_model(watched, plain, problem)
+    assert list(watched.best_score) == (names or ["valid_0", "training"])[::-1]
+    true = log_loss(
+        problem.y[:900], plain.predict(problem.X[:900]), sample_weight=problem.weights[:900]
+    )
+    (found,) = next(iter(watched.best_score.values())).values()
+    assert found == pytest.approx(true, rel=1e-4)
+
+
+def test_stock_spoils_such_a_dart_model_and_a_bare_function_is_kept_from_it():
+    X, y = np.arange(300.0)[:, None], np.arange(300.0)
+    params = DART | {"objective": lambda s, d: (s - d.get_label(), np.ones_like(s))}
+
+    def predictions(run, is_watched):
+        own, feval = lgb.Dataset(X, y), lambda scores, _: ("mean", scores.mean(), True)
+        return run(params | {"verbosity": -1}, own, 8, [own] * is_watched, feval=feval).predict(X)
+
+    right = predictions(lgb.train, False)
+    np.testing.assert_allclose(predictions(lgb.train, True), -right)
+    np.testing.assert_allclose(predictions(train, True), right)
 
 
 @pytest.mark.parametrize(

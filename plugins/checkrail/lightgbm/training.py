@@ -129,6 +129,8 @@ def train_with(
         setup.params["metric"] = setup.metrics.keep_in_lightgbm()
     with TemporaryInitialScore() as initial:
         initial.apply(setup, train_set, valid)
+        if evaluator.for_lightgbm and setup.drops_trees_when_read and train_set in valid:
+            valid, valid_names = _as_validation(train_set, valid, valid_names)
         with Snapshots(setup) as snapshots, explained(setup.findings):
             own = [initial, FoldInitialScore([initial.score]), snapshots]
             booster = lightgbm.train(
@@ -266,6 +268,17 @@ def _checked_dataset(setup: Setup, train_set: Dataset, rounds: int) -> Dataset:
     # The bins are made. LightGBM takes any mention of this file as a request to change them.
     setup.params.pop("forcedbins_filename", None)
     return train_set
+
+
+def _as_validation(
+    train_set: Dataset, valid: list[Dataset], names: Sequence[str] | None
+) -> tuple[list[Dataset], list[str]]:
+    """`valid` with a copy in place of `train_set`, under LightGBM's own names and in its order."""
+    given = dict(enumerate([names] if isinstance(names, str) else names or ()))
+    own = given.get(valid.index(train_set), "training")
+    others = [(v, given.get(n, f"valid_{n}")) for n, v in enumerate(valid) if v is not train_set]
+    copy = train_set.subset(list(range(train_set.num_data())))
+    return [copy, *(v for v, _ in others)], [own, *(name for _, name in others)]
 
 
 def _evaluator(setup: Setup, feval: Function | Sequence[Function] | None) -> Evaluator:

@@ -75,6 +75,12 @@ class Setup:
         return custom and wanted and not is_on(self.params, "linear_tree") and not self.earlier
 
     @property
+    def drops_trees_when_read(self) -> bool:
+        """Whether reading the training scores starts dart's next round, changing the model."""
+        is_dart = str(self.params.get("boosting")).lower() == "dart"
+        return is_dart and callable(self.params.get("objective"))
+
+    @property
     def calibrates(self) -> bool:
         return is_on(self.own, "calibrate")
 
