@@ -145,6 +145,16 @@ def test_other_boosters_report_the_loss_of_the_model_that_they_return(problem, e
     assert list(booster.best_score["valid_0"].values()) == pytest.approx([true], rel=1e-4)
 
 
+def test_patience_as_text_is_a_type_error_and_zero_turns_early_stopping_off(problem):
+    def run(rounds):
+        params = problem.params | OURS | {"early_stopping_round": rounds}
+        return train(params, problem.dataset(), 3, [problem.held_out()])
+
+    assert run(0).current_iteration() == 3
+    with pytest.raises(TypeError, match="early_stopping_round"):
+        run("None")
+
+
 DART = {"boosting": "dart", "skip_drop": 0, "drop_rate": 1, "uniform_drop": True}
 
 

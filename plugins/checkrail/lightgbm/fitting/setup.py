@@ -9,7 +9,8 @@ from typing import Any
 import lightgbm
 
 from checkrail.core import discovery
-from checkrail.core.findings import NO_VALUE, Finding, warning
+from checkrail.core.errors import BadTypeError
+from checkrail.core.findings import NO_VALUE, Finding, error, warning
 from checkrail.core.options import Options, suggest
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
@@ -31,6 +32,7 @@ from checkrail.lightgbm.losses import CrossEntropy, Focal
 from checkrail.lightgbm.objectives import imported, is_import_path, objective
 from checkrail.lightgbm.scheduler import ApplySchedule, read_schedule
 
+_VERSION = tuple(map(int, lightgbm.__version__.split(".")[:2]))
 _CLASSIFIERS = (
     "binary multiclass softmax multiclassova multiclass_ova ova ovr cross_entropy xentropy"
 ).split()
@@ -118,9 +120,7 @@ def make_setup(
         with options.including():
             _set_objective(setup, options)
             _check_calibration(setup, options)
-    if params.get("early_stopping_round") == 0:
-        # A loaded model's parameters say so, and LightGBM 4.3 refuses it.
-        del params["early_stopping_round"]
+    _check_patience(params)
     _pass_on_overruled(setup, given)
     setup.record |= notes or {}
     if setup.record:
@@ -133,11 +133,19 @@ def make_setup(
     return setup
 
 
+def _check_patience(params: dict[str, Any]) -> None:
+    key = "early_stopping_round"
+    if isinstance(rounds := params.get(key), str):
+        raise BadTypeError(error("bad-option", key, rounds, "is text", "Give a whole number."))
+    if rounds == 0 and _VERSION < (4, 4):
+        # A loaded model's parameters say so, and that LightGBM refuses it.
+        del params[key]
+
+
 def _pass_on_overruled(setup: Setup, given: Mapping[str, Any]) -> None:
     """LightGBM warns of these itself. Before 4.6, though, any spelling of the rounds may win."""
-    is_old = tuple(map(int, lightgbm.__version__.split(".")[:2])) < (4, 6)
     for key, value in overruled(given).items():
-        if is_old and main_names()[key] == "num_iterations":
+        if _VERSION < (4, 6) and main_names()[key] == "num_iterations":
             found = key, value, "is ignored, as the rounds are given twice", "Keep one."
             setup.findings.append(warning("option-ignored", *found))
         else:
