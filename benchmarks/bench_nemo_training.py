@@ -28,9 +28,11 @@ from speech_models import QUIET, built, config, real_peak, written
 
 FOLDER = measuring.SCRATCH / "nemo_training"
 ENCODER = {"subsampling": "dw_striding", "subsampling_factor": 8, "n_layers": 4, "d_model": 96}
-MEBIBYTES = 1024
-USABLE = 0.9 * MEBIBYTES * 2**20
 SAMPLER = {"shuffle": True, "shard_seed": 0, "concurrent_bucketing": False}
+
+
+def mebibytes(model: dict[str, Any]) -> int:
+    return 512 if "joint" in model["model"] else 1024
 
 
 def command(*arguments: object) -> dict[str, Any]:
@@ -45,21 +47,22 @@ def plan_for(model: dict[str, Any], manifest: Path, *options: str) -> tuple[dict
 
 
 def measured(model: dict[str, Any], plan: str) -> tuple[dict[str, Any], float]:
-    start = time.perf_counter()
-    command("batch-sizes", written(model), "--bins", plan, f"--memory={MEBIBYTES}MiB", "-o", plan)
+    start, memory = time.perf_counter(), f"--memory={mebibytes(model)}MiB"
+    command("batch-sizes", written(model), "--bins", plan, memory, "-o", plan)
     return yaml.safe_load(Path(plan).read_text()), time.perf_counter() - start
 
 
 def size_rows(manifest: Path) -> Iterator[list[str]]:
     for kind in ("ctc", "attention", "rnnt", "fused"):
         model = config(kind, FOLDER / "tokenizer", **ENCODER)
-        plan, seconds = plan_for(model, manifest)
+        # A transducer's real loss is a Python loop on a CPU, and its profile takes gigabytes.
+        limit = ["--max-duration=8"] if "joint" in model["model"] else []
+        plan, seconds = plan_for(model, manifest, *limit)
         pairs = zip(plan["bucket_batch_size"], plan["bucket_duration_bins"], strict=True)
         chosen = [(size, *caps) for size, caps in pairs if size >= 10]
-        if kind in ("rnnt", "fused"):
-            # Under the profiler, their real loss takes minutes and gigabytes for a long row.
-            chosen = [each for each in chosen if each[1] < 7][::6]
-        shares = [real_peak(kind, model, *each) / USABLE for each in chosen]
+        chosen = chosen[::4] if kind == "fused" else chosen
+        usable = 0.9 * mebibytes(model) * 2**20
+        shares = [real_peak(kind, model, *each) / usable for each in chosen]
         yield [kind, f"{seconds:.0f} s", len(shares), f"{min(shares):.1%} to {max(shares):.1%}"]
 
 

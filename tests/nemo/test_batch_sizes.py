@@ -60,6 +60,15 @@ def test_what_stays_in_memory_is_counted(speech):
     assert (held["optimiser state"], "DDP's buffers" in held) == (0, False)
 
 
+def test_a_peak_does_not_depend_on_what_earlier_steps_left_behind(speech):
+    def work(step):
+        step.warm_up(2, 9)
+        return {tuple(step.peaks(size, 2, 9)) for _ in range(12) for size in (16, 2)}
+
+    model = building.from_config(config("attention", speech / "tokenizer")["model"])
+    assert len(with_training_step(model, {"name": "sgd"}, 32, work)) == 2
+
+
 def test_a_fine_tuning_config_measures_the_pretrained_model(speech):
     content = config("ctc", speech / "tokenizer")
     built("ctc", content).save_to("base.nemo")
@@ -74,7 +83,7 @@ def test_interpolated_and_confirmed_sizes_are_close_to_solved_ones(speech):
     def work(step):
         step.warm_up(*shapes[-1])
         solved = measured.batch_sizes(step, shapes, 3e8)[0]
-        step.parameters = 10**9
+        step.is_slow = True
         interpolated = measured.batch_sizes(step, shapes, 3e8)
         # As on a GPU, where a real step has the last word.
         step.on_gpu = True

@@ -17,13 +17,12 @@ Shape = tuple[float, int]
 # Below this much audio in a batch, a weight's gradient rather than the rows may make the peak.
 _LEAST_SECONDS = 16
 _MOST_PAIRS = 16
-_LARGE_MODEL = 20_000_000
-_MEASURED_OF_A_LARGE_MODEL = 8
+_MEASURED_IF_SLOW = 8
 
 
 class Step(Protocol):
     on_gpu: bool
-    parameters: int
+    is_slow: bool
     fused: int | None
     """The rows that a transducer's joint takes at a time, if it is fused with its loss."""
 
@@ -34,8 +33,7 @@ class Step(Protocol):
 
 def batch_sizes(step: Step, shapes: Sequence[Shape], room: float) -> tuple[list[int], int]:
     """The most rows whose step takes at most `room` bytes, and how many bins were measured."""
-    is_slow = not step.on_gpu and step.parameters > _LARGE_MODEL
-    chosen = _spread(shapes, _MEASURED_OF_A_LARGE_MODEL if is_slow else len(shapes))
+    chosen = _spread(shapes, _MEASURED_IF_SLOW if step.is_slow else len(shapes))
     rows = {}
     with progress("Measuring bins", len(chosen), "bin") as bar:
         for shape in chosen:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nemo.collections.asr import models
+from nemo.utils import logging
 from omegaconf import OmegaConf
 
 from checkrail.core.errors import BadValueError, CheckrailError
@@ -16,9 +17,10 @@ from checkrail.core.findings import NO_VALUE, error
 
 @contextmanager
 def explained(place: object, problem: str) -> Iterator[None]:
-    """NeMo's models fail in any number of ways."""
+    """NeMo's models fail in any number of ways, and log pages about a run that this is not."""
     try:
-        yield
+        with logging.temp_verbosity(logging.ERROR):
+            yield
     except CheckrailError:
         raise
     except Exception as cause:

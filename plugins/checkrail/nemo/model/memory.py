@@ -2,15 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import gc
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
 
+@contextmanager
+def measuring() -> Iterator[None]:
+    """Put this around calls of `peaks`.
+
+    A step leaves tensors in reference cycles. Collected during the next, they would hide its peak.
+    """
+    # The profiler would print two lines for each measurement.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    gc.collect()
+    # Otherwise each collection walks all of NeMo.
+    gc.freeze()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        gc.unfreeze()
+
+
 def peaks(phases: Sequence[Callable[[], object]], device: torch.device) -> list[int]:
     """Run each phase, and return its most bytes above what was held before the first."""
+    gc.collect()
     if device.type == "cuda":
         found, before = [], torch.cuda.memory_allocated(device)
         for phase in phases:

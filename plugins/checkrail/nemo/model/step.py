@@ -17,10 +17,11 @@ from omegaconf import OmegaConf, open_dict
 from torch import Tensor
 
 from checkrail.nemo.model.building import explained
-from checkrail.nemo.model.memory import bytes_of, peaks
+from checkrail.nemo.model.memory import bytes_of, measuring, peaks
 
 Result = TypeVar("Result")
 
+_MANY_WEIGHTS, _LARGE_STEP = 20_000_000, 2**30
 _NUMBA_LOSSES = (
     rnnt_pytorch.RNNTLossNumba,
     rnnt_pytorch.TDTLossNumba,
@@ -40,10 +41,9 @@ class TrainingStep:
             trainer.strategy,
             trainer.optimizers,
         )
-        self._joint = getattr(model, "joint", None)
         self.on_gpu = model.device.type == "cuda"
-        self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        is_fused = getattr(self._joint, "fuse_loss_wer", False)
+        self.is_slow = False
+        is_fused = getattr(getattr(model, "joint", None), "fuse_loss_wer", False)
         self.fused: int | None = model.joint.fused_batch_size if is_fused else None
         for module in () if self.on_gpu else model.modules():
             if isinstance(module, _NUMBA_LOSSES):
@@ -52,7 +52,10 @@ class TrainingStep:
     def warm_up(self, seconds: float, tokens: int) -> dict[str, int]:
         """Make the gradients and the optimiser's state, and return the bytes that then stay."""
         model, optimizer = self._model, self._optimizer
-        self.peaks(2, seconds, tokens)
+        largest = max(self.peaks(2, seconds, tokens))
+        # Not by the clock, so that the same command gives the same sizes.
+        weights = sum(parameter.numel() for parameter in model.parameters())
+        self.is_slow = not self.on_gpu and (weights > _MANY_WEIGHTS or largest > _LARGE_STEP)
         optimizer.zero_grad(set_to_none=False)
         optimizer.step()
         return {
@@ -133,7 +136,8 @@ def with_training_step(
 
     class InsideFit(Callback):
         def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-            results.append(work(TrainingStep(model, trainer)))
+            with measuring():
+                results.append(work(TrainingStep(model, trainer)))
             raise _Finished
 
     with explained("the model", "cannot be set up for training"), suppress(_Finished):
