@@ -33,6 +33,8 @@ def by_numpy(loss, scores, labels, weights):
 )
 def test_it_equals_numpy(classes, gamma, hessian, scale, weighted):
     scores, labels, weights = large(classes, scale)
+    # If every row were saturated, the exact Hessian would be all zero, and refused.
+    scores[0] = 0
     alpha = np.linspace(0.2, 1, classes).tolist() if weighted else None
     loss = objective("focal", gamma=gamma, hessian=hessian, alpha=alpha)
     arguments = scores, labels, weights if weighted else None

@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 from checkrail.lightgbm import train
-from checkrail.lightgbm.fitting.record import decode
+from checkrail.lightgbm.fitting.record import record_in
 from helpers import RELEASED, cli, unpickled
 
 MODEL = RELEASED / "lightgbm/model.txt"
@@ -58,5 +58,4 @@ def test_a_record_of_format_1_keeps_its_classes_categories_and_objective():
     np.testing.assert_allclose(predicted, stock, atol=1e-6)
     rows = np.column_stack([X[:, 0], X[:, 1] % 2])
     continued = train({"verbosity": -1}, lgb.Dataset(rows, Y), 1, init_model=model)
-    saved = lgb.Booster(model_str=continued.model_to_string())
-    assert decode(saved.params["data"])["options"]["gamma"] == 1.5
+    assert record_in(continued.model_to_string())["options"]["gamma"] == 1.5
