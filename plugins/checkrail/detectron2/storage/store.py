@@ -36,6 +36,8 @@ _WORD = 8
 
 _DICTIONARY_BYTES = 2**14
 _SAMPLE_BYTES = 2**22
+# About four copies of a batch are held at a time.
+_BATCH_BYTES = 2**21
 # A fast level: stores are a fifth larger than at the default, and quicker to read.
 _LEVEL = -1
 
@@ -196,7 +198,7 @@ def _compressed(payloads: Iterator[bytes], compressor: zstandard.ZstdCompressor)
 
     with ThreadPoolExecutor(1) as thread:
         waiting: list[Future[Any]] = []
-        while batch := list(_first_bytes(payloads, _SAMPLE_BYTES)):
+        while batch := list(_first_bytes(payloads, _BATCH_BYTES)):
             waiting.append(thread.submit(compress, batch))
             if len(waiting) > 1:
                 yield waiting.pop(0).result()
