@@ -55,7 +55,8 @@ def estimated(speech, settings, *more):
 
 
 def drawn(settings, tokenizer, batches):
-    loader = get_lhotse_dataloader_from_config(settings | SMALL, 0, 1, {}, tokenizer)
+    settings = settings | SMALL | {"use_bucketing": "bucket_duration_bins" in settings}
+    loader = get_lhotse_dataloader_from_config(settings, 0, 1, {}, tokenizer)
     return list(islice(getattr(loader.dataset, "sampler", loader.sampler), batches))
 
 
