@@ -9,8 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,8 @@ from speech_models import QUIET, built, config, real_peak, written
 
 FOLDER = measuring.SCRATCH / "nemo_training"
 ENCODER = {"subsampling": "dw_striding", "subsampling_factor": 8, "n_layers": 4, "d_model": 96}
+# Each epoch is trained in this many parts, so that all three meet the same load on the machine.
+TURNS = 5
 SAMPLER = {"shuffle": True, "shard_seed": 0, "concurrent_bucketing": False}
 
 
@@ -53,14 +54,13 @@ def measured(model: dict[str, Any], plan: str) -> tuple[dict[str, Any], float]:
 
 
 def size_rows(manifest: Path) -> Iterator[list[str]]:
-    for kind in ("ctc", "attention", "rnnt", "fused"):
+    for kind in ("ctc", "attention", "rnnt"):
         model = config(kind, FOLDER / "tokenizer", **ENCODER)
         # A transducer's real loss is a Python loop on a CPU, and its profile takes gigabytes.
         limit = ["--max-duration=8"] if "joint" in model["model"] else []
         plan, seconds = plan_for(model, manifest, *limit)
         pairs = zip(plan["bucket_batch_size"], plan["bucket_duration_bins"], strict=True)
         chosen = [(size, *caps) for size, caps in pairs if size >= 10]
-        chosen = chosen[::4] if kind == "fused" else chosen
         usable = 0.9 * mebibytes(model) * 2**20
         shares = [real_peak(kind, model, *each) / usable for each in chosen]
         yield [kind, f"{seconds:.0f} s", len(shares), f"{min(shares):.1%} to {max(shares):.1%}"]
@@ -105,7 +105,7 @@ def mix_rows(manifests: list[Path]) -> Iterator[list[str]]:
         ]
 
 
-def train_epoch(model: dict[str, Any], drawn: list[Any]) -> None:
+def seconds_to_train(model: dict[str, Any], drawn: list[Any]) -> float:
     def noise(batch: Any) -> Any:
         samples, tokens = torch.tensor(batch * [16000, 1]).long().T
         audio, text = torch.rand(len(batch), samples.max()), (len(batch), tokens.max())
@@ -113,7 +113,9 @@ def train_epoch(model: dict[str, Any], drawn: list[Any]) -> None:
 
     network, trainer = built("ctc", model), Trainer(max_epochs=1, log_every_n_steps=10**9, **QUIET)
     network.set_trainer(trainer)
+    start = time.perf_counter()
     trainer.fit(network, torch.utils.data.DataLoader(drawn, None, collate_fn=noise))
+    return time.perf_counter() - start
 
 
 def throughput_rows(manifest: Path) -> Iterator[list[str]]:
@@ -136,21 +138,22 @@ def throughput_rows(manifest: Path) -> Iterator[list[str]]:
     ]
     plans = {f"One batch size, {size}": {"batch_size": size}, **plans}
     drawn = {name: batches(data | plan) for name, plan in plans.items()}
-    got = measuring.alternate({n: partial(train_epoch, model, d) for n, d in drawn.items()}, 3)
-    slowest = next(iter(got.values()))["wall"]
+    walls = dict.fromkeys(drawn, 0.0)
+    seconds_to_train(model, next(iter(drawn.values()))[:2])
+    for turn, name in product(range(TURNS), drawn):
+        walls[name] += seconds_to_train(model, drawn[name][turn::TURNS])
+    unbucketed = next(iter(walls.values()))
     for name, epoch in drawn.items():
-        seconds, largest = (
-            sum(b[:, 0].sum() for b in epoch),
-            max(epoch, key=lambda b: len(b) * b[:, 0].max()),
-        )
+        seconds = sum(b[:, 0].sum() for b in epoch)
+        largest = max(epoch, key=lambda b: len(b) * b[:, 0].max())
         peak = real_peak("ctc", model, len(largest), largest[:, 0].max(), int(largest[:, 1].max()))
         yield [
             name,
             f"{sum(map(len, epoch)):,} in {len(epoch)}",
             f"{1 - seconds / sum(len(b) * b[:, 0].max() for b in epoch):.1%}",
             f"{peak / 2**20:,.0f} MiB",
-            f"{seconds / got[name]['wall']:,.0f}",
-            f"{slowest / got[name]['wall']:.2f}x",
+            f"{seconds / walls[name]:,.0f}",
+            f"{unbucketed / walls[name]:.2f}x",
         ]
 
 
