@@ -173,6 +173,25 @@ def test_bins_never_pad_more_than_nemos(speech, seed):
     assert len(summary["bucket_duration_bins"]) <= int(buckets.partition("=")[2])
 
 
+@pytest.mark.parametrize(("weight", "side"), [(1, "audio_padding"), (0, "token_padding")])
+def test_bins_are_compared_with_nemos_by_the_weight_that_was_asked_for(speech, weight, side):
+    summary, _ = estimated(speech, [corpus("a", 2000, 5, 2)], f"--audio-weight={weight}")
+    assert summary["least-padding"][side] < 0.8 * summary["equal-occupancy"][side]
+
+
+@pytest.mark.parametrize(("kind", "weight"), [("ctc", 1), ("hybrid", 0.5), ("rnnt", 0.5)])
+def test_only_a_ctc_models_bins_weigh_audio_alone(speech, kind, weight):
+    content, source = config(kind, speech / "tokenizer"), corpus("a", 1000, 5, 2)
+    content["model"]["train_ds"] = {"input_cfg": [source], "use_lhotse": True, "batch_size": 8}
+    expected = estimated(speech, [source], f"--audio-weight={weight}")[1]["bucket_duration_bins"]
+    assert estimated(speech, content, "--audio-weight=0.2")[1]["bucket_duration_bins"] != expected
+    summary, _ = estimated(speech, content)
+    assert (summary["audio_weight"], summary["bucket_duration_bins"]) == (weight, expected)
+    cli("nemo", "adopt", "data.yaml", "-o", "new.yaml")
+    adopted = yaml.safe_load(Path("new.yaml").read_text())["model"]["train_ds"]
+    assert adopted["bucket_duration_bins"] == expected
+
+
 def total_tokens(tokenizer, path="m.json"):
     lengths = Corpus((path,), model_files(tokenizer)).lengths(Report())
     return lengths.tokens @ lengths.rows
@@ -216,11 +235,13 @@ def test_a_nemo_file_gives_its_tokenizer_to_the_command_and_the_resolver(speech,
     )
     tuning = {"tokenizer": {"update_tokenizer": False}, "train_ds": {"manifest_filepath": path}}
     written({"init_from_nemo_model": "base.nemo", "model": tuning}, "tune.yaml")
-    bins = check("nemo", "estimate", "--config=tune.yaml", "--buckets=4")["summary"]
+    tuned = "nemo", "estimate", "--config=tune.yaml", "--buckets=4"
+    assert check(*tuned)["summary"]["audio_weight"] == (0.5 if kind == "attention" else 1)
+    bins = check(*tuned, "--audio-weight=0.5")["summary"]["bucket_duration_bins"]
     if kind == "characters":
-        assert all(isinstance(edge, float) for edge in bins["bucket_duration_bins"])
+        assert all(isinstance(edge, float) for edge in bins)
     else:
-        assert bins["bucket_duration_bins"] == expected
+        assert bins == expected
 
 
 def test_labels_count_as_in_nemo_whose_character_models_take_no_2d_bins(speech, rows):

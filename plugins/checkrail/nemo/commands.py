@@ -126,7 +126,11 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
 @click.option("--output", "-o", type=NEW_FILE, help="Write the YAML here, not to the terminal.")
 @click.option("--method", type=click.Choice(METHODS), default=METHODS[0])
 @click.option("--sub-buckets", type=int, default=2, help="Bins a group under equal occupancy.")
-@click.option("--audio-weight", type=float, default=0.5, help="Audio padding against tokens'.")
+@click.option(
+    "--audio-weight",
+    type=float,
+    help="Audio padding against tokens'.  [default: 0.5; 1 for a CTC config]",
+)
 @click.option("--outlier-deviations", type=float, default=4.0, help="Where token rates are cut.")
 @click.option("--min-duration", type=float, default=0.0, help="As in the training config.")
 @click.option("--max-duration", type=float, help="As in the training config.")
@@ -170,6 +174,8 @@ def estimate(
         )
     if budget is not None and (fits or not 0 < budget < float("inf")):
         raise click.UsageError("Give a --budget above 0, or --fits, but not both.")
+    if not (weight_is_given := given["audio_weight"] is not None):
+        given["audio_weight"] = Planner.audio_weight
     try:
         model = CostModel(**{field.name: given.pop(field.name) for field in fields(CostModel)})
         planner = Planner(**{field.name: given.pop(field.name) for field in fields(Planner)})
@@ -178,7 +184,7 @@ def estimate(
     budget = fits[0] * model.cost(*fits[1:]) if fits else budget or DEFAULT_BUDGET
     with checking(as_json) as check, redirect_stdout(sys.stderr):
         check.report.skip_bad = skip_bad
-        estimator = Estimator(planner, model, budget, check.report)
+        estimator = Estimator(planner, model, budget, check.report, weight_is_given)
         if config is not None:
             results = estimator.of_config(config, *_inputs(given))
         else:

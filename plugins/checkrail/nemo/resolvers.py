@@ -27,7 +27,7 @@ from checkrail.nemo.data.tokens import model_files, prompt_format_of
 logger = logging.getLogger(__name__)
 
 # Raise this when the same input would give other bins.
-_ESTIMATOR_REVISION = 2
+_ESTIMATOR_REVISION = 3
 _CORPUS_KEYS = ("prompt_format", "text_field", "lang_field")
 
 

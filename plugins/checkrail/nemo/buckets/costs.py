@@ -65,7 +65,10 @@ class Forecast:
 
     @property
     def padding(self) -> float:
-        return (self.audio_padding + self.token_padding) / 2
+        return self.weighted(0.5)
+
+    def weighted(self, audio_weight: float) -> float:
+        return audio_weight * self.audio_padding + (1 - audio_weight) * self.token_padding
 
 
 def bucket_numbers(lengths: Lengths, buckets: Buckets) -> Doubles:

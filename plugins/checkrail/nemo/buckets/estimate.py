@@ -27,6 +27,7 @@ class Estimate:
     """Each method's number of bins, and what it is expected to pad and drop."""
 
     falls_back: bool
+    audio_weight: float
 
     @classmethod
     def of(
@@ -39,11 +40,12 @@ class Estimate:
         }
         plan = plans[planner.method]
         falls_back = len(plans) > 1 and plan is plans[METHODS[1]]
-        return cls(mix, plan, sizes_of(plan.bins), by_method, falls_back)
+        return cls(mix, plan, sizes_of(plan.bins), by_method, falls_back, planner.weight_for(mix))
 
     def summary(self) -> dict[str, Any]:
         methods = {name: {"bins": n, **asdict(each)} for name, (n, each) in self.by_method.items()}
-        return methods | self.plan.settings(self.batch_sizes) | {"sources": self._sources()}
+        more = {"audio_weight": self.audio_weight, "sources": self._sources()}
+        return methods | self.plan.settings(self.batch_sizes) | more
 
     def table(self) -> list[str]:
         read, kept = sum(part.rows_read for part in self.mix.parts), self.mix.lengths.count
@@ -54,9 +56,11 @@ class Estimate:
         ]
         for method, (bins, each) in self.by_method.items():
             lines.append(
-                f"{method:<24}{bins:>5}{each.padding:>9.2%}"
+                f"{method:<24}{bins:>5}{each.weighted(self.audio_weight):>9.2%}"
                 f"{each.audio_padding:>8.2%}{each.token_padding:>8.2%}{each.dropped:>9.2%}"
             )
+        if self.mix.is_2d and self.audio_weight != 0.5:
+            lines.append(f"Padding gives audio a weight of {self.audio_weight:g} (--audio-weight).")
         if self.falls_back:
             lines.append("NeMo's method pads least on these rows, so these are its bins.")
         if len(self.mix.parts) > 1:

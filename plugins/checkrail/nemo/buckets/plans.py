@@ -104,8 +104,11 @@ class Planner:
         groups = max(1, self.buckets // self.sub_buckets)
         return Plan(*equal_occupancy(lengths, groups, self.sub_buckets, *tail))
 
+    def weight_for(self, mix: Mix) -> float:
+        return self.audio_weight if mix.is_2d else 1
+
     def plans(self, mix: Mix, sizes_of: Callable[[Sequence[Bin]], list[int]]) -> dict[str, Plan]:
-        """NeMo's method's plan, and this one's, which is never expected to pad more.
+        """NeMo's method's plan, and this one's, which by `audio_weight` never pads more.
 
         On a few rows, NeMo's many bins fit more closely than smoothed ones. Ours then give up the
         smoothing, and if that is not enough, are NeMo's.
@@ -119,14 +122,15 @@ class Planner:
             return Plan([(length, math.inf) for length in sorted(dict(bins))], [], mix.in_tokens)
 
         def padding(plan: Plan) -> float:
-            return forecast(mix.lengths, plan.buckets, sizes_of(plan.bins)).padding
+            return forecast(mix.lengths, plan.buckets, sizes_of(plan.bins)).weighted(weight)
 
+        weight = self.weight_for(mix)
         splits = min(self.sub_buckets, self.buckets) if mix.is_2d else 1
         even = self.buckets - self.buckets % splits
         nemos = made(replace(self, method=METHODS[1], buckets=even, sub_buckets=splits))
         if self.method == METHODS[1]:
             return {self.method: nemos}
-        own = self if mix.is_2d else replace(self, audio_weight=1)
+        own = replace(self, audio_weight=weight)
         tries, most = (made(own, smoothed) for smoothed in (True, False)), padding(nemos) + 1e-12
         return {
             METHODS[1]: nemos,

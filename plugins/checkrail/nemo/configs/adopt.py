@@ -176,6 +176,7 @@ class _Changes:
     def _estimate(self, loader: Loader, mix: Mix, longest: float) -> tuple[Buckets, list[int]]:
         planner = Planner(
             loader.settings.get("num_buckets") or _BUCKETS,
+            audio_weight=self.config.audio_weight(),
             max_duration=None if longest == math.inf else longest,
         )
         sizes_of = _batch_sizes(loader, mix.lengths)

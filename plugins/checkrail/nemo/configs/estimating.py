@@ -33,6 +33,8 @@ class Estimator:
     model: CostModel
     budget: float
     report: Report
+    weight_is_given: bool
+    """Otherwise a config's model decides the planner's `audio_weight`."""
 
     def of_corpus(self, corpus: Corpus) -> Estimate:
         self._note_characters(corpus.tokenizer)
@@ -85,6 +87,8 @@ class Estimator:
         longest = loader.settings.get("max_duration")
         longest = None if mix.in_tokens or longest == math.inf else longest
         planner = replace(self.planner, min_duration=0, max_duration=longest)
+        if not self.weight_is_given:
+            planner = replace(planner, audio_weight=config.audio_weight())
         unit = loader.settings.get("token_equivalent_duration") or self.model.token_seconds or 1
         return self._estimate(mix, planner, unit if mix.in_tokens else 1)
 

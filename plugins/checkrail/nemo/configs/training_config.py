@@ -15,6 +15,7 @@ from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml
 from checkrail.core.options import Options
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.config import FILTER, read_rules
+from checkrail.nemo.buckets.plans import Planner
 from checkrail.nemo.buckets.rules import Rules
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import MANIFEST_TYPES, Row
@@ -158,6 +159,12 @@ class TrainingConfig:
         value, path = self.get(*self.model_keys, key), self.pretrained()
         return config_in(path).get(key) if value is None and path is not None else value
 
+    def audio_weight(self) -> float:
+        """How much audio padding counts against tokens'. CTC computes nothing for padded tokens."""
+        # The decoder's other keys may refer to ones that are not set yet.
+        head = self.get(*self.model_keys, "decoder", "_target_") or self.model_key("decoder")
+        return 1 if is_ctc_head(head) else Planner.audio_weight
+
     def tokenizer(self) -> Any:
         """The model's tokenizer in a form that `model_files` takes, or None."""
         stated = self.get(*self.model_keys, "tokenizer")
@@ -175,6 +182,10 @@ class TrainingConfig:
         devices, nodes = self.get("trainer", "devices"), self.get("trainer", "num_nodes") or 1
         count = len(devices) if isinstance(devices, list) else devices
         return count * nodes if isinstance(count, int) and count > 0 else None
+
+
+def is_ctc_head(decoder: Any) -> bool:
+    return "ConvASRDecoder" in str(decoder)
 
 
 def _place(tokenizer: Mapping[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import NO_VALUE, VALUE, info, warning
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.rules import Copy, Rules
-from checkrail.nemo.configs.training_config import TrainingConfig
+from checkrail.nemo.configs.training_config import TrainingConfig, is_ctc_head
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.tokens import Pieces
@@ -76,8 +76,7 @@ class Transcripts:
         """The encoder's frames for a number of samples. None unless the model has a CTC head."""
         config = self._config
         try:
-            head = config.model_key("aux_ctc") or config.model_key("decoder")
-            if "ConvASRDecoder" not in str(head):
+            if not is_ctc_head(config.model_key("aux_ctc") or config.model_key("decoder")):
                 return None
             if find_spec("nemo") is None:
                 self._not_checked("needs NeMo to count its frames", "Install NeMo.")
