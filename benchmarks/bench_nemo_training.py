@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
+import random
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, product
 from pathlib import Path
@@ -17,18 +20,18 @@ import measuring
 import numpy as np
 import torch
 import yaml
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
 from nemo.collections.common.tokenizers import SentencePieceTokenizer
 from nemo.utils import logging
 
 import sample_data
-from speech_models import QUIET, built, config, real_peak, written
+from speech_models import QUIET, as_batch, built, config, real_peak, written
 
 FOLDER = measuring.SCRATCH / "nemo_training"
 ENCODER = {"subsampling": "dw_striding", "subsampling_factor": 8, "n_layers": 4, "d_model": 96}
-# Each epoch is trained in this many parts, so that all three meet the same load on the machine.
-TURNS = 5
+# Of a longer manifest, every n-th row is trained on.
+MOST_SECONDS = 6 * 3600
 SAMPLER = {"shuffle": True, "shard_seed": 0, "concurrent_bucketing": False}
 
 
@@ -43,7 +46,10 @@ def command(*arguments: object) -> dict[str, Any]:
 
 def plan_for(model: dict[str, Any], manifest: Path, *options: str) -> tuple[dict[str, Any], float]:
     """Sixty bins with measured sizes, and the seconds that measuring took."""
-    command("estimate", manifest, "--tokenizer=tokenizer", "--buckets=60", "-oplan.yaml", *options)
+    # The made-up batches have no prompt, so neither have the bins.
+    plain = {"model": {"decoder": model["model"].get("decoder")}}
+    given = "--config", written(plain, "head.yaml"), "--tokenizer=tokenizer", "--buckets=60"
+    command("estimate", manifest, *given, "-oplan.yaml", *options)
     return measured(model, "plan.yaml")
 
 
@@ -105,55 +111,66 @@ def mix_rows(manifests: list[Path]) -> Iterator[list[str]]:
         ]
 
 
-def seconds_to_train(model: dict[str, Any], drawn: list[Any]) -> float:
-    def noise(batch: Any) -> Any:
-        samples, tokens = torch.tensor(batch * [16000, 1]).long().T
-        audio, text = torch.rand(len(batch), samples.max()), (len(batch), tokens.max())
-        return audio, samples, torch.randint(3, 999, text), tokens
+def seconds_to_train(kind: str, model: dict[str, Any], epochs: dict[str, Any]) -> Counter[str]:
+    """One run takes the steps of all epochs in a random order, so that all meet the same load."""
+    steps = [(name, batch) for name, epoch in epochs.items() for batch in epoch]
+    random.Random(0).shuffle(steps)
+    steps = [("warm-up", batch) for _, batch in steps[:3]] + steps
+    spent: Counter[str] = Counter()
 
-    network, trainer = built("ctc", model), Trainer(max_epochs=1, log_every_n_steps=10**9, **QUIET)
+    def noise(step: Any) -> Any:
+        samples, tokens = torch.tensor(step[1] * [16000, 1]).long().T
+        audio = torch.rand(len(samples), samples.max()), samples
+        return as_batch(kind, audio, (torch.randint(3, 999, (len(tokens), tokens.max())), tokens))
+
+    class Clock(Callback):
+        def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+            spent[steps[trainer.global_step][0]] -= time.process_time()
+
+        def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+            spent[steps[trainer.global_step - 1][0]] += time.process_time()
+
+    network = built(kind, model)
+    trainer = Trainer(max_epochs=1, log_every_n_steps=10**9, callbacks=[Clock()], **QUIET)
     network.set_trainer(trainer)
-    start = time.perf_counter()
-    trainer.fit(network, torch.utils.data.DataLoader(drawn, None, collate_fn=noise))
-    return time.perf_counter() - start
+    trainer.fit(network, torch.utils.data.DataLoader(steps, None, collate_fn=noise))
+    return spent
 
 
-def throughput_rows(manifest: Path) -> Iterator[list[str]]:
-    model = config("ctc", FOLDER / "tokenizer", **ENCODER)
+def epochs_for(model: dict[str, Any], manifest: Path, with_one_size: bool) -> dict[str, Any]:
+    """The same rows, in the batches of each contender."""
     nemos = plan_for(model, manifest, "--method=equal-occupancy")[0]
     plans = {"NeMo's 30 x 2": nemos, "checkrail's 60": plan_for(model, manifest)[0]}
-    data = {"manifest_filepath": trusted(rows_of(manifest), "all.json")}
-    # All three train on the rows that both plans keep.
+    rows = rows_of(manifest)
+    rows = rows[:: math.ceil(sum(row["duration"] for row in rows) / MOST_SECONDS)]
+    data = {"manifest_filepath": trusted(rows, "rows.json")}
     kept = [{tuple(row) for b in batches(data | plan) for row in b} for plan in plans.values()]
-    tokenizer = SentencePieceTokenizer("tokenizer/tokenizer.model")
-    lengths = {
-        n: (r["duration"], len(tokenizer.text_to_ids(r["text"])))
-        for n, r in enumerate(rows_of(manifest))
-    }
-    rows = [r for n, r in enumerate(rows_of(manifest)) if all(lengths[n] in each for each in kept)]
-    data = {"manifest_filepath": trusted(rows, "kept.json")}
-    longest = np.concatenate(batches(data | nemos)).max(0).tolist()
-    (size,) = measured(model, written({"bucket_duration_bins": [longest]}, "one.yaml"))[0][
-        "bucket_batch_size"
-    ]
-    plans = {f"One batch size, {size}": {"batch_size": size}, **plans}
-    drawn = {name: batches(data | plan) for name, plan in plans.items()}
-    walls = dict.fromkeys(drawn, 0.0)
-    seconds_to_train(model, next(iter(drawn.values()))[:2])
-    for turn, name in product(range(TURNS), drawn):
-        walls[name] += seconds_to_train(model, drawn[name][turn::TURNS])
-    unbucketed = next(iter(walls.values()))
-    for name, epoch in drawn.items():
-        seconds = sum(b[:, 0].sum() for b in epoch)
+    both, tokenizer = kept[0] & kept[1], SentencePieceTokenizer("tokenizer/tokenizer.model")
+    rows = [r for r in rows if (r["duration"], len(tokenizer.text_to_ids(r["text"]))) in both]
+    trusted(rows, "rows.json")
+    if with_one_size:
+        longest = {"bucket_duration_bins": [np.max(list(both), axis=0).tolist()]}
+        (size,) = measured(model, written(longest, "one.yaml"))[0]["bucket_batch_size"]
+        plans[f"One size, {size}"] = {"batch_size": size}
+    return {name: batches(data | plan) for name, plan in plans.items()}
+
+
+def throughput_rows(kind: str, manifest: Path) -> Iterator[list[str]]:
+    model = config(kind, FOLDER / "tokenizer", **ENCODER)
+    # Batches of one size take as long as both other contenders together.
+    epochs = epochs_for(model, manifest, with_one_size=kind == "ctc")
+    spent = seconds_to_train(kind, model, epochs)
+    for name, epoch in epochs.items():
+        real, padded = sum(b.sum(0) for b in epoch), sum(len(b) * b.max(0) for b in epoch)
         largest = max(epoch, key=lambda b: len(b) * b[:, 0].max())
-        peak = real_peak("ctc", model, len(largest), largest[:, 0].max(), int(largest[:, 1].max()))
+        peak = real_peak(kind, model, len(largest), largest[:, 0].max(), int(largest[:, 1].max()))
         yield [
             name,
             f"{sum(map(len, epoch)):,} in {len(epoch)}",
-            f"{1 - seconds / sum(len(b) * b[:, 0].max() for b in epoch):.1%}",
+            ", ".join(f"{share:.1%}" for share in 1 - real / padded),
             f"{peak / 2**20:,.0f} MiB",
-            f"{seconds / walls[name]:,.0f}",
-            f"{unbucketed / walls[name]:.2f}x",
+            f"{real[0] / spent[name]:,.1f}",
+            f"{spent[next(iter(epochs))] / spent[name]:.2f}x",
         ]
 
 
@@ -165,6 +182,7 @@ def main() -> None:
     if len(manifests := [path.resolve() for path in arguments.manifests]) != 2:
         return print("Give two manifests: nox -s benchmarks -- nemo_training FIRST SECOND")
     logging.setLevel(logging.ERROR)
+    torch.set_num_threads(1)
     texts = [row["text"] for path in manifests for row in rows_of(path)]
     sample_data.tokenizer(FOLDER / "tokenizer", texts, 1024)
     os.chdir(FOLDER)
@@ -173,16 +191,10 @@ def main() -> None:
     if arguments.only in (None, "sizes"):
         header = ["Model", "The command", "Bins tried", "Real peak, of the usable memory"]
         measuring.table(header, size_rows(manifests[0]))
-    for manifest in manifests if arguments.only in (None, "throughput") else ():
-        header = [
-            manifest.stem,
-            "Rows, batches",
-            "Padding",
-            "Peak",
-            "Audio seconds a second",
-            "Ratio",
-        ]
-        measuring.table(header, throughput_rows(manifest))
+    if arguments.only in (None, "throughput"):
+        header = ["Rows, steps", "Padding: audio, tokens", "Peak", "Audio a second", "Ratio"]
+        for kind, path in product(("ctc", "attention"), manifests):
+            measuring.table([f"{kind}, {path.stem}", *header], throughput_rows(kind, path))
 
 
 if __name__ == "__main__":

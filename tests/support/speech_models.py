@@ -105,6 +105,13 @@ def built(kind, content):
     return classes.get(kind, models.EncDecRNNTBPEModel)(OmegaConf.create(content["model"]))
 
 
+def as_batch(kind, audio, text):
+    """Each of the two is a padded tensor and its lengths."""
+    if kind == "attention":
+        return PromptedAudioToTextMiniBatch(*audio, *text, *text, *text)
+    return *audio, *text
+
+
 def real_peak(kind, content, size, seconds, tokens):
     """The most tensor bytes in two steps of `Trainer.fit`, from before the model is made."""
 
@@ -115,10 +122,7 @@ def real_peak(kind, content, size, seconds, tokens):
             is_full = torch.arange(size) % {"rnnt": size, "fused": 8}.get(kind, 1) == 0
             audio = torch.randn(size, samples), torch.where(is_full, samples, 800)
             text = torch.randint(3, 20, (size, tokens)), torch.where(is_full, tokens, 1)
-            if kind == "attention":
-                yield PromptedAudioToTextMiniBatch(*audio, *text, *text, *text)
-            else:
-                yield *audio, *text
+            yield as_batch(kind, audio, text)
 
     class Sized:
         """Lightning would otherwise fetch a batch ahead."""
