@@ -60,7 +60,7 @@ def measured(model: dict[str, Any], plan: str) -> tuple[dict[str, Any], float]:
 
 
 def size_rows(manifest: Path) -> Iterator[list[str]]:
-    for kind in ("ctc", "attention", "rnnt"):
+    for kind in ("ctc", "attention", "rnnt", "fused"):
         model = config(kind, FOLDER / "tokenizer", **ENCODER)
         # A transducer's real loss is a Python loop on a CPU, and its profile takes gigabytes.
         limit = ["--max-duration=8"] if "joint" in model["model"] else []

@@ -77,7 +77,8 @@ def test_a_fine_tuning_config_measures_the_pretrained_model(speech):
     assert sizes("tune.yaml") == sizes(written(content))
 
 
-def test_interpolated_and_confirmed_sizes_are_close_to_solved_ones(speech):
+@pytest.mark.parametrize("kind", ["rnnt", "fused"])
+def test_interpolated_and_confirmed_sizes_are_close_to_solved_ones(speech, kind):
     shapes = [(seconds, rate * seconds) for seconds in (1, 2, 3, 5, 8, 12) for rate in (2, 4, 9)]
 
     def work(step):
@@ -91,11 +92,11 @@ def test_interpolated_and_confirmed_sizes_are_close_to_solved_ones(speech):
         peaks = [max(step.peaks(n, *s)) for n, s in zip(confirmed, shapes[::8], strict=True)]
         return solved, *interpolated, peaks
 
-    model = building.from_config(config("rnnt", speech / "tokenizer")["model"])
+    model = building.from_config(config(kind, speech / "tokenizer")["model"])
     solved, interpolated, count, peaks = with_training_step(model, {"name": "sgd"}, 32, work)
     assert count == 8
     for exact, guessed in zip(solved, interpolated, strict=True):
-        assert 0.9 * exact - 1 <= guessed <= 1.02 * exact
+        assert 0.94 * exact - 1 <= guessed <= exact
     assert 0.8 * 3e8 < min(peaks) <= max(peaks) <= 3e8
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +17,10 @@ Shape = tuple[float, int]
 # Below this much audio in a batch, a weight's gradient rather than the rows may make the peak.
 _LEAST_SECONDS = 16
 _MOST_PAIRS = 16
+_MEASURED_ON_CPU = 24
 _MEASURED_IF_SLOW = 8
+# The fit has come out up to 1.3% above a solved size.
+_TRUSTED_SHARE = 0.98
 
 
 class Step(Protocol):
@@ -31,38 +34,54 @@ class Step(Protocol):
     ) -> list[float]: ...
 
 
+class _Solved(NamedTuple):
+    size: float
+    costs: Doubles
+    """The bytes `base`, `per_row` and `per_fused`, for each pass of the step."""
+
+
 def batch_sizes(step: Step, shapes: Sequence[Shape], room: float) -> tuple[list[int], int]:
     """The most rows whose step takes at most `room` bytes, and how many bins were measured."""
-    chosen = _spread(shapes, _MEASURED_IF_SLOW if step.is_slow else len(shapes))
-    rows = {}
+    on_cpu = _MEASURED_IF_SLOW if step.is_slow else _MEASURED_ON_CPU
+    chosen = _spread(shapes, len(shapes) if step.on_gpu else on_cpu)
+    solved = {}
     with progress("Measuring bins", len(chosen), "bin") as bar:
         for shape in chosen:
-            rows[shape] = _solve(step, shape, room)
+            solved[shape] = _solve(step, shape, room)
             bar.update()
-    others = [shape for shape in shapes if shape not in rows]
-    if others:
-        rows |= dict(zip(others, _interpolated(rows, others), strict=True))
-    return [math.floor(rows[shape]) for shape in shapes], len(chosen)
+    others = [shape for shape in shapes if shape not in solved]
+    sizes = _interpolated(solved, others, step.fused or 1, room) if others else {}
+    # A guess alone must not fail the command.
+    if all(each.size >= 1 for each in solved.values()):
+        solved |= {shape: _solve(step, shape, room) for shape, size in sizes.items() if size < 1}
+    sizes |= {shape: each.size for shape, each in solved.items()}
+    return [math.floor(sizes[shape]) for shape in shapes], len(solved)
 
 
-def _solve(step: Step, shape: Shape, room: float) -> float:
-    """Each pass takes `base + per_row * rows + per_fused * min(rows, fused)` bytes."""
+def _solve(step: Step, shape: Shape, room: float) -> _Solved:
     few = 2 * min(math.ceil(_LEAST_SECONDS / shape[0] / 2), _MOST_PAIRS)
     fused = step.fused or 1
     low, high = min(fused, 2), min(fused, 4)
     small, large = (np.array(step.peaks(size, *shape, low)) for size in (few, 2 * few))
     wide = np.array(step.peaks(2 * few, *shape, high)) if high > low else large
-    size = 2.0 * few
+    size, costs = 2.0 * few, np.full((3, len(small)), np.inf)
     if np.isfinite([small, large, wide]).all():
         per_row = np.maximum(large - small, 1) / few
         per_fused = np.maximum(wide - large, 0) / max(high - low, 1)
-        free = room - (small - few * per_row - low * per_fused)
-        size = np.maximum(free / (per_row + per_fused), (free - fused * per_fused) / per_row).min()
+        costs = np.array([small - few * per_row - low * per_fused, per_row, per_fused])
+        size = _most_rows(costs, fused, room)
     # On a CPU, only a step that costs no more than those above.
     if step.on_gpu or size <= 2 * few:
         while size >= 1 and max(step.peaks(int(size), *shape)) > room:
             size = min(int(size) - 1, size * 0.97)
-    return max(float(size), 0)
+    return _Solved(max(float(size), 0), costs)
+
+
+def _most_rows(costs: Doubles, fused: int, room: float) -> float:
+    """Each pass takes `base + per_row * rows + per_fused * min(rows, fused)` bytes."""
+    base, per_row, per_fused = costs
+    all_fused = (room - base) / (per_row + per_fused)
+    return float(np.maximum(all_fused, (room - base - fused * per_fused) / per_row).min())
 
 
 def _spread(shapes: Sequence[Shape], count: int) -> list[Shape]:
@@ -76,17 +95,26 @@ def _spread(shapes: Sequence[Shape], count: int) -> list[Shape]:
     return chosen
 
 
-def _interpolated(rows: dict[Shape, float], others: list[Shape]) -> list[float]:
-    """A row's share of the memory is a quadratic in its seconds and tokens, with no negative term.
+def _interpolated(
+    solved: dict[Shape, _Solved], others: list[Shape], fused: int, room: float
+) -> dict[Shape, float]:
+    """Each cost is a quadratic in a bin's seconds and tokens, with no negative term.
 
-    The fit is raised until it is below no measurement.
+    The sizes that follow are lowered until they are above no measured one.
     """
-    from scipy.optimize import nnls
+    from scipy.optimize import lsq_linear
 
-    def terms(shapes: list[Shape]) -> Doubles:
-        seconds, tokens = np.array(shapes).T
-        return np.c_[seconds**0, seconds, tokens, seconds**2, seconds * tokens, tokens**2]
-
-    scaled = terms(list(rows)) * np.maximum(list(rows.values()), 0.5)[:, None]
-    weights = nnls(scaled, np.ones(len(rows)))[0]
-    return ((scaled @ weights).min() / (terms(others) @ weights)).tolist()
+    shapes = np.array([*solved, *others])
+    seconds, tokens = (shapes / shapes.max(axis=0).clip(1)).T
+    terms = np.c_[seconds**0, seconds, tokens, seconds**2, seconds * tokens, tokens**2]
+    costs, count = np.array([each.costs for each in solved.values()]), len(solved)
+    # An error counts by its share of what one row of that bin takes.
+    one_row = costs[:, 1:].sum(axis=1).max(axis=1, keepdims=True)
+    scaled = terms[:count] * one_row.mean() / one_row
+    shares = (costs.reshape(count, -1) / one_row).T
+    weights = np.array([lsq_linear(scaled, each, (0, np.inf), "bvls").x for each in shares])
+    fitted = (terms @ weights.T * one_row.mean()).clip(1).reshape(len(terms), 3, -1)
+    sizes = np.array([_most_rows(each, fused, room) for each in fitted]).clip(0.5)
+    known = np.array([each.size for each in solved.values()]).clip(0.5)
+    lowered = sizes[count:] * _TRUSTED_SHARE * (known / sizes[:count]).min()
+    return dict(zip(others, lowered.tolist(), strict=True))
