@@ -234,7 +234,9 @@ def test_options_that_a_custom_objective_ignores_are_reported(problem, caplog):
     assert [record.message.split(":")[0] for record in caplog.records] == ["neg_bagging_fraction"]
 
 
-@pytest.mark.parametrize("code", examples("docs/lightgbm.md", "python"), ids=["named", "own"])
+@pytest.mark.parametrize(
+    "code", examples("docs/lightgbm.md", "python"), ids=["named", "own", "loss"]
+)
 def test_the_manuals_examples(code):
     assert "assert" in code
     exec(code, {})

@@ -209,7 +209,7 @@ def _sizes(run: Run) -> Iterator[Finding]:
     # Bins by row and by column; scores and both derivatives; row indices; histograms.
     width = 1 if max(bins, default=0) <= MAX_BINS else 2
     needed = table.rows * (2 * width * table.columns + 16 * run.outputs + 18) + 8 * histogram
-    found = "cuda-memory", "the GPU", round(needed / 2**30, 2)
+    found = "cuda-memory", "the GPU", float(f"{needed / 2**30:.3g}")
     if run.card_bytes is not None and needed > run.card_bytes:
         problem = f"has {run.card_bytes / 2**30:.1f} GiB, but needs at least {VALUE} GiB"
         yield warning(*found, problem, "Use fewer rows or features.")
