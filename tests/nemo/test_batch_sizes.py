@@ -119,6 +119,24 @@ def test_the_plan_goes_through_adopt_into_stock_nemo(speech, rows, loader):
     assert {key: adopted[key] for key in plan} == plan
 
 
+def test_new_sizes_warn_of_steps_that_were_counted_for_the_old_ones(speech, rows):
+    content = config("ctc", speech / "tokenizer")
+    content["model"]["train_ds"] = {"manifest_filepath": manifest(rows[:-1]), "batch_size": 2}
+    content["model"]["optim"]["sched"] = {"name": "CosineAnnealing"}
+    content["trainer"]["max_epochs"] = 2
+    small, large = (
+        written({"bucket_duration_bins": [99], "bucket_batch_size": [size]}, f"{size}.yaml")
+        for size in (3, 13)
+    )
+    assert (
+        "steps-kept"
+        not in cli("nemo", "adopt", written(content), "--bins", large, "-oa.yaml").output
+    )
+    assert "steps-kept" not in cli("nemo", "adopt", "a.yaml", "--bins", large).output
+    again = cli("nemo", "adopt", "a.yaml", "--bins", small)
+    assert "trainer.max_steps stays at 6 steps" in again.output
+
+
 def test_1d_bins_state_their_token_rate(speech):
     path = written(config("rnnt", speech / "tokenizer"))
     assumed = sized(path, bins=[1, 2])

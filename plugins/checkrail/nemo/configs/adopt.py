@@ -146,8 +146,18 @@ class _Changes:
         )
         changes = dict.fromkeys([*rates, "batch_duration", "quadratic_duration"])
         changes |= plan.settings(sizes)
+        if loader.uses_lhotse and sizes != loader.settings.get("bucket_batch_size"):
+            self._note_kept_steps()
         self.set(loader.keys, **changes)
         return replace(loader, settings=loader.settings | changes)
+
+    def _note_kept_steps(self) -> None:
+        """Whether the user chose a count, or an earlier `adopt` worked it out, is unknown."""
+        for key in ("max_steps", "limit_train_batches", "val_check_interval"):
+            if isinstance(steps := self.config.get("trainer", key), int) and steps > 0:
+                problem = f"stays at {VALUE} steps, which hold other amounts of data from now on"
+                remedy = "If adopt counted them, adopt the original config with these bins."
+                self.report.add(warning("steps-kept", f"trainer.{key}", steps, problem, remedy))
 
     def _plan(self, loader: Loader, sources: list[DataSource], has_plan: bool) -> int:
         """Set bins and batch sizes unless the loader has them, and return an epoch's batches."""
