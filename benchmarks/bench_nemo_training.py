@@ -47,7 +47,7 @@ def command(*arguments: object) -> dict[str, Any]:
 def plan_for(model: dict[str, Any], manifest: Path, *options: str) -> tuple[dict[str, Any], float]:
     """Sixty bins with measured sizes, and the seconds that measuring took."""
     # The made-up batches have no prompt, so neither have the bins.
-    plain = {"model": {"decoder": model["model"].get("decoder")}}
+    plain = {"model": {key: model["model"].get(key) for key in ("decoder", "transf_decoder")}}
     given = "--config", written(plain, "head.yaml"), "--tokenizer=tokenizer", "--buckets=60"
     command("estimate", manifest, *given, "-oplan.yaml", *options)
     return measured(model, "plan.yaml")

@@ -137,6 +137,12 @@ def test_new_sizes_warn_of_steps_that_were_counted_for_the_old_ones(speech, rows
     assert "trainer.max_steps stays at 6 steps" in again.output
 
 
+def test_a_bin_may_allow_more_tokens_than_the_decoder_has_positions(speech):
+    path = written(config("attention", speech / "tokenizer"))
+    most, beyond = sizes(path, bins=[[1, 513], [1, 900]], memory="200MiB")
+    assert most == beyond > 1
+
+
 def test_1d_bins_state_their_token_rate(speech):
     path = written(config("rnnt", speech / "tokenizer"))
     assumed = sized(path, bins=[1, 2])

@@ -236,7 +236,7 @@ def test_a_nemo_file_gives_its_tokenizer_to_the_command_and_the_resolver(speech,
     tuning = {"tokenizer": {"update_tokenizer": False}, "train_ds": {"manifest_filepath": path}}
     written({"init_from_nemo_model": "base.nemo", "model": tuning}, "tune.yaml")
     tuned = "nemo", "estimate", "--config=tune.yaml", "--buckets=4"
-    assert check(*tuned)["summary"]["audio_weight"] == (0.5 if kind == "attention" else 1)
+    assert check(*tuned)["summary"]["audio_weight"] == (0.9 if kind == "attention" else 1)
     bins = check(*tuned, "--audio-weight=0.5")["summary"]["bucket_duration_bins"]
     if kind == "characters":
         assert all(isinstance(edge, float) for edge in bins)

@@ -129,7 +129,7 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
 @click.option(
     "--audio-weight",
     type=float,
-    help="Audio padding against tokens'.  [default: 0.5; 1 for a CTC config]",
+    help="Audio padding against tokens'.  [default: 0.5; by config, CTC 1 and attention 0.9]",
 )
 @click.option("--outlier-deviations", type=float, default=4.0, help="Where token rates are cut.")
 @click.option("--min-duration", type=float, default=0.0, help="As in the training config.")

@@ -160,10 +160,17 @@ class TrainingConfig:
         return config_in(path).get(key) if value is None and path is not None else value
 
     def audio_weight(self) -> float:
-        """How much audio padding counts against tokens'. CTC computes nothing for padded tokens."""
-        # The decoder's other keys may refer to ones that are not set yet.
-        head = self.get(*self.model_keys, "decoder", "_target_") or self.model_key("decoder")
-        return 1 if is_ctc_head(head) else Planner.audio_weight
+        """How much audio padding counts against tokens'.
+
+        CTC computes nothing for padded tokens, and an attention decoder little beside its encoder.
+        """
+        if self._module("transf_decoder"):
+            return 0.9
+        return 1 if is_ctc_head(self._module("decoder")) else Planner.audio_weight
+
+    def _module(self, key: str) -> Any:
+        # The module's other keys may refer to ones that are not set yet.
+        return self.get(*self.model_keys, key, "_target_") or self.model_key(key)
 
     def tokenizer(self) -> Any:
         """The model's tokenizer in a form that `model_files` takes, or None."""
