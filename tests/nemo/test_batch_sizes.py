@@ -100,6 +100,20 @@ def test_interpolated_and_confirmed_sizes_are_close_to_solved_ones(speech, kind)
     assert 0.8 * 3e8 < min(peaks) <= max(peaks) <= 3e8
 
 
+def test_a_fused_joints_short_last_part_is_not_counted_as_whole(speech):
+    shape, wanted = (4, 60), [7, 10, 15, 26, 9]
+
+    def work(step):
+        step.warm_up(*shape)
+        rooms = [1.005 * max(step.peaks(size, *shape)) for size in wanted]
+        return [measured.batch_sizes(step, [shape], room)[0][0] for room in rooms]
+
+    model = building.from_config(config("fused", speech / "tokenizer")["model"])
+    *exact, with_one_left_over = with_training_step(model, {"name": "sgd"}, 32, work)
+    assert exact == wanted[:-1]
+    assert with_one_left_over in (8, 9)
+
+
 def test_the_plan_goes_through_adopt_into_stock_nemo(speech, rows, loader):
     content = config("ctc", speech / "tokenizer")
     content["model"]["train_ds"] = {"manifest_filepath": manifest(rows[:-1]), "batch_size": 2}

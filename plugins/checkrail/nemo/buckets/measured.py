@@ -37,7 +37,7 @@ class Step(Protocol):
 class _Solved(NamedTuple):
     size: float
     costs: Doubles
-    """The bytes `base`, `per_row` and `per_fused`, for each pass of the step."""
+    """For each pass of the step, the four numbers of bytes that `_most_rows` takes."""
 
 
 def batch_sizes(step: Step, shapes: Sequence[Shape], room: float) -> tuple[list[int], int]:
@@ -64,11 +64,13 @@ def _solve(step: Step, shape: Shape, room: float) -> _Solved:
     low, high = min(fused, 2), min(fused, 4)
     small, large = (np.array(step.peaks(size, *shape, low)) for size in (few, 2 * few))
     wide = np.array(step.peaks(2 * few, *shape, high)) if high > low else large
-    size, costs = 2.0 * few, np.full((3, len(small)), np.inf)
+    odd = np.array(step.peaks(2 * few + 1, *shape, high)) if high == 4 else None
+    size, costs = 2.0 * few, np.full((4, len(small)), np.inf)
     if np.isfinite([small, large, wide]).all():
         per_row = np.maximum(large - small, 1) / few
         per_fused = np.maximum(wide - large, 0) / max(high - low, 1)
-        costs = np.array([small - few * per_row - low * per_fused, per_row, per_fused])
+        in_joint = 0 * wide if odd is None else (wide + per_row - odd).clip(0)
+        costs = np.array([small - few * per_row - low * per_fused, per_row, per_fused, in_joint])
         size = _most_rows(costs, fused, room)
     # On a CPU, only a step that costs no more than those above.
     if step.on_gpu or size <= 2 * few:
@@ -78,10 +80,17 @@ def _solve(step: Step, shape: Shape, room: float) -> _Solved:
 
 
 def _most_rows(costs: Doubles, fused: int, room: float) -> float:
-    """Each pass takes `base + per_row * rows + per_fused * min(rows, fused)` bytes."""
-    base, per_row, per_fused = costs
-    all_fused = (room - base) / (per_row + per_fused)
-    return float(np.maximum(all_fused, (room - base - fused * per_fused) / per_row).min())
+    """A pass takes `base`, `per_row` for each row, and `per_fused` for each that is in the joint.
+
+    If the joint's last part is short, the peak may come with the part before it. The last rows
+    have then not yet taken `in_joint`, their share of `per_row` that the joint keeps.
+    """
+    base, per_row, per_fused, in_joint = costs
+    free, in_joint = room - base, np.minimum(in_joint, 0.99 * per_row)
+    whole = max(((free - fused * per_fused) / per_row).min() // fused, 0) * fused
+    at_last_part = (free + whole * per_fused) / (per_row + per_fused)
+    at_whole_part = (free - fused * per_fused - whole * in_joint) / (per_row - in_joint)
+    return float(min(at_last_part.min(), at_whole_part.min() if whole else np.inf))
 
 
 def _spread(shapes: Sequence[Shape], count: int) -> list[Shape]:
@@ -109,11 +118,11 @@ def _interpolated(
     terms = np.c_[seconds**0, seconds, tokens, seconds**2, seconds * tokens, tokens**2]
     costs, count = np.array([each.costs for each in solved.values()]), len(solved)
     # An error counts by its share of what one row of that bin takes.
-    one_row = costs[:, 1:].sum(axis=1).max(axis=1, keepdims=True)
+    one_row = costs[:, 1:3].sum(axis=1).max(axis=1, keepdims=True)
     scaled = terms[:count] * one_row.mean() / one_row
     shares = (costs.reshape(count, -1) / one_row).T
     weights = np.array([lsq_linear(scaled, each, (0, np.inf), "bvls").x for each in shares])
-    fitted = (terms @ weights.T * one_row.mean()).clip(1).reshape(len(terms), 3, -1)
+    fitted = (terms @ weights.T * one_row.mean()).clip(1).reshape(len(terms), 4, -1)
     sizes = np.array([_most_rows(each, fused, room) for each in fitted]).clip(0.5)
     known = np.array([each.size for each in solved.values()]).clip(0.5)
     lowered = sizes[count:] * _TRUSTED_SHARE * (known / sizes[:count]).min()
