@@ -153,8 +153,11 @@ def test_new_sizes_warn_of_steps_that_were_counted_for_the_old_ones(speech, rows
 
 def test_a_bin_may_allow_more_tokens_than_the_decoder_has_positions(speech):
     path = written(config("attention", speech / "tokenizer"))
-    most, beyond = sizes(path, bins=[[1, 513], [1, 900]], memory="200MiB")
+    result = sized(path, bins=[[1, 513], [1, 900]], memory="200MiB")
+    most, beyond = result["summary"]["bucket_batch_size"]
     assert most == beyond > 1
+    warned = [each["place"] for each in result["findings"] if each["code"] == "bin-past-decoder"]
+    assert warned == ["the bin [1.0, 900]"]
 
 
 def test_1d_bins_state_their_token_rate(speech):
@@ -171,7 +174,7 @@ def test_refusals_name_their_cure_and_overwrite_nothing(speech):
     for arguments, options, words in [
         ([path], {"memory": "1MiB"}, "cannot hold the model"),
         ([path], {"bins": [[1, 5], [30, 9]], "memory": "20MiB"}, "one row of the bin [30.0, 9]"),
-        ([path], {"bins": [[1, 600]]}, "the bin [1, 600]"),
+        ([path], {"bins": [[1, 600]]}, "the bin [1.0, 600]"),
         ([path], {"bins": None}, "has no bucket_duration_bins"),
         ([path, "model.encoder.n_heads=7"], {}, "model-failed"),
         (["broken.nemo"], {}, "no whole tar archive"),

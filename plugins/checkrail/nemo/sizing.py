@@ -95,6 +95,9 @@ def measure(
     with building.explained(path, "gives no model"):
         model = _model(config)
     shapes = _shapes(config, plan, hasattr(model, "tokenizer"), report)
+    if decoder := getattr(model, "transf_decoder", None):
+        # A row's last token is only ever a target.
+        shapes = _within(decoder.max_sequence_length + 1, shapes, report)
     sizing = with_training_step(model, optimizer, precision, work)
     if not sizing.on_gpu:
         problem = (
@@ -153,6 +156,15 @@ def _shapes(config: TrainingConfig, plan: Plan, has_pieces: bool, report: Report
         remedy = "Add model.train_ds.max_tps=N for another rate."
         report.add(info("bins-1d", "the bins", rate, problem, remedy))
     return [(seconds, max(2, math.ceil(seconds * rate))) for seconds, _ in plan.bins]
+
+
+def _within(most: int, shapes: list[Shape], report: Report) -> list[Shape]:
+    """A bin's headroom may pass the decoder's positions though no row does."""
+    for shape in (shape for shape in shapes if shape[1] > most):
+        problem = f"is sized for {VALUE} tokens, and a longer row would crash the decoder"
+        remedy = "If you have such rows, lower the bin's cap to that."
+        report.add(warning("bin-past-decoder", f"the bin {list(shape)}", most, problem, remedy))
+    return [(seconds, min(tokens, most)) for seconds, tokens in shapes]
 
 
 def _copies(config: TrainingConfig, held: dict[str, int]) -> dict[str, int]:

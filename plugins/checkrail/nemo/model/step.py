@@ -95,9 +95,6 @@ class TrainingStep:
     def _batch(self, size: int, seconds: float, tokens: int) -> Any:
         model = self._model
         samples = math.ceil(seconds * model.cfg.preprocessor.get("sample_rate", 16000))
-        if isinstance(model, EncDecMultiTaskModel):
-            # A bin's headroom may pass the decoder's positions, which no row that trains does.
-            tokens = min(tokens, model.transf_decoder.max_sequence_length + 1)
         with torch.device(model.device):
             audio = torch.randn(size, samples), torch.full([size], samples)
             text = torch.ones(size, tokens, dtype=torch.long), torch.full([size], tokens)
