@@ -188,6 +188,19 @@ def test_stock_spoils_such_a_dart_model_and_a_bare_function_is_kept_from_it():
     np.testing.assert_allclose(predictions(train, True), right)
 
 
+@pytest.mark.parametrize("boosting", ["dart", "gbdt"])
+@pytest.mark.parametrize("name", ["focal", "binary"])
+def test_a_kept_booster_is_warned_of_just_when_eval_train_would_change_it(name, boosting, caplog):
+    X, y = np.arange(300.0)[:, None], np.arange(300) // 150
+    params = DART | {"objective": name, "boosting": boosting, "verbosity": -1}
+    booster = train(params, lgb.Dataset(X, y), 8, keep_training_booster=True)
+    before = booster.predict(X)
+    booster.eval_train(lambda scores, _: ("mean", scores.mean(), True))
+    is_changed = not np.array_equal(booster.predict(X), before)
+    is_warned = "[dart-kept-booster]" in caplog.text
+    assert is_warned == is_changed == (name == "focal" and boosting == "dart")
+
+
 @pytest.mark.parametrize(
     "schedule",
     [

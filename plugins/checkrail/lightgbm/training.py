@@ -113,6 +113,11 @@ def train_with(
     evaluator = _evaluator(setup, feval)
     if keep and setup.calibrates:
         raise refusal("changes the trees of a finished model", "Leave out keep_training_booster.")
+    if keep and setup.drops_trees_when_read:
+        problem = "under dart, gives a booster whose trees change when eval_train runs a feval"
+        remedy = "Put the training set in valid_sets, or score the booster's predictions."
+        found = "keep_training_booster", NO_VALUE, problem, remedy
+        setup.findings.append(warning("dart-kept-booster", *found))
     chosen = calibration_set(train_set, valid) if setup.calibrates else None
     # Constructing frees them.
     features = chosen and features_of(chosen)
