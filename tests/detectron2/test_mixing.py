@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts
+from detectron2.data.build import filter_images_with_only_crowd_annotations
 from detectron2.data.datasets import register_coco_instances
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 from hypothesis import given
@@ -53,10 +54,23 @@ def test_a_mix_lists_every_image_by_ratio_and_repeat_factor(declared):
     assert MetadataCatalog.get("checkrail/both").thing_classes == list(sample_data.COLOURS)
 
 
-def test_the_ratio_survives_stocks_filter_in_a_plain_list(declared):
+def test_the_ratio_survives_stocks_filter_in_a_plain_list(declared, logged):
     records = get_detection_dataset_dicts("checkrail/both")
     sources = Counter(record["dataset_source"] for record in records)
     assert (type(records), sources[1] / sources[0]) == (list, pytest.approx(4, rel=0.05))
+    assert "mix-unfiltered" not in logged.text
+
+
+def test_a_fork_that_filters_by_itself_is_told_how_to_keep_the_ratio(declared, logged):
+    def ratio(records):
+        kept = filter_images_with_only_crowd_annotations(list(records))
+        sources = Counter(record["dataset_source"] for record in kept)
+        return sources[1] / sources[0]
+
+    assert ratio(open_dataset("both", filter_empty=True)) == pytest.approx(4, rel=0.05)
+    assert "mix-unfiltered" not in logged.text
+    assert ratio(DatasetCatalog.get("checkrail/both")) == pytest.approx(3, rel=0.05)
+    assert "mix-unfiltered" in logged.text
 
 
 def test_parts_with_other_classes_are_refused(declared):

@@ -223,5 +223,9 @@ def _as_list(name: str) -> Sequence[Any]:
         return as_list(name)
     # A caller's filter comes after the mixing, so the ratios hold only if it is applied before too.
     call = next(variables_of_callers("detectron2.data.build", "filter_empty"), {})
+    if not call:
+        problem = "is mixed with all its images, so a filter of its caller would change the ratios"
+        remedy = "Give the filters to checkrail.detectron2.open_dataset, which mixes after them."
+        logger.warning("%s", warning("mix-unfiltered", name, NO_VALUE, problem, remedy))
     filters = call.get("filter_empty", False), call.get("min_keypoints", 0)
     return list(_mixed(name, source, *filters, per_image=1))
