@@ -18,7 +18,7 @@ class Recipe:
     constraints: str = "tools.txt"
 
 
-TESTING = ("hypothesis", "psutil", "pytest", "pytest-timeout")
+TESTING = ("hypothesis", "psutil", "pytest", "pytest-timeout", "pytest-xdist")
 
 # OpenCV's wheel needs these, and a server may lack them.
 _OPENCV_LIBRARIES = ("libgl", "libglib") if sys.platform == "linux" else ()

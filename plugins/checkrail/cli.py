@@ -18,6 +18,8 @@ from checkrail.core.console.check_output import json_option
 from checkrail.core.console.listing import inventory
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import printable
+from checkrail.core.io import cache
+from checkrail.core.io.cache_folders import cache_folder
 from checkrail.core.options import suggest
 
 _COMMANDS = "checkrail.commands"
@@ -51,6 +53,13 @@ class _Main(click.Group):
             raise click.ClickException(str(refusal)) from refusal
 
 
+class _PrintableFormatter(logging.Formatter):
+    """Names from a user's files reach the log, and must not drive the terminal."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(printable, record.message.split("\n")))
+
+
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="checkrail")
 def main() -> None:
@@ -58,7 +67,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name from a user's file may be in a script that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter())
+    logging.basicConfig(handlers=[handler])
     discovery.logger.setLevel(logging.INFO)
 
 
@@ -94,3 +105,23 @@ def configs(name: str | None) -> None:
         raise click.UsageError(f"No config {name!r}. {suggest(name, shipped)}")
     for path in shipped.values() if name is None else [shipped[Path(name).stem]]:
         click.echo(path)
+
+
+@main.command("cache")
+@click.option("--clear", is_flag=True, help="Remove the entries that no job is using.")
+def show_cache(clear: bool) -> None:
+    """List what is cached."""
+    count = size = 0
+    for entry in cache.listings():
+        sources = "unfinished or damaged"
+        if entry.sources is not None:
+            sources = f"from {', '.join(entry.sources[:3])}"
+            if len(entry.sources) > 3:
+                sources += f" and {len(entry.sources) - 3:,} more"
+        click.echo(printable(f"{entry.folder}: {entry.size / 2**20:,.1f} MiB, {sources}"))
+        if clear and not cache.remove_unused(entry.folder):
+            click.echo("  kept: it is in use, or it cannot be locked or removed here")
+        else:
+            count, size = count + 1, size + entry.size
+    verb = "Removed" if clear else "Found"
+    click.echo(printable(f"{verb} {count:,} in {cache_folder()}: {size / 2**20:,.1f} MiB"))

@@ -72,7 +72,7 @@ def test_broken_entry_points_are_reported_and_the_rest_go_on(tmp_path):
         waits="import lightgbm",
     )
     lines = run([sys.executable, "-m", "checkrail", "list"], variables).splitlines()
-    broken = {line.split()[2]: line for line in lines if "[broken-plugin]" in line}
+    broken = {line.split()[2]: line for line in lines if "[plugin-skipped]" in line}
     assert set(broken) == {"absent", "raising", "focal", "exiting"}
     assert "out of order" in broken["raising"]
     assert "uninstall stranger" in broken["raising"]

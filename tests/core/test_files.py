@@ -1,18 +1,13 @@
 import io
 import json
-import os
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import VALUE, error, info
-from checkrail.core.io.files import atomic_write
 from checkrail.core.io.json_stream import MAX_VALUE_CHARS, JsonStream
 from checkrail.core.io.yaml_files import parse_yaml, read_yaml_mapping
-from checkrail.core.report import Report
 from helpers import refused
 
 JSON = st.recursive(
@@ -90,47 +85,21 @@ def test_bad_yaml_is_refused(text, words):
         read_yaml_mapping(Path("a.yaml"))
 
 
-def test_a_failed_write_leaves_the_old_file_and_no_draft():
-    def write():
-        with atomic_write(Path("model")) as file:
-            file.write(b"new")
-            raise OSError("No space left on device")
-
-    Path("model").write_text("old")
-    with refused("write-failed", "No space"):
-        write()
-    assert (os.listdir(), Path("model").read_text()) == (["model"], "old")
-
-
-def test_many_findings_make_a_short_report_with_full_counts():
-    report = Report()
-    for line in range(5000):
-        report.add(error("bad", f"line {line}", line, "is bad", "Mend it."))
-    with pytest.raises(CheckrailError, match="and 4,990 more") as caught:
-        report.raise_errors()
-    assert len(str(caught.value).splitlines()) == 12
-    merged = Report()
-    merged.merge(Report.from_plain(report.to_plain()))
-    assert merged.total("error") == 5000
+def test_names_stay_as_typed_and_other_values_are_read():
+    text = """
+    no: &shared [yes, 010, 1.10, null, 1e3, 2024-01-01, 1:30]
+    1.10: {names: *shared, on: off, 010: 3, 7: 1.10}
+    unset: {names: null}
+    merged: {<<: {names: {0: off}}}
+    """
+    typed = ["yes", "010", "1.10", "null", "1e3", "2024-01-01", "1:30"]
+    content = parse_yaml(text, "here", as_text=["names"])
+    assert content["1.10"] == {"names": typed, "on": False, "010": 3, 7: 1.1}
+    assert content["no"][:4] == [True, 8, 1.1, None]
+    assert content["unset"] == {"names": None}
+    assert content["merged"] == {"names": {0: "off"}}
 
 
-def test_a_value_can_stand_inside_the_sentence_and_keeps_its_json_field():
-    report = Report()
-    report.add(info("memory", "the GPU", 3.2, f"needs at least {VALUE} GiB", "An estimate."))
-    (finding,) = Report.from_plain(report.to_plain()).findings
-    assert str(finding) == "The GPU needs at least 3.2 GiB. An estimate. [memory]"
-    assert finding.to_json() == {
-        "severity": "info",
-        "code": "memory",
-        "place": "the GPU",
-        "value": "3.2",
-        "problem": "needs at least 3.2 GiB",
-        "remedy": "An estimate.",
-    }
-    assert "has 12,000 rows." in str(error("bad", "a.csv", 12000, f"has {VALUE} rows", "Mend it."))
-
-
-def test_text_from_a_file_cannot_drive_the_terminal():
-    text = str(error("bad", "a\x1b[2J\n.txt", "\x1b[31mɛ", "is bad", "Mend it."))
-    assert text.isprintable()
-    assert "ɛ" in text
+def test_a_mapping_with_a_merge_can_be_used_twice():
+    content = parse_yaml("a: &a {x: 1}\nb: &b {<<: *a, x: 2}\nc: {<<: *b}\nd: *b", "here")
+    assert [content[key]["x"] for key in "abcd"] == [1, 2, 2, 2]

@@ -123,3 +123,21 @@ def test_a_partition_covers_every_item_once(n, parts):
 def test_no_parts_is_an_error():
     with refused("bad-count", "parts", "at least 1"):
         partition(7, 0)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[2**53 + 1, 0.5], (0.5, -(2**53) - 1), [[0.5], [np.int64(2**53 + 1)]], [2**63 + 1, -1]],
+)
+def test_an_integer_among_floats_is_not_rounded(values):
+    with refused("cast-loses-value"):
+        checked_cast(values, np.float64)
+
+
+def test_a_mixed_list_that_fits_is_cast():
+    assert checked_cast([2**53, 0.1], np.float64).tolist() == [2**53, 0.1]
+    assert checked_cast([2**53 + 1, 2.0], np.int64).tolist() == [2**53 + 1, 2]
+    assert checked_cast([2**24, 0.1], np.float32).dtype == np.float32
+    assert checked_cast([], np.uint8).shape == (0,)
+    with refused("cast-loses-value", "16777217"):
+        checked_cast([2**24 + 1, 0.5], np.float32)

@@ -25,16 +25,16 @@ def test_it_pickles_and_takes_arrays():
 @pytest.mark.parametrize(
     ("knots", "values", "words"),
     [
-        ([0, 10], [1, None], "values[1]: is not set"),
-        ([0, math.nan], [1, 0], "knots[1]: is not finite"),
-        ([0, 10, 5], [1, 1, 0], "knots[2]: is not above knots[1] = 10"),
+        ([0, 10], [1, None], "values[1]: It is not set"),
+        ([0, math.nan], [1, 0], "knots[1]: nan is not finite"),
+        ([0, 10, 5], [1, 1, 0], "knots[2]: 5 is not above knots[1] = 10"),
         ([0, 0], [1, 0], "knots[1]"),
         ([0, 10], [1], "1 entries for 2 knots"),
         ([0], ["1e-3"], "1.0e-3"),
         ([0], [-0.1], "values[0]"),
         ([0], [True], "values[0]"),
         ([], [], "is empty"),
-        (None, [1], "knots: is not a list"),
+        (None, [1], "knots: It is not set. Give a list"),
     ],
 )
 def test_bad_entries_are_named(knots, values, words):

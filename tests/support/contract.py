@@ -100,6 +100,6 @@ class PluginContract:
             replaced = [key for key in code if after.get(key) is not before[key]]
             print("replaced:", replaced, len(code) > 99)
         """)
-        assert "broken-plugin" not in printed
+        assert "plugin-skipped" not in printed
         assert "ours: []" in printed
         assert "replaced: [] True" in printed

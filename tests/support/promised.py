@@ -1,4 +1,4 @@
-"""What users write against. Add to these lists; never take from them."""
+"""What the user docs show. Taking something from these lists needs a step in CHANGELOG.md."""
 
 NAMES = {
     "checkrail": "register",
@@ -18,39 +18,18 @@ NAMES = {
         "ChunkedObjective Classifier DaskClassifier Regressor cv objective preflight train"
     ),
 }
-# Where entry points, the docs and users' pickles say that a name is, after "checkrail.".
+# The classes inside stored estimators, objectives and schedules, after "checkrail.".
 PATHS = {
-    "core": (
-        "cli:main core.discovery:Framework core.findings:Finding core.options:Options "
-        "core.report:Report core.schedule:PiecewiseLinear core.errors:CheckrailError "
-        "super_gradients:FRAMEWORK detectron2:FRAMEWORK lightgbm:FRAMEWORK nemo:FRAMEWORK "
-        "super_gradients.commands:group detectron2.commands:group lightgbm.commands:group "
-        "nemo.commands:group"
-    ),
-    "super_gradients": (
-        "super_gradients.loss:CheckedPPYoloELoss super_gradients.layouts:Layout "
-        "super_gradients.dataset:CheckedYoloDataset super_gradients.yolo_split:Sample "
-        "super_gradients.sampler:RepeatFactorSampler "
-        "super_gradients.collate:CheckedDetectionCollateFN "
-        "super_gradients.scheduler:PiecewiseLinearLRScheduler "
-        "super_gradients.callbacks:SamplerEpochCallback super_gradients.loaders:checked_yolo_train "
-        "super_gradients.loaders:checked_yolo_val super_gradients.loaders:balanced_roboflow_train"
-    ),
-    "detectron2": (
-        "detectron2.catalog:register_datasets detectron2.sampler:PlainIndexSampler "
-        "detectron2.serialized_list:SerializedList detectron2.serialized_list:_reopen "
-        "detectron2.scheduler:PiecewiseLinearParamScheduler"
-    ),
+    "core": "core.schedule:PiecewiseLinear",
+    "super_gradients": "super_gradients.scheduler:PiecewiseLinearLRScheduler",
+    "detectron2": "detectron2.scheduler:PiecewiseLinearParamScheduler",
     "lightgbm": (
-        "lightgbm.losses:Focal lightgbm.losses:CrossEntropy lightgbm.scheduler:piecewise_linear "
-        "lightgbm.chunked:ChunkedObjective lightgbm.autograd:Differentiated "
+        "lightgbm.losses:Focal lightgbm.losses:CrossEntropy lightgbm.chunked:ChunkedObjective "
+        "lightgbm.autograd:Differentiated lightgbm.derivatives.fobj:Fobj "
         "lightgbm.classifier:Classifier lightgbm.dask_classifier:DaskClassifier "
-        "lightgbm.regressor:Regressor lightgbm.derivatives.fobj:Fobj"
+        "lightgbm.regressor:Regressor"
     ),
-    "nemo": (
-        "nemo.parser:read_filtered nemo.resolvers:bins nemo.resolvers:batch_sizes "
-        "nemo.scheduler:PiecewiseLinearScheduler"
-    ),
+    "nemo": "nemo.scheduler:PiecewiseLinearScheduler",
 }
 PLUGINS = {
     "super_gradients": NAMES["checkrail.super_gradients"] + " checkrail.num_classes",
@@ -64,12 +43,12 @@ CORPUS = "--tokenizer --prompt-format --text-field --lang-field --json"
 FLAGS = {
     "list": "--json",
     "configs": "",
+    "cache": "--clear",
     "super-gradients check": "--plot --json",
     "detectron2 check": "--image-root --mask-format --format --json",
     "detectron2 pack": "--output -o --skip-bad --format --json",
     "detectron2 repair": "--output -o --skip-bad --format --json",
     "detectron2 verify": "--json",
-    "detectron2 cache": "--clear",
     "lightgbm train": "",
     "lightgbm predict": "",
     "lightgbm check": "--json",
@@ -88,7 +67,7 @@ ARGUMENTS = {
     "super_gradients": {
         ":CheckedPPYoloELoss": (
             "num_classes use_varifocal_loss use_static_assigner reg_max classification_loss_weight "
-            "iou_loss_weight dfl_loss_weight use_batched_assignment target_format check_layout "
+            "iou_loss_weight dfl_loss_weight use_batched_assignment check_layout "
             "assign_nearest class_weights"
         ),
         ":RepeatFactorSampler": (

@@ -16,8 +16,9 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from typing import Any
 
-from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import NO_VALUE, Finding, error, warning
+from checkrail.core import codes
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import suggest
 
 FRAMEWORKS = "checkrail.frameworks"
@@ -59,9 +60,8 @@ class Framework:
     def require(self) -> None:
         """Import the framework, or say how to install it."""
         if not self.installed:
-            problem = "is not installed"
-            raise CheckrailError(
-                error("missing-package", self.module, NO_VALUE, problem, self.install_hint)
+            raise codes.MISSING_PACKAGE.refusal(
+                place=self.module, problem="It is not installed.", remedy=self.install_hint
             )
         import_module(self.module)
 
@@ -121,9 +121,11 @@ def require_package(name: str, *, extra: str) -> None:
     try:
         import_module(name)
     except ImportError as cause:
-        remedy = f"Install checkrail with the extra [{extra}]."
-        raise CheckrailError(
-            error("missing-package", name, str(cause), "cannot be imported", remedy)
+        raise codes.MISSING_PACKAGE.refusal(
+            place=name,
+            problem=f"It cannot be imported ({cause}).",
+            remedy=f"Install checkrail with the extra [{extra}].",
+            value=str(cause),
         ) from cause
 
 
@@ -140,22 +142,32 @@ def load(group: str, name: object, *, what: str) -> Any:
     """The object declared under `name`. An unknown name is refused with the known ones."""
     entries = declared(group)
     if not isinstance(name, str) or name not in entries:
-        remedy = suggest(name, entries)
-        raise BadValueError(error("unknown-name", what, name, "is not a known name", remedy))
+        raise codes.UNKNOWN_NAME.refusal(
+            place=what,
+            problem=f"{quoted(name)} is not a known name.",
+            remedy=suggest(name, entries),
+            value=name,
+        )
     try:
         return entries[name].load()
     except Exception as cause:
-        raise CheckrailError(broken(entries[name], _describe(cause), error)) from cause
+        raise CheckrailError(
+            broken(entries[name], _describe(cause), codes.BROKEN_PLUGIN)
+        ) from cause
 
 
 def is_own(entry: EntryPoint) -> bool:
     return entry.dist is not None and entry.dist.name == "checkrail"
 
 
-def broken(entry: EntryPoint, reason: str, severity: Callable[..., Finding] = warning) -> Finding:
+def broken(entry: EntryPoint, reason: str, code: codes.Code = codes.PLUGIN_SKIPPED) -> Finding:
     owner = entry.dist.name if entry.dist else "its package"
-    place = f"entry point {entry.name} = {entry.value} in {entry.group}"
-    return severity("broken-plugin", place, reason, "is unusable", f"Repair or uninstall {owner}.")
+    return code(
+        place=f"entry point {entry.name} = {entry.value} in {entry.group}",
+        problem=f"It is unusable ({reason}).",
+        remedy=f"Repair or uninstall {owner}.",
+        value=reason,
+    )
 
 
 @contextmanager

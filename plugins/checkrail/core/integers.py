@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from checkrail.core.errors import BadIndexError, BadTypeError, BadValueError, TooLargeError
-from checkrail.core.findings import error
+from checkrail.core import codes
+from checkrail.core.errors import BadTypeError, BadValueError
+from checkrail.core.findings import quoted
 
 
 def is_integer(value: Any) -> bool:
@@ -44,13 +46,22 @@ def checked_index(
         length = _count(length, "length")
     if type(index) is not int:
         if not is_integer(index):
-            problem = f"is a {type(index).__name__}, not an integer index for length {length}"
-            raise BadTypeError(error("index-type", what, index, problem, "Pass one integer."))
+            raise codes.INDEX_TYPE.refusal(
+                place=what,
+                problem=f"{quoted(index)} is a {type(index).__name__}, "
+                f"not an integer index for length {length}.",
+                remedy="Pass one integer.",
+                value=index,
+            )
         index = operator.index(index)
     if not -length <= index < length:
         valid = f"Use {-length} to {length - 1}." if length else "There is nothing to index."
-        problem = f"is out of range for length {length}"
-        raise BadIndexError(error("index-range", what, index, problem, f"{valid} {remedy}".strip()))
+        raise codes.INDEX_RANGE.refusal(
+            place=what,
+            problem=f"{quoted(index)} is out of range for length {length}.",
+            remedy=f"{valid} {remedy}".strip(),
+            value=index,
+        )
     return index + length if index < 0 else index
 
 
@@ -67,7 +78,7 @@ def checked_product(*factors: SupportsIndex, bits: int = 64, what: str = "produc
         141291340
     """
     sizes = [_count(factor, what) for factor in factors]
-    return _within(math.prod(sizes), bits, what, " x ".join(map(str, sizes)))
+    return _within(math.prod(sizes), bits, what, " x ".join(map(quoted, sizes)))
 
 
 def checked_offset(
@@ -110,30 +121,36 @@ def checked_cast(array: ArrayLike, dtype: DTypeLike, *, what: str = "array") -> 
         [3, 255]
     """
     source, target = np.asarray(array), np.dtype(dtype)
-    if source.dtype.kind == "f" and isinstance(array, (list, tuple)):
-        # NumPy rounds large integers when it makes floats of a mixed list.
-        exact = np.asarray(array, dtype=object)
-        source = exact if target.kind != "f" and (exact != source.astype(object)).any() else source
+    if source.dtype.kind == "f" and isinstance(array, Sequence):
+        # NumPy rounds large integers when it makes floats of a mixed list, so each is judged alone.
+        source = np.asarray(array, dtype=object)
     if source.dtype.kind not in "biufO" or target.kind not in "biuf":
-        problem = f"cannot be cast from {source.dtype} to {target}"
-        raise BadTypeError(error("cast-type", what, source.ravel()[:3], problem, "Pass numbers."))
+        first_values = source.ravel()[:3]
+        raise codes.CAST_TYPE.refusal(
+            place=what,
+            problem=f"{quoted(first_values)} cannot be cast from {source.dtype} to {target}.",
+            remedy="Pass numbers.",
+            value=first_values,
+        )
     if source.dtype == target:
         return source
     lost = _lost_in_cast(source, target)
     if lost.any():
         first = np.unravel_index(int(np.argmax(lost)), source.shape)
-        place = f"{what}{[int(i) for i in first] or ''}"
-        problem = f"does not fit {target} ({int(lost.sum())} of {source.size} values do not)"
-        remedy = "Correct the value, or use a type that holds it."
-        raise BadValueError(error("cast-loses-value", place, source[first], problem, remedy))
+        raise codes.CAST_LOSES_VALUE.refusal(
+            place=f"{what}{[int(i) for i in first] or ''}",
+            problem=f"{quoted(source[first])} does not fit {target} "
+            f"({int(lost.sum())} of {source.size} values do not).",
+            remedy="Correct the value, or use a type that holds it.",
+            value=source[first],
+        )
     return source.astype(target)
 
 
 def _lost_in_cast(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[np.bool_]:
     with np.errstate(all="ignore"):
         if source.dtype.kind == "O":
-            lost = [_object_is_lost(value, target) for value in source.flat]
-            return np.array(lost, dtype=bool).reshape(source.shape)
+            return _objects_lost(source, target)
         if source.dtype.kind == "b":
             return np.zeros(source.shape, dtype=bool)
         if target.kind == "b":
@@ -152,6 +169,14 @@ def _lost_in_cast(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[np.boo
         return (source < scalar(max(low, own.min))) | (source > scalar(min(high, own.max)))
 
 
+def _objects_lost(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[np.bool_]:
+    floats = np.array([type(value) is float for value in source.flat], bool).reshape(source.shape)
+    lost = np.empty(source.shape, dtype=bool)
+    lost[floats] = _lost_in_cast(source[floats].astype(np.float64), target)
+    lost[~floats] = [_object_is_lost(value, target) for value in source[~floats]]
+    return lost
+
+
 def _object_is_lost(value: object, target: np.dtype[Any]) -> bool:
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         return target.kind != "f" or value.bit_length() > 1023 or float(target.type(value)) != value
@@ -160,17 +185,25 @@ def _object_is_lost(value: object, target: np.dtype[Any]) -> bool:
 
 
 def _count(value: Any, what: str, minimum: int = 0) -> int:
-    remedy = f"Give a whole number of at least {minimum}."
-    if not is_integer(value):
-        raise BadTypeError(error("bad-count", what, value, "is not an integer", remedy))
-    if value < minimum:
-        raise BadValueError(error("bad-count", what, value, f"is below {minimum}", remedy))
-    return operator.index(value)
+    if is_integer(value) and value >= minimum:
+        return operator.index(value)
+    finding = codes.BAD_COUNT(
+        place=what,
+        problem=f"{quoted(value)} is not a valid count.",
+        remedy=f"Give a whole number of at least {minimum}.",
+        value=value,
+    )
+    raise BadValueError(finding) if is_integer(value) else BadTypeError(finding)
 
 
 def _within(result: int, bits: int, what: str, formula: str) -> int:
-    limit = 2 ** (_count(bits, "bits", minimum=1) - 1) - 1
-    if result > limit:
-        problem = f"{formula} passes the signed {bits}-bit limit of {limit}"
-        raise TooLargeError(error("too-large", what, result, problem, "Split or shrink the data."))
+    bits = _count(bits, "bits", minimum=1)
+    if result.bit_length() >= bits:
+        raise codes.TOO_LARGE.refusal(
+            place=what,
+            problem=f"{formula} is {quoted(result)}, "
+            f"which passes the signed {bits}-bit limit of {quoted(2 ** (bits - 1) - 1)}.",
+            remedy="Split or shrink the data.",
+            value=result,
+        )
     return result

@@ -13,13 +13,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from checkrail.core import codes
 from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import Finding, error
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.integers import is_integer
 
 T = TypeVar("T")
 
 _MOST_LISTED = 100
+_LARGEST_INTEGER = 2**63 - 1
 
 
 class Options:
@@ -40,7 +42,16 @@ class Options:
             raise BadValueError(*self._problems)
 
     def refuse(self, name: str, value: object, problem: str, remedy: str) -> None:
-        self._problems.append(error("bad-option", f"{self._owner}, {name}", value, problem, remedy))
+        """`problem` is a whole sentence that states the value."""
+        if not problem.endswith("."):  # OLD
+            problem = f"{problem}: {quoted(value)}."  # OLD
+        place = f"{self._owner}, {name}"
+        finding = codes.BAD_OPTION(place=place, problem=problem, remedy=remedy, value=value)
+        self._problems.append(finding)
+
+    def _expected(self, name: str, value: object, wanted: str, remedy: str) -> None:
+        problem = "It is not set." if value is None else f"{quoted(value)} is not {wanted}."
+        self.refuse(name, value, problem=problem, remedy=remedy)
 
     @contextmanager
     def including(self) -> Iterator[None]:
@@ -51,12 +62,14 @@ class Options:
             self._problems += refusal.args
 
     def integer(
-        self, name: str, value: Any, *, minimum: int = 0, maximum: int | None = None
+        self, name: str, value: Any, *, minimum: int = 0, maximum: int = _LARGEST_INTEGER
     ) -> int:
-        if is_integer(value) and value >= minimum and (maximum is None or value <= maximum):
+        if is_integer(value) and minimum <= operator.index(value) <= maximum:
             return operator.index(value)
-        wanted = f"of at least {minimum}" if maximum is None else f"from {minimum} to {maximum}"
-        self.refuse(name, value, "is not a valid integer", f"Give a whole number {wanted}.")
+        wanted = f"from {minimum} to {maximum}"
+        if maximum == _LARGEST_INTEGER and not (is_integer(value) and value > maximum):
+            wanted = f"of at least {minimum}"
+        self._expected(name, value, "a valid integer", f"Give a whole number {wanted}.")
         return minimum
 
     def number(
@@ -70,18 +83,19 @@ class Options:
     ) -> float:
         """A finite number within the bounds. Otherwise NaN, which compares as false."""
         if not isinstance(value, numbers.Real) or isinstance(value, bool):
-            problem = "is not set" if value is None else "is not a number"
-        elif not math.isfinite(value):
-            problem = "is not finite"
+            wanted = "a number"
+        elif not _is_finite(value):
+            wanted = "finite"
         elif not (minimum <= float(value) <= maximum and float(value) > above):
-            problem = "is out of range"
+            wanted = "in range"
         else:
             return float(value)
         bounds = {"at least": minimum, "above": above, "at most": maximum}
-        wanted = "".join(f", {word} {n:g}" for word, n in bounds.items() if math.isfinite(n))
-        quoted = isinstance(value, str)
-        hint = " Leave out any quotes, and write 1e-3 as 1.0e-3 in YAML." if quoted else ""
-        self.refuse(name, value, problem, f"Give a finite number{wanted}.{hint}")
+        limits = "".join(f", {word} {n:g}" for word, n in bounds.items() if math.isfinite(n))
+        remedy = f"Give a finite number{limits}."
+        if isinstance(value, str):
+            remedy += " Leave out any quotes, and write 1e-3 as 1.0e-3 in YAML."
+        self._expected(name, value, wanted, remedy)
         return math.nan
 
     def sequence(self, name: str, value: Any) -> list[Any]:
@@ -90,9 +104,9 @@ class Options:
         if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping, set)):
             if entries := list(value):
                 return entries
-            self.refuse(name, entries, "is empty", "Give at least one entry.")
+            self.refuse(name, entries, problem="It is empty.", remedy="Give at least one entry.")
         else:
-            self.refuse(name, value, "is not a list", "Give a list, as in [1, 2].")
+            self._expected(name, value, "a list", "Give a list, as in [1, 2].")
         return []
 
     def numbers(self, name: str, value: Any, **bounds: float) -> tuple[float, ...]:
@@ -102,31 +116,31 @@ class Options:
     def mapping(self, name: str, value: Any) -> dict[str, Any]:
         if isinstance(value, Mapping):
             return {str(key): entry for key, entry in value.items()}
-        self.refuse(name, value, "is not a mapping", "Give keys and values, as in {key: value}.")
+        self._expected(name, value, "a mapping", "Give keys and values, as in {key: value}.")
         return {}
 
     def flag(self, name: str, value: Any) -> bool:
         if not isinstance(value, bool):
-            self.refuse(name, value, "is not a boolean", "Give true or false.")
+            self._expected(name, value, "a boolean", "Give true or false.")
         return value is True
 
     def choice(self, name: str, value: Any, known: Collection[str]) -> str:
         if isinstance(value, str) and value in known:
             return value
-        self.refuse(name, value, "is not a known choice", suggest(value, known))
+        self._expected(name, value, "a known choice", suggest(value, known))
         return next(iter(known))
 
     def path(self, name: str, value: Any) -> Path:
-        if isinstance(value, (str, os.PathLike)) and os.fspath(value):
-            return Path(value).expanduser()
-        self.refuse(name, value, "is not set" if value is None else "is no path", "Give a path.")
+        if isinstance(value, (str, os.PathLike)) and os.fspath(value) and "\0" not in str(value):
+            return Path(os.path.expanduser(value))
+        self._expected(name, value, "a path", "Give a path.")
         return Path()
 
     def only(self, given: Iterable[object], known: Collection[str], within: str = "") -> None:
         """Refuse keys that would otherwise be ignored, such as misspelt ones."""
         for key in given:
             if key not in known:
-                self.refuse(f"{within}{key}", key, "is not a known option", suggest(key, known))
+                self._expected(f"{within}{key}", key, "a known option", suggest(key, known))
 
     def construct(
         self, factory: Callable[..., T], given: Mapping[str, Any], also_known: Iterable[str] = ()
@@ -142,11 +156,19 @@ class Options:
             if p.default is p.empty and name not in given and p.kind < p.VAR_POSITIONAL
         ]
         for name in missing:
-            self.refuse(name, None, "is not set", "Give it.")
+            self.refuse(name, None, problem="It is not set.", remedy="Give it.")
         if not missing:
             with self.including():
                 return factory(**given)
         return cast(T, None)
+
+
+def _is_finite(value: numbers.Real) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:
+        # An integer that no float holds.
+        return False
 
 
 def suggest(name: object, known: Collection[str]) -> str:

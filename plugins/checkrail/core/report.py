@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any, Protocol
 
 from checkrail.core.errors import BadValueError
@@ -37,7 +36,7 @@ class Report:
 
     def reject(self, finding: Finding) -> None:
         """Record the error of one entry, which the caller then leaves out."""
-        self.add(finding.as_warning("Skipped.") if self.skip_bad else finding)
+        self.add(finding.skipped() if self.skip_bad else finding)
 
     def merge(self, other: Report) -> None:
         for finding in other.findings:
@@ -45,10 +44,9 @@ class Report:
         self.counts += other.counts - Counter((f.severity, f.code) for f in other.findings)
 
     def to_plain(self) -> dict[str, Any]:
-        """For a store's metadata. Earlier versions share the cache, and know only six fields."""
         return {
             "counts": [[*kind, count] for kind, count in self.counts.items()],
-            "findings": [asdict(f) if f.value_in_problem else f.to_json() for f in self.findings],
+            "findings": [finding.to_json() for finding in self.findings],
         }
 
     @classmethod

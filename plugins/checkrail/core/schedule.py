@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import pairwise
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core import codes
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 
 
@@ -33,18 +32,29 @@ class PiecewiseLinear:
             self.knots = options.numbers("knots", knots)
             self.values = options.numbers("values", values, minimum=0)
             if self.knots and self.values and len(self.knots) != len(self.values):
-                problem = f"has {len(self.values)} entries for {len(self.knots)} knots"
-                options.refuse("values", self.values, problem, "Give one value for each knot.")
+                options.refuse(
+                    "values",
+                    self.values,
+                    problem=f"There are {len(self.values)} entries for {len(self.knots)} knots.",
+                    remedy="Give one value for each knot.",
+                )
             for i, (before, knot) in enumerate(pairwise(self.knots), start=1):
                 if knot <= before:
-                    problem = f"is not above knots[{i - 1}] = {before:g}"
-                    options.refuse(f"knots[{i}]", knot, problem, "List knots in increasing order.")
+                    options.refuse(
+                        f"knots[{i}]",
+                        knot,
+                        problem=f"{knot:g} is not above knots[{i - 1}] = {before:g}.",
+                        remedy="List knots in increasing order.",
+                    )
 
     def __call__(self, position: float) -> float:
-        if position is None or math.isnan(position):
-            remedy = "Pass the current step or epoch."
-            raise BadValueError(
-                error("bad-position", "PiecewiseLinear", position, "got no position", remedy)
+        # NaN is the one value that differs from itself.
+        if position is None or position != position:
+            raise codes.BAD_POSITION.refusal(
+                place="PiecewiseLinear",
+                problem=f"{quoted(position)} is no position.",
+                remedy="Pass the current step or epoch.",
+                value=position,
             )
         after = bisect_right(self.knots, position)
         if after == 0:

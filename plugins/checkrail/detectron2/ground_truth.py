@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from checkrail.core.errors import WriteError
-from checkrail.core.io.files import locked
+from checkrail.core.io.outputs import locked
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.repair import write_repaired
 from checkrail.detectron2.storage.cache import logger, temporary_folder

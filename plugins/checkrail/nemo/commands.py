@@ -22,7 +22,8 @@ from checkrail.core.console.check_output import (
 )
 from checkrail.core.discovery import require_package
 from checkrail.core.errors import CheckrailError
-from checkrail.core.io.files import atomic_write, reading
+from checkrail.core.io.files import reading
+from checkrail.core.io.outputs import atomic_write
 from checkrail.core.io.yaml_files import read_yaml_mapping
 from checkrail.core.report import Report
 from checkrail.nemo import FRAMEWORK

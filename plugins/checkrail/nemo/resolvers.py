@@ -14,7 +14,9 @@ from omegaconf import ListConfig, OmegaConf
 from xxhash import xxh3_128
 
 from checkrail.core.errors import WriteError
-from checkrail.core.io.files import atomic_write, cache_folder, content_digest, locked
+from checkrail.core.io.cache_folders import cache_folder
+from checkrail.core.io.files import content_digest
+from checkrail.core.io.outputs import atomic_write, locked
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import read_bins

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import click
 
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import Severity
+from checkrail.core.findings import Severity, printable
 from checkrail.core.report import Report
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -54,7 +54,8 @@ def checking(as_json: bool) -> Iterator[Check]:
         for severity in get_args(Severity):
             for line in report.digest(severity):
                 click.echo(f"{severity}: {line}")
-        for line in [*check.text, f"errors: {errors:,}, warnings: {warnings:,}"]:
-            click.echo(line)
+        for text in [*check.text, f"errors: {errors:,}, warnings: {warnings:,}"]:
+            for line in text.split("\n"):
+                click.echo(printable(line))
     if errors:
         raise click.exceptions.Exit(1)

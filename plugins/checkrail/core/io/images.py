@@ -8,8 +8,8 @@ from pathlib import Path
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from checkrail.core import codes
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
 
 _QUARTER_TURNS = (5, 6, 7, 8)
 
@@ -26,9 +26,12 @@ def opened(path: Path) -> Iterator[Image.Image]:
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as cause:
         unknown = isinstance(cause, UnidentifiedImageError)
         reason = "no known kind of image" if unknown else str(cause)
-        remedy = "Replace the file, or move it out of the dataset."
-        found = error("unreadable-image", path, reason, "cannot be read", remedy)
-        raise BadValueError(found) from cause
+        raise codes.UNREADABLE_IMAGE.refusal(
+            place=path,
+            problem=f"The image cannot be read ({reason}).",
+            remedy="Replace the file, or move it out of the dataset.",
+            value=reason,
+        ) from cause
 
 
 def orientation(image: Image.Image) -> int:

@@ -15,8 +15,9 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core import codes
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import quoted
 from checkrail.core.io.files import encoding_of, reading
 
 MAX_VALUE_CHARS = 16 * 2**20
@@ -144,14 +145,18 @@ class JsonStream:
                 return
         self._at = end + 1
 
-    def refusal(self, reason: str, position: int | None = None) -> BadValueError:
+    def refusal(self, reason: str, position: int | None = None) -> CheckrailError:
         position = self._at if position is None else position
         first = self.line
         last = first + self._text.count("\n", self._at, position)
         place = f"{self._name}, line {first}" + (f" to {last}" if last > first else "")
         excerpt = self._text[max(self._at, position - 80) : position + 80].strip()
-        remedy = "Correct the entry, or export the file again if it was cut short."
-        return BadValueError(error("bad-json", place, excerpt, f"is not JSON ({reason})", remedy))
+        return codes.BAD_JSON.refusal(
+            place=place,
+            problem=f"The text {quoted(excerpt)} is not JSON ({reason}).",
+            remedy="Correct the entry, or export the file again if it was cut short.",
+            value=excerpt,
+        )
 
     def _objects(self, decoders: list[msgspec.json.Decoder[Any]]) -> list[Any]:
         """A cut inside an entry, or past the array's end, leaves text that does not parse."""

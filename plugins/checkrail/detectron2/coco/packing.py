@@ -13,7 +13,8 @@ from xxhash import xxh3_128
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import NO_VALUE, error
-from checkrail.core.io.files import content_digest, writing
+from checkrail.core.io.files import content_digest
+from checkrail.core.io.outputs import writing
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.reader import CocoFile
 from checkrail.detectron2.coco.spill import Spill

@@ -12,8 +12,9 @@ import numpy as np
 
 from checkrail.core.discovery import require_package
 from checkrail.core.findings import NO_VALUE, VALUE, info
-from checkrail.core.io.files import atomic_write, reading
+from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
+from checkrail.core.io.outputs import atomic_write
 from checkrail.core.report import Report
 from checkrail.detectron2.coco.entries import KINDS, BadEntryError, Entry
 from checkrail.detectron2.coco.reader import CocoFile

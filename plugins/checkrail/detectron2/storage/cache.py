@@ -14,7 +14,8 @@ from pathlib import Path
 from xxhash import xxh3_64_hexdigest
 
 from checkrail.core.errors import WriteError
-from checkrail.core.io.files import cache_folder, locked, writing
+from checkrail.core.io.cache_folders import cache_folder
+from checkrail.core.io.outputs import locked, writing
 from checkrail.detectron2.storage.codec import Decoder
 from checkrail.detectron2.storage.store import FORMAT, DamagedStoreError, Store
 from checkrail.detectron2.storage.tidy import (

@@ -21,7 +21,8 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from checkrail.core.errors import BadValueError, CheckrailError, TooLargeError
 from checkrail.core.findings import NO_VALUE, VALUE, error
 from checkrail.core.integers import checked_offset, checked_product
-from checkrail.core.io.files import atomic_write, reading, try_lock
+from checkrail.core.io.files import reading, try_lock
+from checkrail.core.io.outputs import atomic_write
 from checkrail.detectron2.storage.codec import Decoder, Encoder
 
 FORMAT = 1

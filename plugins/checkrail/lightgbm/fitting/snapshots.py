@@ -12,7 +12,7 @@ from lightgbm import Booster
 from lightgbm.callback import CallbackEnv
 
 from checkrail.core.findings import VALUE, warning
-from checkrail.core.io.files import atomic_write
+from checkrail.core.io.outputs import atomic_write
 from checkrail.lightgbm.fitting.finishing import with_link, with_record
 from checkrail.lightgbm.fitting.parameters import number
 from checkrail.lightgbm.fitting.setup import Setup

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
 from checkrail.lightgbm.fitting.parameters import is_on
-from checkrail.lightgbm.runner.codes import Codes, number_blocks, texts_in, warn_of_spellings
+from checkrail.lightgbm.runner.categories import Codes, number_blocks, texts_in, warn_of_spellings
 from checkrail.lightgbm.runner.columns import FILE_KEYS, Columns, feature_name, table_of
 from checkrail.lightgbm.runner.schema import Schema
 from checkrail.lightgbm.runner.tables import Table, open_table

@@ -13,10 +13,10 @@ from lightgbm import Booster
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
-from checkrail.core.io.files import atomic_write
+from checkrail.core.io.outputs import atomic_write
 from checkrail.core.options import Options
 from checkrail.lightgbm.fitting.parameters import is_on, number
-from checkrail.lightgbm.runner.codes import with_ids
+from checkrail.lightgbm.runner.categories import with_ids
 from checkrail.lightgbm.runner.columns import Columns, feature_name, id_column, table_of
 from checkrail.lightgbm.runner.config import Config, refusing_as_checkrail
 from checkrail.lightgbm.runner.schema import Schema, read_model

@@ -14,7 +14,7 @@ import lightgbm
 
 from checkrail.core.console.progress import progress
 from checkrail.core.findings import NO_VALUE, warning
-from checkrail.core.io.files import atomic_write, writing
+from checkrail.core.io.outputs import atomic_write, writing
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.lightgbm.checks.preflight import run_preflight

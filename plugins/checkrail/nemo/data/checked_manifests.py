@@ -28,8 +28,10 @@ from xxhash import xxh3_128
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import WriteError
 from checkrail.core.findings import VALUE, Finding, error, warning
-from checkrail.core.io.files import atomic_write, cache_folder, file_digest, locked, reading
+from checkrail.core.io.cache_folders import cache_folder
+from checkrail.core.io.files import file_digest, reading
 from checkrail.core.io.json_stream import MAX_VALUE_CHARS
+from checkrail.core.io.outputs import atomic_write, locked
 from checkrail.core.report import Report
 from checkrail.nemo.data import audio
 from checkrail.nemo.data.manifest import Opener, Row, in_braces, read_manifest, shard_number

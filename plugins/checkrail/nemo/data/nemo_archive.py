@@ -13,7 +13,9 @@ from xxhash import xxh3_128
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import NO_VALUE, error
-from checkrail.core.io.files import atomic_write, cache_folder, reading
+from checkrail.core.io.cache_folders import cache_folder
+from checkrail.core.io.files import reading
+from checkrail.core.io.outputs import atomic_write
 from checkrail.core.io.yaml_files import parse_yaml
 from checkrail.core.options import Options
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from checkrail.core.findings import printable
-from checkrail.core.io.files import atomic_write, locked, writing
+from checkrail.core.io.outputs import atomic_write, locked, writing
 from checkrail.core.report import Logger
 from checkrail.nemo.loader.tally import Tally
 

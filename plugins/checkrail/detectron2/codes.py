@@ -1,0 +1,1 @@
+"""The codes of the detectron2 plugin's findings."""

@@ -1,0 +1,1 @@
+"""The codes of the SuperGradients plugin's findings."""
