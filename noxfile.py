@@ -19,11 +19,13 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "none"
 
 FRAMEWORKS = ("lightgbm", "detectron2", "super_gradients", "nemo")
+# Two test processes, as each has to import the framework. A file's tests share their fixtures.
+PYTEST = ("-m", "pytest", "--numprocesses=2", "--dist=loadfile")
 
 
 def _add_tests(environment: str, folder: str, *, opt_in: bool = False) -> None:
     def tests(session: nox.Session) -> None:
-        Environment(session, environment).python("-m", "pytest", folder, *session.posargs)
+        Environment(session, environment).python(*PYTEST, folder, *session.posargs)
 
     tests.__doc__ = f"Run {folder}."
     nox.session(name=environment, tags=[] if opt_in else ["tests"], default=not opt_in)(tests)
@@ -44,6 +46,17 @@ for _name in ("core", *FRAMEWORKS):
 _add_tests("detectron2_torch1", "tests/detectron2", opt_in=True)
 _add_tests("lightgbm_oldest", "tests/lightgbm", opt_in=True)
 _add_tests("nemo_oldest", "tests/nemo", opt_in=True)
+
+
+@nox.session(default=False)
+def quick(session: nox.Session) -> None:
+    """Run the tests that are not marked slow: of everything, or of the plugins named after --."""
+    for name in _chosen(session, session.posargs, ("core", *FRAMEWORKS)):
+        # A plugin's tests that need no framework are in a folder of tests/core.
+        folders = [
+            folder for folder in (f"tests/{name}", f"tests/core/{name}") if Path(folder).is_dir()
+        ]
+        Environment(session, name).python(*PYTEST, "-m", "not slow", *folders)
 
 
 @nox.session(default=False)

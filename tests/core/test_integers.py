@@ -67,7 +67,7 @@ def test_an_integer_is_cast_exactly_or_refused(value, dtype):
             checked_cast(np.array([value]), dtype)
 
 
-@given(st.floats(), st.sampled_from(INTEGER_TYPES))
+@given(st.floats() | st.integers(-300, 2**33).map(float), st.sampled_from(INTEGER_TYPES))
 def test_a_float_is_cast_exactly_or_refused(value, dtype):
     limits = np.iinfo(dtype)
     if math.isfinite(value) and value.is_integer() and limits.min <= value <= limits.max:
