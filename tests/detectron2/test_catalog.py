@@ -230,7 +230,7 @@ def test_a_bad_declaration_stops_detectron2_with_its_message():
     printed = python(
         "import detectron2", variables={"DETECTRON2_ENV_MODULE": "checkrail.detectron2"}, status=1
     )
-    assert "a.json_file: is not set" in printed
+    assert "a.json_file: It is not set" in printed
 
 
 def test_two_real_ranks_build_the_store_once():

@@ -195,13 +195,13 @@ def test_stock_loses_or_misreads_an_annotation_without_a_word():
     [
         ({"id": 6}, "coco-annotation-id", "annotation id 6", 3),
         ({"id": ...}, "coco-annotation-id", "annotation at position 0", 3),
-        ({"segmentation": []}, "coco-no-mask", "annotation id 5", 3),
+        ({"segmentation": []}, "coco-box-only", "annotation id 5", 3),
         ({"segmentation": [[1, 1, 4, 4]]}, "coco-polygon", "annotation id 5", 2),
-        ({"segmentation": [[1, 1], TRIANGLE]}, "coco-polygon", "annotation id 5", 3),
+        ({"segmentation": [[1, 1], TRIANGLE]}, "coco-stray-points", "annotation id 5", 3),
         ({"bbox": [1, 1, 0, 0]}, "empty-box", "annotation id 5", 3),
         ({"bbox": [5, 1, 2, 2]}, "empty-box", "annotation id 5", 3),
         ({"keypoints": [1, 1, 2]}, "coco-keypoints", "annotation id 7", 3),
-        ({"segmentation": {"size": [4, 5], "counts": [2, 3]}}, "coco-mask", "annotation id 5", 3),
+        ({"segmentation": {"size": [4, 5], "counts": [2, 3]}}, "coco-box-only", "annotation id 5", 3),
         ({"image_id": 1}, "coco-unknown-image", "annotation id 5", 2),
     ],
 )
@@ -276,14 +276,14 @@ def test_a_cache_that_cannot_be_written_falls_back(monkeypatch, logged):
     # Permissions do not stop root, but a file in the folder's place does.
     monkeypatch.setenv("CHECKRAIL_CACHE", write())
     assert len(load_coco("coco.json", "r")) == 3
-    assert "temporary copy" in logged.text
+    assert "cache-unusable" in logged.text
 
 
 def test_pack_fills_the_cache_which_can_be_listed_and_cleared():
     packed = Path(check("detectron2", "pack", write(), "r")["summary"]["path"])
     assert load_coco("coco.json", "r", name()).path == packed
-    assert "3 records" in cli("detectron2", "cache").stdout
-    assert "Removed 1" in cli("detectron2", "cache", "--clear").stdout
+    assert "coco.json" in cli("cache").stdout
+    assert "Removed 1" in cli("cache", "--clear").stdout
     assert not packed.exists()
 
 
@@ -331,7 +331,7 @@ def test_check_foresees_whether_masks_train(mask, mask_format, code):
 
 def test_classes_of_one_name():
     write(CLEAN | {"categories": [{"id": 7, "name": "tram"}, {"id": 3, "name": "tram"}]})
-    assert findings("warning") == [("coco-class-name", "coco.json")]
+    assert findings("warning") == [("coco-class-name", "category id 3")]
 
 
 @pytest.mark.parametrize(("kind", "key"), [("images", "width"), ("categories", "name")])

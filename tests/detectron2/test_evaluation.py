@@ -119,10 +119,7 @@ def test_repair_changes_only_what_it_lists():
     first["id"], second["area"], third["area"], third["num_keypoints"] = 5, 20, 3, 1
     assert json.loads(Path("fixed.json").read_text()) == data | {"licenses": [{"id": 1}]}
     assert (result["summary"]["changed"], result["counts"]["coco-changed"]) == (4, 4)
-    assert set(check("detectron2", "check", "fixed.json")["counts"]) == {
-        "coco-no-mask",
-        "coco-mask",
-    }
+    assert set(check("detectron2", "check", "fixed.json")["counts"]) == {"coco-box-only"}
     assert check("detectron2", "repair", "coco.json", "--output", "coco.json")["errors"] == 1
     assert Path("coco.json").read_bytes() == before
 

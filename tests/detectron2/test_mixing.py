@@ -99,7 +99,7 @@ def test_bad_mixes_come_together():
     Path("checkrail_datasets.yaml").write_text(
         "a: {mix: [{dataset: b, ration: 1}], skip_bad: true}"
     )
-    with refused("bad-option", "Did you mean 'ratio'", "a.skip_bad: does not go with mix"):
+    with refused("bad-option", "Did you mean 'ratio'", "a.skip_bad", "does not go with mix"):
         read_declarations()
 
 

@@ -135,10 +135,16 @@ def test_a_temporary_store_lasts_as_long_as_its_owner_uses_it():
     assert path.parent.stat().st_mode & 0o077 == 0
     del records
     gc.collect()
-    assert pickle.loads(pickle.dumps(twin))[5] == RECORDS[5]
+    assert twin[5] == RECORDS[5]
     del twin
     gc.collect()
     assert not path.parent.exists()
+
+
+def test_a_pickled_list_opens_after_its_owner_let_go_of_it():
+    reference = pickle.dumps(SerializedList(RECORDS))
+    gc.collect()
+    assert pickle.loads(reference)[5] == RECORDS[5]
 
 
 def test_a_forked_child_that_exits_normally_leaves_the_store():
@@ -182,7 +188,8 @@ def test_a_pickle_that_the_file_does_not_declare_is_not_run():
         def __reduce__(self):
             return os.mkdir, ("ran",)
 
-    write_store(Path("s"), [Encoder(allow_pickle=True)(Marker(), "")])
+    with Path("s").open("wb") as file:
+        write_store(file, [Encoder(allow_pickle=True)(Marker(), "")])
     with refused("store-damaged", "pickled data"):
         SerializedList.open("s")[0]
     check("detectron2", "verify", "s")
@@ -235,7 +242,7 @@ def test_a_store_of_format_1_opens():
 
 def test_other_files_are_never_overwritten():
     Path("coco.json").write_text("{}")
-    with refused("not-a-store"):
+    with refused("output-taken"):
         SerializedList(RECORDS, "coco.json")
     assert Path("coco.json").read_text() == "{}"
 

@@ -5,6 +5,8 @@ import json
 import pkgutil
 from typing import ClassVar
 
+import pytest
+
 from helpers import FRAMEWORK_MODULES, ROOT, cli, python
 from promised import ARGUMENTS, PATHS
 

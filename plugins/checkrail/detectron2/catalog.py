@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from checkrail.core.callers import variables_of_callers
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.findings import printable, quoted
 from checkrail.core.options import Options
+from checkrail.detectron2 import codes
 from checkrail.detectron2.coco_loader import set_metadata
+from checkrail.detectron2.codes import logger
 from checkrail.detectron2.datasets_file import (
     CocoDeclaration,
     Mix,
@@ -35,7 +37,6 @@ from checkrail.detectron2.sources import (
     require,
 )
 from checkrail.detectron2.stock_callers import stock_call
-from checkrail.detectron2.storage.cache import logger
 from checkrail.detectron2.storage.filter_counts import kept_images
 from checkrail.detectron2.storage.store import Store
 
@@ -126,17 +127,27 @@ def _records(name: str) -> Sequence[Any]:
     """
     call = stock_call()
     if call is None:
-        problem = "is given as a plain list, as its caller may edit it"
-        remedy = "To share one copy between workers, call checkrail.detectron2.open_dataset."
-        logger.info("%s", info("dataset-not-shared", name, NO_VALUE, problem, remedy))
+        logger.info(
+            codes.DATASET_AS_LIST(
+                place=name,
+                problem="It is given as a plain list, as its caller may edit it.",
+                remedy="To share one copy between workers, call checkrail.detectron2.open_dataset.",
+            )
+        )
         return _as_list(name)
     names = list(call["names"])
     others = [other for other in names if other not in SOURCES]
     if others or call["proposal_files"] is not None:
-        problem = f"is held as a plain list, as detectron2 must merge it with {VALUE}"
-        remedy = "Records are the same as stock's, but no memory is saved."
         merged = others or list(call["proposal_files"])
-        logger.warning("%s", warning("dataset-not-shared", name, merged, problem, remedy))
+        logger.warning(
+            codes.DATASET_NOT_SHARED(
+                place=name,
+                problem="It is held as a plain list, "
+                f"as detectron2 must merge it with {quoted(merged)}.",
+                remedy="Records are the same as stock's, but no memory is saved.",
+                value=merged,
+            )
+        )
         return _as_list(name)
 
     filters = call["filter_empty"], call["min_keypoints"]
@@ -170,11 +181,13 @@ def _view(name: str, filter_empty: bool, min_keypoints: int) -> SerializedList:
 def _filtered(name: str, store: Store, filter_empty: bool, min_keypoints: int) -> SerializedList:
     kept = kept_images(store.metadata, filter_empty, min_keypoints)
     if len(kept) == 0:
-        problem = f"has no usable annotation in any of its {len(store):,} images"
-        remedy = "Check the annotations, or turn off DATALOADER.FILTER_EMPTY_ANNOTATIONS."
-        raise BadValueError(error("dataset-empty", name, NO_VALUE, problem, remedy))
-    message = "%s: %d images, after %d without usable annotations, memory-mapped from %s"
-    logger.info(message, name, len(kept), len(store) - len(kept), store.path)
+        raise codes.DATASET_EMPTY.refusal(
+            place=name,
+            problem=f"None of its {len(store):,} images has a usable annotation.",
+            remedy="Check the annotations, or turn off DATALOADER.FILTER_EMPTY_ANNOTATIONS.",
+        )
+    counts = f"{len(kept)} images, after {len(store) - len(kept)} without usable annotations"
+    logger.info(printable(f"{name}: {counts}, memory-mapped from {store.path}"))
     return view_of(store, kept if len(kept) < len(store) else None)
 
 
@@ -195,7 +208,7 @@ def _mixed(
     counts = places(name, factors, [part.ratio for part in mix.parts], per_image)
     total = sum(int(part.sum()) for part in counts)
     for part, count in zip(names, counts, strict=True):
-        logger.info("%s: %.1f%% of the draws are from %s", name, 100 * count.sum() / total, part)
+        logger.info(printable(f"{name}: {count.sum() / total:.1%} of the draws are from {part}"))
     return MixedRecords(views, counts, mix.source_field)
 
 
@@ -203,8 +216,11 @@ def _repeat_factors(part: Part, records: Sequence[Any]) -> NDArray[Any]:
     if part.repeat_threshold is None:
         return np.ones(len(records))
     if "annotations" not in records[0]:
-        problem, remedy = "has no annotations to count classes in", "Remove its repeat_threshold."
-        raise BadValueError(error("bad-option", part.dataset, NO_VALUE, problem, remedy))
+        raise BAD_OPTION.refusal(
+            place=part.dataset,
+            problem="It has no annotations to count classes in.",
+            remedy="Remove its repeat_threshold.",
+        )
     sampler = data().samplers.RepeatFactorTrainingSampler
     factors = sampler.repeat_factors_from_category_frequency(records, part.repeat_threshold)
     return np.asarray(factors, np.float64)
@@ -214,8 +230,12 @@ def _require_same_classes(name: str, first: str) -> None:
     first_classes = data().MetadataCatalog.get(first).get("thing_classes")
     classes = data().MetadataCatalog.get(name).get("thing_classes")
     if first_classes not in (None, classes):
-        problem, remedy = f"has other classes than {first}", "Give both the same categories."
-        raise BadValueError(error("metadata-conflict", name, classes, problem, remedy))
+        raise codes.METADATA_CONFLICT.refusal(
+            place=name,
+            problem=f"It has other classes than {first}: {quoted(classes)}.",
+            remedy="Give both the same categories.",
+            value=classes,
+        )
 
 
 def _as_list(name: str) -> Sequence[Any]:
@@ -224,8 +244,14 @@ def _as_list(name: str) -> Sequence[Any]:
     # A caller's filter comes after the mixing, so the ratios hold only if it is applied before too.
     call = next(variables_of_callers("detectron2.data.build", "filter_empty"), {})
     if not call:
-        problem = "is mixed with all its images, so a filter of its caller would change the ratios"
-        remedy = "Give the filters to checkrail.detectron2.open_dataset, which mixes after them."
-        logger.warning("%s", warning("mix-unfiltered", name, NO_VALUE, problem, remedy))
+        logger.warning(
+            codes.MIX_UNFILTERED(
+                place=name,
+                problem="It is mixed with all its images, "
+                "so a filter of its caller would change the ratios.",
+                remedy="Give the filters to checkrail.detectron2.open_dataset, "
+                "which mixes after them.",
+            )
+        )
     filters = call.get("filter_empty", False), call.get("min_keypoints", 0)
     return list(_mixed(name, source, *filters, per_image=1))

@@ -6,14 +6,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, error
+from checkrail.core.codes import UNKNOWN_NAME
+from checkrail.core.findings import quoted
 from checkrail.core.io.files import reading
 from checkrail.core.options import Options
 from checkrail.core.report import Report
+from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.packing import CocoSource
+from checkrail.detectron2.coco.reader import misleading_codes
+from checkrail.detectron2.codes import logger
 from checkrail.detectron2.serialized_list import SerializedList, view_of
-from checkrail.detectron2.storage.cache import logger
 from checkrail.detectron2.storage.store import Store
 
 PathLike = str | os.PathLike[str]
@@ -42,7 +44,19 @@ def load_coco(
         >>> records[0]["file_name"]
         'data/train/images/001.png'
     """
-    return view_of(coco_store(json_file, image_root, dataset_name, extra_annotation_keys, skip_bad))
+    store = coco_store(json_file, image_root, dataset_name, extra_annotation_keys, skip_bad)
+    faults = misleading_codes(Report.from_plain(store.metadata["report"]))
+    if faults:
+        logger.warning(
+            codes.COCO_UNCORRECTED(
+                place=json_file,
+                problem=f"Evaluators would fail on this file or miscount ({', '.join(faults)}), "
+                "and load_coco corrects only the records.",
+                remedy="Evaluate on the result of `checkrail detectron2 repair`, "
+                "or declare the file in the datasets file.",
+            )
+        )
+    return view_of(store)
 
 
 def coco_store(
@@ -57,6 +71,9 @@ def coco_store(
         options.path("json_file", json_file)
         options.path("image_root", image_root or ".")
         keys = options.sequence("extra_annotation_keys", extra_keys) if extra_keys else []
+        if not all(isinstance(key, str) for key in keys):
+            problem = f"{quoted(keys)} holds something other than names."
+            options.refuse("extra_annotation_keys", keys, problem=problem, remedy="Give text.")
         options.flag("skip_bad", skip_bad)
     root, mapped = os.fspath(image_root or ""), dataset_name is not None
     store = _logged(CocoSource(_local(json_file), root, mapped, tuple(keys), skip_bad, file_format))
@@ -77,10 +94,12 @@ def registered_lvis_store(json_file: PathLike, image_root: str, dataset_name: st
     try:
         metadata = get_lvis_instances_meta(dataset_name)
     except ValueError:
-        problem = "names no version of LVIS, so detectron2 has no classes for it"
-        remedy = "Declare the file with format: lvis, which takes the file's own classes."
-        raise BadValueError(
-            error("unknown-name", "dataset", dataset_name, problem, remedy)
+        raise UNKNOWN_NAME.refusal(
+            place="dataset",
+            problem=f"{quoted(dataset_name)} names no version of LVIS, "
+            "so detectron2 has no classes for it.",
+            remedy="Declare the file with format: lvis, which takes the file's own classes.",
+            value=dataset_name,
         ) from None
     from_one = range(1, len(metadata["thing_classes"]) + 1)
     ids = tuple(metadata.get("thing_dataset_id_to_contiguous_id", from_one))
@@ -104,14 +123,16 @@ def _logged(source: CocoSource) -> Store:
     return store
 
 
-def set_metadata(dataset_name: str, **values: object) -> None:
+def set_metadata(dataset_name: str, /, **values: object) -> None:
     from detectron2.data import MetadataCatalog
 
     metadata = MetadataCatalog.get(dataset_name)
     for key, value in values.items():
         if (old := metadata.get(key, value)) != value:
-            place = f"dataset {dataset_name}"
-            problem = f"already has {key} = {VALUE}, not {value!r:.200}"
-            remedy = "Use another name, or let the annotation file set it."
-            raise BadValueError(error("metadata-conflict", place, old, problem, remedy))
+            raise codes.METADATA_CONFLICT.refusal(
+                place=f"dataset {dataset_name}",
+                problem=f"It already has {key} = {quoted(old)}, not {value!r:.200}.",
+                remedy="Use another name, or let the annotation file set it.",
+                value=old,
+            )
     metadata.set(**values)

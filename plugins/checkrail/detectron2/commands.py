@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 
 import click
 
+from checkrail.core.codes import MISSING_IMAGE, WRITE_FAILED
 from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import NO_VALUE, Finding, error, info, printable
+from checkrail.core.findings import Finding, printable, quoted
+from checkrail.core.io.cache_folders import cache_folder
 from checkrail.core.io.images import opened, orientation, upright_size
+from checkrail.core.io.outputs import Output
 from checkrail.core.report import Report
+from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.packing import CocoSource
 from checkrail.detectron2.coco.reader import CocoFile
-from checkrail.detectron2.coco.repair import write_repaired
+from checkrail.detectron2.coco.repair import REPAIRED, write_repaired
 from checkrail.detectron2.coco.shapes import MASK_FORMATS
-from checkrail.detectron2.storage.cache import is_cached, replace_store, stores_folder
+from checkrail.detectron2.codes import DamagedStoreError
 from checkrail.detectron2.storage.codec import Decoder
-from checkrail.detectron2.storage.store import DamagedStoreError, Store
-from checkrail.detectron2.storage.tidy import SUFFIX, remove_unused
+from checkrail.detectron2.storage.locations import STORE, output_store
+from checkrail.detectron2.storage.store import Store
 
 _format_option = click.option(
     "--format",
@@ -35,7 +41,7 @@ _format_option = click.option(
 
 @click.group()
 def group() -> None:
-    """Check COCO and LVIS files, and manage dataset stores."""
+    """Check, repair and pack COCO and LVIS files."""
 
 
 @group.command("check")
@@ -71,9 +77,13 @@ def check_coco(
                     ):
                         check.report.add(found)
         if coco.only_crowds:
-            problem = "marks every annotation as a crowd, so nothing can be trained or scored"
-            remedy = "Set iscrowd to 0 on single objects."
-            check.report.add(error("dataset-empty", coco_json, NO_VALUE, problem, remedy))
+            check.report.add(
+                codes.DATASET_EMPTY(
+                    place=coco_json,
+                    problem="Every annotation is a crowd, so nothing can be trained or scored.",
+                    remedy="Set iscrowd to 0 on single objects.",
+                )
+            )
         counts = coco.annotations_by_category()
         check.summary = {
             "images": len(coco.images),
@@ -94,19 +104,12 @@ def check_coco(
 @json_option
 def repair(coco_json: Path, output: Path, skip_bad: bool, file_format: str, as_json: bool) -> None:
     """Write a copy of COCO_JSON that evaluates correctly, and list each change."""
-    with checking(as_json) as check:
-        if output.exists() and output.samefile(coco_json):
-            problem, remedy = (
-                "is the file to repair, which is never altered",
-                "Choose another path.",
-            )
-            raise CheckrailError(error("bad-option", "--output", str(output), problem, remedy))
-        report = Report(skip_bad=skip_bad)
-        write_repaired(coco_json, output, report, file_format)
-        check.report.merge(report)
-        changed, removed = (
-            report.counts["info", f"coco-{what}"] for what in ("changed", "removed")
-        )
+    with _keeping_stdout_for(output), checking(as_json) as check:
+        check.report.skip_bad = skip_bad
+        with Output(output, REPAIRED, [coco_json]).open() as file:
+            write_repaired(coco_json, file, check.report, file_format)
+        changed = check.report.counts["info", codes.COCO_CHANGED.name]
+        removed = check.report.counts["info", codes.COCO_REMOVED.name]
         check.summary = {"path": str(output), "changed": changed, "removed": removed}
         check.text.append(
             f"Wrote {output}: {changed:,} values changed, {removed:,} entries removed"
@@ -132,19 +135,23 @@ def pack(
 
     Spell IMAGE_ROOT as training will, because the records hold it.
     """
-    with checking(as_json) as check:
+    with _keeping_stdout_for(output), checking(as_json) as check:
         root = os.path.join(image_root, "") if file_format == "lvis" else image_root
         source = CocoSource(coco_json, root, skip_bad=skip_bad, file_format=file_format)
-        store = (
-            source.cached() if output is None else replace_store(output, source.write, Decoder())
-        )
+        if output is None:
+            store = source.cached()
+        else:
+            store = output_store(source.write, Output(output, STORE, [coco_json]))
         check.report.merge(Report.from_plain(store.metadata["report"]))
-        if output is None and not is_cached(store):
-            remedy = "Point CHECKRAIL_CACHE at a folder that can be written, or give --output."
-            place = stores_folder()
-            raise CheckrailError(error("write-failed", place, NO_VALUE, "was not written", remedy))
-        check.summary = {"path": str(store.path), "records": len(store), "bytes": store.size}
-        check.text.append(_describe(store))
+        if output is None and not (store.entry and store.entry.is_cached):
+            raise WRITE_FAILED.refusal(
+                place=cache_folder(),
+                problem="The store was not written to the cache.",
+                remedy="Point CHECKRAIL_CACHE at a folder that can be written, or give --output.",
+            )
+        path = output.absolute() if output else store.path
+        check.summary = {"path": str(path), "records": len(store), "bytes": store.size}
+        check.text.append(_describe(path, store))
 
 
 @group.command()
@@ -162,38 +169,33 @@ def verify(store_file: Path, as_json: bool) -> None:
                     check.report.add(damage.findings[0])
                 bar.update()
         if store.metadata.get("pickled"):
-            remedy = "Opening it takes allow_pickle=True."
-            check.report.add(info("needs-pickle", store_file, NO_VALUE, "holds pickles", remedy))
+            check.report.add(
+                codes.HOLDS_PICKLES(
+                    place=store_file,
+                    problem="It holds pickles.",
+                    remedy="Opening it takes allow_pickle=True.",
+                )
+            )
         check.summary = {"records": len(store), "bytes": store.size, "format": store.format}
-        check.text.append(_describe(store))
+        check.text.append(_describe(store.path, store))
 
 
-@group.command()
-@click.option("--clear", is_flag=True, help="Remove those that are not in use.")
-def cache(clear: bool) -> None:
-    """List the cached stores."""
-    folder = stores_folder()
-    # A build that was killed leaves a draft and no store.
-    drafts = (
-        folder / path.name[1:].rsplit(".", 2)[0] for path in folder.glob(f".*{SUFFIX}.*.part")
-    )
-    paths = sorted({*folder.glob(f"*{SUFFIX}"), *drafts})
-    kept = 0
-    for path in paths:
-        try:
-            click.echo(_describe(Store(path)))
-        except CheckrailError:
-            click.echo(f"{path}: unfinished or damaged")
-        if clear and not remove_unused(path):
-            kept += 1
-            click.echo("  kept: it is in use, or it cannot be locked or removed here")
-    click.echo(f"{'Removed' if clear else 'Found'} {len(paths) - kept} in {folder}")
+def _keeping_stdout_for(output: Path | None) -> AbstractContextManager[object]:
+    """With `--output /dev/stdout`, the report goes to stderr, as it would corrupt the result."""
+    with suppress(OSError):
+        if output is not None and os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno())):
+            return redirect_stdout(sys.stderr)
+    return nullcontext()
 
 
 def _image_fault(place: str, root: Path, name: str, height: int, width: int) -> Finding | None:
-    if not (root / name).is_file():
-        remedy = "Restore the file, or correct file_name."
-        return error("missing-image", place, name, f"is not in {root}", remedy)
+    if not os.path.isfile(root / name):
+        return MISSING_IMAGE(
+            place=place,
+            problem=f"{quoted(name)} is not in {root}.",
+            remedy="Restore the file, or correct file_name.",
+            value=name,
+        )
     try:
         with opened(root / name) as image:
             real, turned = upright_size(image), orientation(image) != 1
@@ -201,13 +203,13 @@ def _image_fault(place: str, root: Path, name: str, height: int, width: int) -> 
         return refusal.findings[0]
     if real == (height, width):
         return None
-    problem = f"is listed as {width} x {height}, but loads as {real[1]} x {real[0]}"
+    problem = f"{quoted(name)} is listed as {width} x {height}, but loads as {real[1]} x {real[0]}."
     remedy = "Correct width and height, and check the labels against the image."
     if turned and real == (width, height):
         remedy = "detectron2 applies its EXIF rotation. Remove that, or label the turned image."
-    return error("image-size", place, name, problem, remedy)
+    return codes.IMAGE_SIZE(place=place, problem=problem, remedy=remedy, value=name)
 
 
-def _describe(store: Store) -> str:
+def _describe(path: Path, store: Store) -> str:
     source = f", from {store.metadata['source']}" if "source" in store.metadata else ""
-    return printable(f"{store.path}: {len(store):,} records, {store.size / 2**20:,.1f} MiB{source}")
+    return printable(f"{path}: {len(store):,} records, {store.size / 2**20:,.1f} MiB{source}")

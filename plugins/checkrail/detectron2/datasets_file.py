@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from checkrail.core.io.yaml_files import read_yaml_mapping
+from checkrail.core.findings import quoted
+from checkrail.core.io.yaml_files import parse_yaml, read_yaml_mapping
 from checkrail.core.options import Options
 from checkrail.detectron2.coco.lvis import FORMATS
 
@@ -18,6 +19,12 @@ DEFAULT_FILE = Path("checkrail_datasets.yaml")
 _FILE_KEYS = ("json_file", "image_root", "format", "extra_annotation_keys", "skip_bad", "metadata")
 _KEYS = (*_FILE_KEYS, "wraps", "mix", "source_field")
 _PART_KEYS = ("dataset", "ratio", "repeat_threshold")
+# These hold names and paths, which stay as typed. From thing_classes on, they are detectron2's.
+_TEXT_KEYS = frozenset(
+    "json_file image_root format extra_annotation_keys wraps dataset source_field "
+    "thing_classes stuff_classes keypoint_names keypoint_flip_map keypoint_connection_rules "
+    "evaluator_type panoptic_root panoptic_json sem_seg_root image_dir gt_dir dirname split".split()
+)
 
 
 @dataclass(frozen=True)
@@ -59,27 +66,40 @@ def read_declarations() -> dict[str, Declaration]:
     if not chosen and not DEFAULT_FILE.is_file():
         return {}
     path = Path(chosen or DEFAULT_FILE).expanduser().absolute()
+    entries = read_yaml_mapping(path, _TEXT_KEYS)
+    for name in _TEXT_KEYS.intersection(entries):
+        # A dataset that is itself called `dataset` still has numbers and flags.
+        entries[name] = read_yaml_mapping(path, _TEXT_KEYS - {name})[name]
+    declared = {}
     with Options(str(path)) as options:
-        return {
-            name.removeprefix("checkrail/"): _declaration(name, entry, path.parent, options)
-            for name, entry in read_yaml_mapping(path).items()
-        }
+        for name, entry in entries.items():
+            short_name = name.removeprefix("checkrail/")
+            if short_name in declared:
+                problem = f"{quoted(short_name)} is declared with and without checkrail/."
+                options.refuse(name, short_name, problem=problem, remedy="Remove one.")
+            declared[short_name] = _declaration(name, entry, path.parent, options)
+    return declared
 
 
 def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Declaration:
     fields = options.mapping(name, entry)
-    metadata = options.mapping(f"{name}.metadata", fields.get("metadata", {}))
+    metadata = _metadata(f"{name}.metadata", fields.get("metadata", {}), options)
     options.only(fields, _KEYS, within=f"{name}.")
     kind = next((key for key in ("wraps", "mix") if key in fields), "json_file")
     fitting = {"wraps": ("wraps",), "mix": ("mix", "source_field"), "json_file": _FILE_KEYS}[kind]
     for key in fields:
         if key in _KEYS and key not in (*fitting, "metadata"):
-            options.refuse(f"{name}.{key}", fields[key], f"does not go with {kind}", "Remove it.")
+            problem = f"It is set to {quoted(fields[key])}, but does not go with {kind}."
+            options.refuse(f"{name}.{key}", fields[key], problem=problem, remedy="Remove it.")
     if kind == "wraps":
         wraps = _text(f"{name}.wraps", fields["wraps"], options)
         if wraps.startswith("checkrail/"):
-            remedy = "Give the name that your program registers."
-            options.refuse(f"{name}.wraps", wraps, "is served by checkrail already", remedy)
+            options.refuse(
+                f"{name}.wraps",
+                wraps,
+                problem=f"{quoted(wraps)} is served by checkrail already.",
+                remedy="Give the name that your program registers.",
+            )
         return Wrapped(wraps, metadata)
     if kind == "mix":
         entries = enumerate(options.sequence(f"{name}.mix", fields["mix"]))
@@ -91,21 +111,34 @@ def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Decla
     for key in ("json_file", "image_root"):
         path = os.path.expandvars(options.path(f"{name}.{key}", fields.get(key)))
         if unset := re.search(r"\$\{(\w+)\}", path):
-            options.refuse(f"{name}.{key}", path, "uses an unset variable", f"Set {unset[1]}.")
+            problem = f"{quoted(path)} uses an unset variable."
+            options.refuse(f"{name}.{key}", path, problem=problem, remedy=f"Set {unset[1]}.")
         # A variable is given on the command line, so it is relative to the working directory.
         paths.append(str((Path.cwd() if str(fields.get(key))[:1] == "$" else folder) / path))
-    extra = fields.get("extra_annotation_keys")
+    extra_place, extra = f"{name}.extra_annotation_keys", fields.get("extra_annotation_keys")
+    extra_keys = options.sequence(extra_place, extra) if extra else []
     file_format = options.choice(
         f"{name}.format", str(fields.get("format", "coco")).lower(), FORMATS
     )
     return CocoDeclaration(
         paths[0],
         os.path.join(paths[1], "") if file_format == "lvis" else paths[1],
-        options.sequence(f"{name}.extra_annotation_keys", extra) if extra else [],
+        [_text(extra_place, key, options) for key in extra_keys],
         options.flag(f"{name}.skip_bad", fields.get("skip_bad", False)),
         file_format,
         metadata,
     )
+
+
+def _metadata(place: str, entry: Any, options: Options) -> dict[str, Any]:
+    metadata = options.mapping(place, entry)
+    rules = metadata.get("keypoint_connection_rules")
+    if isinstance(rules, list):
+        # A rule is two names and a colour, whose numbers were read as text along with the names.
+        for rule in rules:
+            if isinstance(rule, list) and len(rule) == 3 and isinstance(rule[2], list):
+                rule[2] = [parse_yaml(str(channel), place) for channel in rule[2]]
+    return metadata
 
 
 def _part(place: str, entry: Any, options: Options) -> Part:
@@ -120,5 +153,6 @@ def _part(place: str, entry: Any, options: Options) -> Part:
 
 def _text(place: str, value: Any, options: Options) -> str:
     if not isinstance(value, str) or not value:
-        options.refuse(place, value, "is no name", "Give it as text.")
+        problem = "It is not set." if value is None else f"{quoted(value)} is no name."
+        options.refuse(place, value, problem=problem, remedy="Give one name.")
     return str(value)

@@ -7,12 +7,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from checkrail.core.errors import WriteError
-from checkrail.core.io.outputs import locked
+from checkrail.core.findings import printable
+from checkrail.core.io.cache import Entry, cached
+from checkrail.core.io.files import content_digest
+from checkrail.core.io.outputs import atomic_write
 from checkrail.core.report import Report
+from checkrail.detectron2.coco.packing import require_unchanged
 from checkrail.detectron2.coco.repair import write_repaired
-from checkrail.detectron2.storage.cache import logger, temporary_folder
+from checkrail.detectron2.codes import logger
 from checkrail.detectron2.storage.store import Store
+
+_FILE = "corrected.json"
+
+# Where the cache cannot be written, each evaluation would otherwise leave one more copy.
+_copies: dict[tuple[object, ...], Path] = {}
 
 
 class GroundTruthPath(os.PathLike[str]):
@@ -33,16 +41,8 @@ class GroundTruthPath(os.PathLike[str]):
         source = Path(store.metadata["source"])
         if not store.metadata["misleads_evaluators"]:
             return self._given if Path(self._given).resolve() == source else str(source)
-        # The store's name follows the source's content, so a stale copy is never found.
-        copy = store.path.with_suffix(".json")
-        try:
-            _write_once(source, copy, store)
-        except WriteError:
-            copy = temporary_folder(self) / copy.name
-            _write_once(source, copy, store)
-        logger.info("%s is evaluated on a corrected copy, %s", source, copy)
-        # A temporary store's folder must outlive this call.
-        self._store = store
+        copy = _corrected_copy(source, store.metadata["skip_bad"], store.metadata["format"])
+        logger.info(printable(f"{source} is evaluated on a corrected copy, {copy}"))
         return str(copy)
 
     def __str__(self) -> str:
@@ -79,9 +79,19 @@ class GroundTruthPath(os.PathLike[str]):
         return text + self._given
 
 
-def _write_once(source: Path, copy: Path, store: Store) -> None:
-    if not copy.exists():
-        with locked(copy):
-            if not copy.exists():
-                report = Report(skip_bad=store.metadata["skip_bad"])
-                write_repaired(source, copy, report, store.metadata["format"])
+def _corrected_copy(source: Path, skip_bad: bool, file_format: str) -> Path:
+    """It stays until this process ends, as there is no telling when an evaluator reads it."""
+    digest, options = content_digest(source), (skip_bad, file_format)
+
+    def build(entry: Entry) -> None:
+        with atomic_write(entry.folder / _FILE) as file:
+            write_repaired(source, file, Report(skip_bad=skip_bad), file_format)
+            require_unchanged(source, digest)
+
+    key = source, digest, options
+    if key not in _copies or not _copies[key].exists():
+        entry = cached(
+            "coco-copy", build, sources=[source], options=options, content=digest, logger=logger
+        )
+        _copies[key] = entry.keep() / _FILE
+    return _copies[key]

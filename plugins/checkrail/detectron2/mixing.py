@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any, SupportsIndex
 
@@ -10,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from checkrail.core.errors import TooLargeError
-from checkrail.core.findings import VALUE, error
+from checkrail.core.codes import TOO_LARGE
 from checkrail.core.integers import checked_index
 
 # An image's number of places is whole, so more places bring it nearer to its repeat factor.
@@ -27,14 +25,20 @@ def places(
     name: str, factors: Sequence[NDArray[Any]], ratios: Sequence[float], per_image: int
 ) -> list[Counts]:
     """How often each image is listed: at least once, and `per_image` times where that is cheap."""
-    shares = np.array(ratios) / sum(ratios)
-    least = max(
-        part.sum() / part.min() / share for part, share in zip(factors, shares, strict=True)
-    )
-    if least > _MOST_PLACES:
-        problem = f"needs {VALUE} places to list every image at its ratios"
-        remedy = "Bring the ratios nearer to the datasets' sizes."
-        raise TooLargeError(error("too-large", name, math.ceil(least), problem, remedy))
+    # Absurd ratios or repeat thresholds give infinity or NaN, which are refused below.
+    with np.errstate(all="ignore"):
+        shares = np.array(ratios) / max(ratios)
+        shares /= shares.sum()
+        least = np.max(np.array([part.sum() / part.min() for part in factors]) / shares)
+    if not least <= _MOST_PLACES:
+        needed = np.nan_to_num(np.ceil(least), nan=np.inf, posinf=np.inf)
+        raise TOO_LARGE.refusal(
+            place=name,
+            problem=f"It needs {needed:,.15g} places to list every image at its ratios, "
+            f"over the limit of {_MOST_PLACES:,}.",
+            remedy="Bring the ratios nearer to the datasets' sizes, or lower repeat_threshold.",
+            value=needed,
+        )
     total = least * min(max(_AMPLE_PLACES // least, 1), per_image)
     counts = []
     for part, share in zip(factors, shares, strict=True):

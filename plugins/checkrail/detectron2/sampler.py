@@ -8,8 +8,8 @@ from typing import Any
 
 from torch.utils.data import Sampler
 
-from checkrail.core.errors import BadTypeError
-from checkrail.core.findings import error
+from checkrail.core.codes import INDEX_TYPE
+from checkrail.core.findings import quoted
 from checkrail.core.integers import is_integer
 from checkrail.core.options import Options
 
@@ -32,7 +32,8 @@ class PlainIndexSampler(Sampler):
     def __init__(self, sampler: Iterable[Any]) -> None:
         with Options("PlainIndexSampler") as options:
             if not isinstance(sampler, Iterable):
-                options.refuse("sampler", sampler, "is not iterable", "Give a sampler.")
+                problem = f"{quoted(sampler)} is not iterable."
+                options.refuse("sampler", sampler, problem=problem, remedy="Give a sampler.")
         self.sampler: Any = sampler
 
     def __iter__(self) -> Iterator[Any]:
@@ -57,6 +58,10 @@ def _plain(index: Any) -> Any:
     if isinstance(index, Iterable) and not isinstance(index, (str, bytes)):
         return [_plain(entry) for entry in index]
     if not is_integer(index):
-        place, remedy = "PlainIndexSampler", "Make the wrapped sampler yield integers."
-        raise BadTypeError(error("index-type", place, index, "got no integer", remedy))
+        raise INDEX_TYPE.refusal(
+            place="PlainIndexSampler",
+            problem=f"The index {quoted(index)} is no integer.",
+            remedy="Make the wrapped sampler yield integers.",
+            value=index,
+        )
     return operator.index(index)

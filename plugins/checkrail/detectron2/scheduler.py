@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from fvcore.common.param_scheduler import ParamScheduler
 
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.core.schedule import PiecewiseLinear
 
@@ -33,8 +34,12 @@ class PiecewiseLinearParamScheduler(ParamScheduler):
             with options.including():
                 self.schedule = PiecewiseLinear(knots, values)
                 if num_updates is None and self.schedule.knots[-1] > 1:
-                    remedy = "Give fractions of the run, or set num_updates to train.max_iter."
-                    options.refuse("knots", self.schedule.knots, "go past 1", remedy)
+                    options.refuse(
+                        "knots",
+                        self.schedule.knots,
+                        problem=f"The knots {quoted(self.schedule.knots)} go past 1.",
+                        remedy="Give fractions of the run, or set num_updates to train.max_iter.",
+                    )
 
     def __call__(self, where: float) -> float:
         return self.schedule(where * self._length)

@@ -5,20 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any, BinaryIO, SupportsIndex
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.errors import WriteError
+from checkrail.core.findings import quoted
 from checkrail.core.integers import checked_index
+from checkrail.core.io.outputs import Output, locked
 from checkrail.core.options import Options
-from checkrail.detectron2.storage.cache import discard_if_cached, replace_store, temporary_store
+from checkrail.detectron2 import codes
+from checkrail.detectron2.codes import DamagedStoreError
 from checkrail.detectron2.storage.codec import Decoder, Encoder
-from checkrail.detectron2.storage.store import DamagedStoreError, Store, write_store
+from checkrail.detectron2.storage.locations import STORE, Build, output_store, temporary_store
+from checkrail.detectron2.storage.store import Store, write_store
 
 _WILD_INDEX = (
     "If the sampler yields tensors (`yield from tensor`), data loader workers can read indices "
@@ -28,8 +31,10 @@ _WILD_INDEX = (
 Reference = tuple[str, int, bool]
 Selection = NDArray[np.integer[Any]] | None
 
-# Copies made in the owner's process share its store, and so keep a temporary file alive.
+# Lists that are unpickled in the owner's process share its store.
 _open_stores: WeakValueDictionary[Reference, Store] = WeakValueDictionary()
+# A pickle may be opened at any time, so its store is held until this process ends.
+_pickled_stores: dict[Reference, Store] = {}
 
 
 class SerializedList(Dataset, Sequence[Any]):
@@ -59,20 +64,40 @@ class SerializedList(Dataset, Sequence[Any]):
             if isinstance(records, (str, bytes, dict, os.PathLike)) or not (
                 isinstance(records, Iterable) or hasattr(records, "__getitem__")
             ):
-                remedy = "Give an iterable of records. To read a store, use SerializedList.open."
-                options.refuse("records", records, "is not a collection of records", remedy)
+                options.refuse(
+                    "records",
+                    records,
+                    problem=f"{quoted(records)} is not a collection of records.",
+                    remedy="Give an iterable of records. To read a store, use SerializedList.open.",
+                )
             target = None if path is None else options.path("path", path)
             options.flag("allow_pickle", allow_pickle)
         encode = Encoder(allow_pickle or target is None)
+        own_failures: list[OSError] = []
 
-        def build(file: Path) -> None:
-            payloads = (encode(record, f"record {n}") for n, record in enumerate(records))
-            write_store(file, payloads, lambda: {"pickled": encode.pickled})
+        def payloads() -> Iterator[bytes]:
+            try:
+                for number, record in enumerate(records):
+                    yield encode(record, f"record {number}")
+            except OSError as failure:
+                own_failures.append(failure)
+                raise
 
-        if target is None:
-            self._attach(temporary_store(build), None)
-        else:
-            self._attach(replace_store(target, build, Decoder(allow_pickle)), None)
+        def build(file: BinaryIO) -> None:
+            write_store(file, payloads(), lambda: {"pickled": encode.pickled})
+
+        try:
+            if target is None:
+                store = temporary_store(build)
+            else:
+                inputs = [records.path] if isinstance(records, SerializedList) else []
+                store = _build_once(build, Output(target, STORE, inputs), Decoder(allow_pickle))
+        except WriteError:
+            # An OSError of the caller's own generator says nothing about the store's file.
+            if own_failures:
+                raise own_failures[0] from None
+            raise
+        self._attach(store, None)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> SerializedList:
@@ -92,9 +117,11 @@ class SerializedList(Dataset, Sequence[Any]):
             options.flag("allow_pickle", allow_pickle)
         store = Store(file, Decoder(allow_pickle))
         if store.metadata.get("pickled") and not allow_pickle:
-            problem = "holds pickled objects, which can run code when they are read"
-            remedy = "Pass allow_pickle=True if you trust the file."
-            raise BadValueError(error("needs-pickle", file, NO_VALUE, problem, remedy))
+            raise codes.NEEDS_PICKLE.refusal(
+                place=file,
+                problem="It holds pickled objects, which can run code when they are read.",
+                remedy="Pass allow_pickle=True if you trust the file.",
+            )
         return view_of(store)
 
     @property
@@ -113,14 +140,23 @@ class SerializedList(Dataset, Sequence[Any]):
         try:
             return self._store.read(number)
         except DamagedStoreError:
-            discard_if_cached(self._store)
+            # A damaged record shows only when it is read, so the next start would not notice it.
+            if self._store.entry is not None:
+                self._store.entry.discard()
             raise
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(self._length))
 
     def __reduce__(self) -> tuple[Any, ...]:
+        _pickled_stores.setdefault(self._reference, self._store)
         return _reopen, (self._reference, self._selection)
+
+    def __copy__(self) -> SerializedList:
+        return view_of(self._store, self._selection)
+
+    def __deepcopy__(self, memo: object) -> SerializedList:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         return f"<SerializedList of {self._length:,} records in {self.path}>"
@@ -139,13 +175,34 @@ def view_of(store: Store, selection: Selection = None) -> SerializedList:
     return records
 
 
+def _build_once(build: Build, output: Output, decoder: Decoder) -> Store:
+    """Build it anew, unless another rank does so while this one waits for the lock."""
+    if output.is_stream:
+        return output_store(build, output)
+    before = _version(output.path)
+    with locked(output.path):
+        if _version(output.path) == before:
+            return output_store(build, output, decoder)
+        return Store(output.path, decoder)
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
 def _reopen(reference: Reference, selection: Selection) -> SerializedList:
     path, identity, allow_pickle = reference
     store = _open_stores.get(reference)
     if store is None:
         store = Store(Path(path), Decoder(allow_pickle))
     if store.identity != identity:
-        problem = "was rebuilt with other records after this list was opened"
-        remedy = "Give each dataset its own path, and rebuild none during a run."
-        raise CheckrailError(error("store-replaced", path, NO_VALUE, problem, remedy))
+        raise codes.STORE_REPLACED.refusal(
+            place=path,
+            problem="It was rebuilt with other records after this list was opened.",
+            remedy="Give each dataset its own path, and rebuild none during a run.",
+        )
     return view_of(store, selection)

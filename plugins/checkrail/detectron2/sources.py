@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, BinaryIO
 
 from torch.utils.data import Dataset
 from xxhash import xxh3_128
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.codes import BAD_OPTION, UNKNOWN_NAME
+from checkrail.core.findings import quoted
 from checkrail.core.options import suggest
+from checkrail.detectron2 import codes
 from checkrail.detectron2.coco_loader import coco_store, registered_lvis_store
 from checkrail.detectron2.datasets_file import CocoDeclaration, Mix
 from checkrail.detectron2.ground_truth import GroundTruthPath
 from checkrail.detectron2.serialized_list import view_of
-from checkrail.detectron2.storage.cache import cached_store, temporary_store
 from checkrail.detectron2.storage.codec import Encoder
 from checkrail.detectron2.storage.filter_counts import FilterCounts
+from checkrail.detectron2.storage.locations import cached_store, temporary_store
 from checkrail.detectron2.storage.store import Store, write_store
 
 # A declared COCO file, a mix, or another name of the catalog.
@@ -43,8 +43,12 @@ def data() -> ModuleType:
 def require(name: str) -> None:
     catalog = data().DatasetCatalog
     if name not in catalog:
-        remedy = f"Register it first. {suggest(name, catalog.list())}"
-        raise BadValueError(error("unknown-name", "dataset", name, "is not in the catalog", remedy))
+        raise UNKNOWN_NAME.refusal(
+            place="dataset",
+            problem=f"{quoted(name)} is not in the catalog.",
+            remedy=f"Register it first. {suggest(name, catalog.list())}",
+            value=name,
+        )
 
 
 def as_list(name: str) -> Sequence[Any]:
@@ -58,8 +62,11 @@ def open_store(name: str) -> Store:
     """The source is looked up each time, as it may have been registered again or have changed."""
     source = SOURCES[name]
     if isinstance(source, Mix):
-        problem, remedy = "is a mix, which cannot be part of another", "List its parts instead."
-        raise BadValueError(error("bad-option", name, NO_VALUE, problem, remedy))
+        raise BAD_OPTION.refusal(
+            place=name,
+            problem="It is a mix, which cannot be part of another.",
+            remedy="List its parts instead.",
+        )
     if isinstance(source, CocoDeclaration):
         files = source.json_file, source.image_root
         return coco_store(*files, name, source.extra_keys, source.skip_bad, source.file_format)
@@ -91,28 +98,26 @@ def _open_loaded(name: str, shared_name: str) -> Store:
     """Run the dataset's own loader. Ranks that get equal records end up on one file."""
     records = _load(name, shared_name)
     if isinstance(records, Dataset) and not isinstance(records, Sequence):
-        problem, remedy = "is a torch Dataset, not a list of records", f"Name it as {name}."
-        raise BadValueError(
-            error("not-records", shared_name, type(records).__name__, problem, remedy)
+        raise codes.NOT_RECORDS.refusal(
+            place=shared_name,
+            problem=f"It is a torch Dataset, {type(records).__name__}, not a list of records.",
+            remedy=f"Name it as {name}.",
+            value=type(records).__name__,
         )
-    encode, filter_counts, digest, payloads = (
-        Encoder(allow_pickle=True),
-        FilterCounts(),
-        xxh3_128(),
-        [],
-    )
+    encode, filter_counts = Encoder(allow_pickle=True), FilterCounts()
+    digest, payloads = xxh3_128(), []
     for number, record in enumerate(records):
         filter_counts.add(record)
         payloads.append(encode(record, f"{name}, record {number}"))
         digest.update(payloads[-1])
 
-    def build(path: Path) -> None:
+    def build(file: BinaryIO) -> None:
         about = {"source": name, "pickled": encode.pickled, **filter_counts.metadata()}
-        write_store(path, payloads, lambda: about)
+        write_store(file, payloads, lambda: about)
 
     if encode.pickled:
         return temporary_store(build)
-    return cached_store(name, digest.hexdigest(), build)
+    return cached_store(build, source=name, content=digest.hexdigest())
 
 
 def copy_metadata(name: str) -> None:
@@ -130,11 +135,7 @@ def follow_metadata(name: str, values: dict[str, Any]) -> None:
     target = data().MetadataCatalog.get(name)
     held = target.as_dict()
     for key, value in _copied.get(name, {}).items():
-        # An equal path stays, as it may hold a temporary copy that an evaluator is about to read.
-        same_path = isinstance(value, GroundTruthPath) and value == values.get(key)
-        if key in held and held[key] is value and not same_path:
+        if key in held and held[key] is value:
             delattr(target, key)
-    kept = {key: value for key, value in _copied.get(name, {}).items() if held.get(key) is value}
-    new = {key: value for key, value in values.items() if key not in target.as_dict()}
-    target.set(**new)
-    _copied[name] = kept | new
+    _copied[name] = {key: value for key, value in values.items() if key not in target.as_dict()}
+    target.set(**_copied[name])

@@ -135,6 +135,16 @@ def temporary() -> Entry:
     return entry
 
 
+def entry_at(folder: Path) -> Entry | None:
+    """Hold an entry that is known only by its path, as in a worker. None for any other folder."""
+    try:
+        in_use = (folder / _IN_USE).open("rb")
+    except OSError:
+        return None
+    lock(in_use, shared=True)
+    return Entry(folder, in_use, is_cached=not folder.name.startswith(_TEMPORARY))
+
+
 def listings() -> list[Listing]:
     """This user's entries, and the shared ones."""
     return [found for at in (own_folder(), shared_folder()) if at for found in _listings(at)]

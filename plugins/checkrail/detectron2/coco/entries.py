@@ -7,8 +7,11 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from checkrail.core.findings import NO_VALUE, Finding, error, info, warning
+from checkrail.core.codes import EMPTY_BOX
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
+from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.plain import Plain, PlainCoco
 
 KINDS = {"images": "image", "categories": "category", "annotations": "annotation"}
@@ -24,13 +27,11 @@ class Image(NamedTuple):
     """Further fields of its record."""
 
 
-class BadEntryError(Exception):
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
-
-
 class Entry:
-    """One JSON object of the file, with its place for messages."""
+    """One JSON object of the file, with its place for messages.
+
+    A method raises BadValueError if the entry cannot be used.
+    """
 
     # Some versions of pycocotools fail without this key at the top of the file.
     needs_info = True
@@ -44,30 +45,41 @@ class Entry:
         self.fields: dict[str, Any] = fields
         if type(fields) is not dict:
             self.fields = {}
-            raise self.bad("coco-field", fields, "is not an object", "Correct or remove it.")
+            raise codes.COCO_FIELD.refusal(
+                place=self.place,
+                problem=f"{quoted(fields)} is not an object.",
+                remedy="Correct or remove it.",
+                value=fields,
+            )
 
     @property
     def place(self) -> str:
         return place_of(self._file, self._kind, self.fields.get("id"), self.position)
 
-    def bad(self, code: str, value: object, problem: str, remedy: str) -> BadEntryError:
-        return BadEntryError(error(code, self.place, value, problem, remedy))
+    def invalid(self, key: str, value: object, *, remedy: str) -> CheckrailError:
+        problem = f"It has no {key}." if value is None else f"{quoted(value)} is no valid {key}."
+        return codes.COCO_FIELD.refusal(
+            place=self.place, problem=problem, remedy=remedy, value=value
+        )
 
     def identifier(self, key: str) -> Any:
         value = self.fields.get(key)
         if type(value) not in (int, str) and not (type(value) is float and value.is_integer()):
-            raise self.bad("coco-field", value, f"has no valid {key}", "Give a whole number.")
+            raise self.invalid(key, value, remedy="Give a whole number.")
         return value
 
     def text(self, key: str) -> str:
         if not isinstance(value := self.fields.get(key), str) or not value:
-            raise self.bad("coco-field", value, f"has no valid {key}", "Give it as text.")
+            raise self.invalid(key, value, remedy="Give it as text.")
         return value
 
     def image(self) -> Image:
         if "file_name" not in self.fields and "coco_url" in self.fields:
-            remedy = "If this is an LVIS file, give its format as lvis."
-            raise self.bad("coco-field", NO_VALUE, "has a coco_url, but no file_name", remedy)
+            raise codes.COCO_FIELD.refusal(
+                place=self.place,
+                problem="It has a coco_url, but no file_name.",
+                remedy="If this is an LVIS file, give its format as lvis.",
+            )
         return Image(self.text("file_name"), self.pixels("height"), self.pixels("width"), None)
 
     @staticmethod
@@ -80,52 +92,52 @@ class Entry:
         return value if type(value) is int else self.text("name")
 
     def pixels(self, key: str) -> Any:
-        (value,) = self.numbers(key, [self.fields.get(key)])
-        if value < 1 or value != int(value):
-            raise self.bad("coco-field", value, f"has no valid {key}", "Give it in whole pixels.")
+        value = self.fields.get(key)
+        if value is not None:
+            (value,) = self.numbers(key, [value])
+        if value is None or value < 1 or value != int(value):
+            raise self.invalid(key, value, remedy="Give it in whole pixels.")
         return value
 
     def numbers(self, key: str, values: Any) -> list[Any]:
         if type(values) is not list:
-            raise self.bad(
-                "coco-field", values, f"has no list for {key}", "Give a list of numbers."
-            )
+            raise self.invalid(key, values, remedy="Give a list of numbers.")
         try:
             try:
                 total = sum(values)
             except TypeError:
                 values = [_number(value) if type(value) is str else value for value in values]
                 total = sum(values)
-                self.note_text(key, values)
+                self._report.add(number_as_text(self.place, key, values))
             if math.isfinite(total):
                 return values
         except (TypeError, ValueError, OverflowError):
-            problem = f"has something other than numbers in {key}"
-            raise self.bad("coco-field", values, problem, "Give numbers.") from None
-        problem = f"has NaN or infinity in {key}"
-        raise self.bad("coco-not-finite", values, problem, "Correct or remove it.")
+            raise self.invalid(key, values, remedy="Give numbers only.") from None
+        raise codes.COCO_NOT_FINITE.refusal(
+            place=self.place,
+            problem=f"Its {key} {quoted(values)} holds NaN or infinity.",
+            remedy="Correct or remove it.",
+            value=values,
+        )
 
     def flag(self, key: str) -> Any:
         value = self.fields[key]
         if value in (0, 1):
             return value
         if (meant := _FLAGS.get(str(value).strip().lower())) is None:
-            raise self.bad("coco-field", value, f"has no valid {key}", "Give 0 or 1.")
-        self.note_text(key, value)
-        return meant
-
-    def note_text(self, key: str, value: object) -> None:
+            raise self.invalid(key, value, remedy="Give 0 or 1.")
         self._report.add(number_as_text(self.place, key, value))
-
-    def warn(self, code: str, value: object, problem: str, remedy: str) -> None:
-        self._report.add(warning(code, self.place, value, problem, remedy))
+        return meant
 
     def annotation(self, extra_keys: Sequence[str]) -> dict[str, Any] | None:
         """The annotation as `load_coco_json` gives it, or None where that leaves it out."""
         fields = self.fields
         if "ignore" in fields and self.flag("ignore"):
-            remedy = "Remove the annotation, or mark it with iscrowd."
-            raise self.bad("coco-ignore", NO_VALUE, "is ignored, which detectron2 refuses", remedy)
+            raise codes.COCO_IGNORE.refusal(
+                place=self.place,
+                problem="It is marked with ignore, which detectron2 refuses.",
+                remedy="Remove the annotation, or mark it with iscrowd.",
+            )
         result = {"iscrowd": self.flag("iscrowd")} if "iscrowd" in fields else {}
         result["bbox"] = self._box()
         if "keypoints" in fields:
@@ -152,18 +164,27 @@ class Entry:
     def _box(self) -> list[Any]:
         box = self.numbers("bbox", self.fields.get("bbox"))
         if len(box) != 4 or box[2] < 0 or box[3] < 0:
-            remedy = "Give [x, y, width, height], with no negative size."
-            raise self.bad("coco-bbox", box, "has an impossible bbox", remedy)
+            raise codes.COCO_BBOX.refusal(
+                place=self.place,
+                problem=f"The bbox {quoted(box)} is impossible.",
+                remedy="Give [x, y, width, height], with no negative size.",
+                value=box,
+            )
         if not (box[2] and box[3]):
-            problem = "has a bbox of no area, which detectron2 leaves out of training"
-            self.warn("empty-box", box, problem, "Correct or remove it.")
+            self._report.add(
+                EMPTY_BOX(
+                    place=self.place,
+                    problem=f"The bbox {quoted(box)} has no area, so training leaves it out.",
+                    remedy="Correct or remove it.",
+                    value=box,
+                )
+            )
         return box
 
     def _keypoints(self) -> list[Any]:
         values = self.numbers("keypoints", self.fields["keypoints"])
         if len(values) % 3:
-            remedy = "Give x, y and visibility for each."
-            raise self.bad("coco-field", values, "has incomplete keypoints", remedy)
+            raise self.invalid("keypoints", values, remedy="Give x, y and visibility for each.")
         # detectron2 moves pixel indices to pixel centres.
         return [value if i % 3 == 2 else value + 0.5 for i, value in enumerate(values)]
 
@@ -178,27 +199,42 @@ class Entry:
     def _polygons(self, given: Any) -> list[list[Any]]:
         if type(given) is not list or type(given[0]) is not list:
             remedy = "Give a list of polygons, as in [[x1, y1, x2, y2, x3, y3]]."
-            raise self.bad("coco-field", given, "has no valid segmentation", remedy)
+            raise self.invalid("segmentation", given, remedy=remedy)
         whole = []
         for polygon in given:
             polygon = self.numbers("segmentation", polygon)
             if len(polygon) >= 6 and len(polygon) % 2 == 0:
                 whole.append(polygon)
         if len(whole) < len(given):
-            lost = "that polygon" if whole else "the annotation"
-            problem = f"has a polygon without three whole points, so {lost} is left out"
-            self.warn("coco-polygon", given, problem, "Redraw it, or remove the segmentation.")
+            self._report.add(self._broken_polygon(given, whole))
         return whole
 
+    def _broken_polygon(self, given: list[list[Any]], whole: list[list[Any]]) -> Finding:
+        if whole and sum(len(polygon) >= 6 for polygon in given) == len(whole):
+            return codes.COCO_STRAY_POINTS(
+                place=self.place,
+                problem=f"{quoted(given)} has a polygon of under three points, which is left out.",
+                remedy="Redraw or remove that polygon.",
+                value=given,
+            )
+        lost = "that polygon" if whole else "the annotation"
+        return codes.COCO_POLYGON(
+            place=self.place,
+            problem=f"{quoted(given)} has a polygon that is not three or more whole points, "
+            f"so {lost} is left out.",
+            remedy="Redraw it, or remove the segmentation.",
+            value=given,
+        )
+
     def _rle(self, rle: dict[str, Any]) -> dict[str, Any]:
-        size, counts = self.numbers("the mask's size", rle.get("size")), rle.get("counts")
+        size, counts = self.numbers("mask size", rle.get("size")), rle.get("counts")
         sound = len(size) == 2 and min(size) > 0
         if sound and type(counts) is not str:
-            counts = self.numbers("the mask's counts", counts)
+            counts = self.numbers("mask counts", counts)
             sound = min(counts, default=-1) >= 0 and sum(counts) <= size[0] * size[1] < 2**32
         if not sound:
             remedy = "Give size as [height, width], and counts that add up to its area."
-            raise self.bad("coco-field", rle, "has an impossible run-length mask", remedy)
+            raise self.invalid("run-length mask", rle, remedy=remedy)
         return {**rle, "size": size, "counts": counts}
 
 
@@ -209,8 +245,12 @@ def place_of(file: object, kind: str, name: Any, position: int) -> str:
 
 
 def number_as_text(place: str, key: str, value: object) -> Finding:
-    remedy = "It is read as a number here; pycocotools, reading the same file, would not."
-    return info("number-as-text", place, value, f"does not write {key} as a number", remedy)
+    return codes.NUMBER_AS_TEXT(
+        place=place,
+        problem=f"Its {key} {quoted(value)} is not written as a number.",
+        remedy="It is read as a number here; pycocotools, reading the same file, would not.",
+        value=value,
+    )
 
 
 def is_count(value: Any) -> bool:
@@ -218,6 +258,8 @@ def is_count(value: Any) -> bool:
 
 
 def _number(text: str) -> float:
+    if "_" in text:
+        raise ValueError("only Python reads 1_0 as ten")
     try:
         return int(text)
     except ValueError:

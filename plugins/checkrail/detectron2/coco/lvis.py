@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from checkrail.core.findings import NO_VALUE
+from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.entries import Entry, Image, is_count
 from checkrail.detectron2.coco.plain import Plain
 
@@ -22,7 +22,7 @@ class LvisEntry(Entry):
         url = self.text("coco_url")
         if "/" not in url:
             remedy = "End it with the folder and the file, as in train2017/1.jpg."
-            raise self.bad("coco-field", url, "has no valid coco_url", remedy)
+            raise self.invalid("coco_url", url, remedy=remedy)
         more = {key: self.numbers(key, self.fields.get(key, [])) for key in _CLASS_LISTS}
         name = "/".join(url.split("/")[-2:])
         return Image(name, self.pixels("height"), self.pixels("width"), more)
@@ -35,8 +35,13 @@ class LvisEntry(Entry):
 
     def name(self) -> Any:
         if self.fields.get("frequency") not in ("r", "c", "f"):
-            remedy = "Training does without it. To evaluate, give r, c or f."
-            self.warn("lvis-frequency", NO_VALUE, "has no valid frequency", remedy)
+            self._report.add(
+                codes.LVIS_FREQUENCY(
+                    place=self.place,
+                    problem="It has no valid frequency.",
+                    remedy="Training does without it. To evaluate, give r, c or f.",
+                )
+            )
         return super().name()
 
     def annotation(self, extra_keys: Sequence[str]) -> dict[str, Any] | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from array import array
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
 from pathlib import Path
@@ -14,20 +13,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from checkrail.core.codes import EMPTY_BOX
 from checkrail.core.console.progress import progress
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
+from checkrail.core.errors import BadValueError, CheckrailError
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
 from checkrail.core.report import Report
-from checkrail.detectron2.coco.entries import (
-    KINDS,
-    BadEntryError,
-    Entry,
-    Image,
-    number_as_text,
-    place_of,
-)
+from checkrail.detectron2 import codes
+from checkrail.detectron2.coco.entries import KINDS, Entry, Image, number_as_text, place_of
 from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.plain import Plain
 from checkrail.detectron2.coco.shapes import Shapes
@@ -38,15 +32,20 @@ _EVALUATION = (
     "For other tools, run `checkrail detectron2 repair`."
 )
 # No corrected copy would differ in these.
-_HARMLESS = {
-    "empty-box",
-    "coco-class-name",
-    "coco-keypoints",
-    "coco-mask",
-    "coco-no-mask",
-    "coco-unknown-image",
-    "lvis-frequency",
-}
+_HARMLESS = (
+    EMPTY_BOX,
+    codes.COCO_BOX_ONLY,
+    codes.COCO_KEYPOINTS,
+    codes.COCO_RUN_LENGTH,
+    codes.COCO_UNKNOWN_IMAGE,
+    codes.COCO_UNUSED_CLASS,
+    codes.LVIS_FREQUENCY,
+)
+
+
+def misleading_codes(report: Report) -> list[str]:
+    """The codes found in a file for which pycocotools would fail, or see other annotations."""
+    return sorted({name for _, name in report.counts} - {code.name for code in _HARMLESS})
 
 
 class CocoFile:
@@ -89,11 +88,7 @@ class CocoFile:
         self._kept = np.flatnonzero((self._image >= 0) & (self._category >= 0))
         sizes = [self.images[image_id][1:3] for image_id in self._image_order]
         self._shapes.finish(self._image, sizes, self._place)
-        for name, count in Counter(self.categories.values()).items():
-            if count > 1:
-                problem = f"has {count} categories named {VALUE}"
-                remedy = "Scores by class will hide all but one of them. Rename the others."
-                report.add(warning("coco-class-name", path, name, problem, remedy))
+        self._check_class_names()
         self.largest_id = max(self._ids, default=0)
         self.only_crowds = len(self._kept) > 0 and self._shapes.objects == 0
         del self._shapes, self._ids, self._names, self._image_ids, self._category_ids
@@ -104,7 +99,7 @@ class CocoFile:
         if self.entry_type.needs_info and not self._has_info:
             return True
         # LVIS evaluation needs both lists of each image, which training does without.
-        return self._lacks_lists or any(code not in _HARMLESS for _, code in self._report.counts)
+        return self._lacks_lists or bool(misleading_codes(self._report))
 
     def kept_annotations(self) -> Iterator[tuple[int, Any, Any]]:
         """The position in the file, the image's id and the category's id of each."""
@@ -144,22 +139,26 @@ class CocoFile:
         with file, progress("Reading", os.fstat(file.fileno()).st_size, "B") as bar:
             stream = JsonStream(file, self._path, bar.update)
             if stream.peek() == "[":
-                raise self._not_coco("holds a list, as files of detection results do")
+                raise self._not_coco(problem="It holds a list, as files of detection results do.")
             for key in stream.keys():  # noqa: SIM118 (not a dict)
                 self._has_info |= key == "info"
                 if stream.peek() == "[":
                     self._read_list(key, stream)
                 elif stream.value() is not None and key in KINDS:
-                    raise self._not_coco(f"has no list under {key!r}")
+                    raise self._not_coco(problem=f"It has no list under {key!r}.")
             if stream.peek():
                 raise stream.refusal("more follows the closing brace")
         if stream.has_bom:
-            remedy = "It is ignored here; pycocotools, reading the same file, would fail."
-            self._report.add(info("coco-bom", self._path, NO_VALUE, "starts with a BOM", remedy))
-        if not self.images:
-            raise BadValueError(
-                *self._report.digest("error"), *self._not_coco("has no images").args
+            self._report.add(
+                codes.COCO_BOM(
+                    place=self._path,
+                    problem="It starts with a BOM.",
+                    remedy="It is ignored here; pycocotools, reading the same file, would fail.",
+                )
             )
+        if not self.images:
+            no_images = self._not_coco(problem="It has no images.")
+            raise BadValueError(*self._report.digest("error"), *no_images.findings)
 
     def _read_list(self, key: str, stream: JsonStream) -> None:
         plain = self.entry_type.plain if key == "annotations" and not self._extra_keys else None
@@ -180,43 +179,76 @@ class CocoFile:
         for position, fields in enumerate(batch, first):
             try:
                 add(self.entry_type(fields, self._path, kind, position, self._report))
-            except BadEntryError as bad:
-                self._report.reject(bad.finding)
+            except BadValueError as bad:
+                self._report.reject(bad.findings[0])
                 if kind != "annotation" and type(fields) is dict:
                     self._refused.add((f"{kind}_id", str(fields.get("id")).strip()))
 
-    def _not_coco(self, problem: str) -> BadValueError:
+    def _not_coco(self, *, problem: str) -> CheckrailError:
         remedy = "Give a COCO file with the lists images, annotations and categories."
-        return BadValueError(error("not-coco", self._path, NO_VALUE, problem, remedy))
+        return codes.NOT_COCO.refusal(place=self._path, problem=problem, remedy=remedy)
 
     def _add_image(self, entry: Entry) -> None:
         image = entry.image()
         self._lacks_lists |= any(key not in entry.fields for key in image.more or ())
-        try:
-            _add_once(self.images, entry, image)
-        except BadEntryError as bad:
-            if bad.finding.code == "coco-id-clash":
-                self._clashing.add(entry.fields["id"])
-            raise
+        clash = self._add_once(self.images, entry, image)
+        if clash is not None:
+            self._clashing.add(entry.fields["id"])
+            raise BadValueError(clash)
 
     def _add_category(self, entry: Entry) -> None:
-        _add_once(self.categories, entry, entry.name())
+        clash = self._add_once(self.categories, entry, entry.name())
+        if clash is not None:
+            # Skipping it would train its objects under the other category's name.
+            self._report.add(clash)
+
+    def _add_once(self, table: dict[Any, Any], entry: Entry, value: Any) -> Finding | None:
+        """Returns the error if another entry has its id."""
+        name = entry.identifier("id")
+        if name not in table:
+            table[name] = value
+            return None
+        shown = _shown(value)
+        if table[name] != value:
+            return codes.COCO_ID_CLASH(
+                place=entry.place,
+                problem=f"{quoted(shown)} has the same id as {quoted(_shown(table[name]))}.",
+                remedy="Give each its own id.",
+                value=shown,
+            )
+        self._report.add(
+            codes.COCO_REPEATED(
+                place=entry.place,
+                problem=f"{quoted(shown)} is listed twice, so it is used once.",
+                remedy="Remove one.",
+                value=shown,
+            )
+        )
+        return None
 
     def _add_annotation(self, entry: Entry) -> None:
         image_id, name = entry.identifier("image_id"), entry.fields.get("id")
         if (annotation := entry.annotation(self._extra_keys)) is None:
             return
-        if not entry.has_sound_id():
-            problem = "has no id of 1 or more, which COCO evaluation needs"
-            entry.warn("coco-annotation-id", name, problem, _EVALUATION)
-        elif name in self._ids:
-            problem = "repeats an earlier id, so COCO evaluation miscounts"
-            entry.warn("coco-annotation-id", name, problem, _EVALUATION)
-        else:
+        if entry.has_sound_id() and name not in self._ids:
             self._ids.add(name)
+        else:
+            problem = f"The id {quoted(name)} repeats an earlier one, so COCO evaluation miscounts."
+            if not entry.has_sound_id():
+                problem = f"COCO evaluation needs an id of 1 or more, not {quoted(name)}."
+            self._report.add(
+                codes.COCO_ANNOTATION_ID(
+                    place=entry.place, problem=problem, remedy=_EVALUATION, value=name
+                )
+            )
         if lacking := entry.lacks_for_evaluation():
-            problem = f"has no valid {' or '.join(lacking)}, which COCO evaluation needs"
-            self._report.add(info("coco-evaluation", entry.place, NO_VALUE, problem, _EVALUATION))
+            self._report.add(
+                codes.COCO_EVALUATION(
+                    place=entry.place,
+                    problem=f"It has no valid {' or '.join(lacking)}, which COCO evaluation needs.",
+                    remedy=_EVALUATION,
+                )
+            )
         self._shapes.add(entry, annotation)
         self._names.append(name)
         self._positions.append(entry.position)
@@ -262,29 +294,54 @@ class CocoFile:
             elif str(value).strip() in clashing:
                 unplaced += 1
             elif key == "image_id":
-                problem = "belongs to no listed image, so it is left out"
-                remedy = "Add the image, or remove the annotation."
-                self._report.add(warning("coco-unknown-image", place, value, problem, remedy))
+                self._report.add(
+                    codes.COCO_UNKNOWN_IMAGE(
+                        place=place,
+                        problem=f"No listed image has the id {quoted(value)}, "
+                        "so the annotation is left out.",
+                        remedy="Add the image, or remove the annotation.",
+                        value=value,
+                    )
+                )
             else:
-                problem = "has a category_id that is not among the categories"
-                remedy = "Add the category, or correct the id."
-                self._report.reject(error("coco-unknown-category", place, value, problem, remedy))
+                self._report.reject(
+                    codes.COCO_UNKNOWN_CATEGORY(
+                        place=place,
+                        problem=f"The category_id {quoted(value)} is not among the categories.",
+                        remedy="Add the category, or correct the id.",
+                        value=value,
+                    )
+                )
         if clashing and self._report.skip_bad:
-            problem = f"has images that share an id. All are left out, with {VALUE} annotations"
-            remedy = "Give each image its own id."
-            self._report.add(warning("coco-id-clash", self._path, unplaced, problem, remedy))
+            self._report.reject(
+                codes.COCO_ID_CLASH(
+                    place=self._path,
+                    problem="Some images share an id. "
+                    f"All are left out, with {unplaced:,} annotations.",
+                    remedy="Give each image its own id.",
+                    value=unplaced,
+                )
+            )
         return numbers
 
-
-def _add_once(table: dict[Any, Any], entry: Entry, value: Any) -> None:
-    name, shown = entry.identifier("id"), _shown(value)
-    if name not in table:
-        table[name] = value
-    elif table[name] == value:
-        entry.warn("coco-repeated", shown, "is listed twice, so it is used once", "Remove one.")
-    else:
-        problem = f"has the same id as {_shown(table[name])!r}"
-        raise entry.bad("coco-id-clash", shown, problem, "Give each its own id.")
+    def _check_class_names(self) -> None:
+        """Evaluators key their scores by name, so the last class of a name hides the others."""
+        last = {self.categories[key]: key for key in self.category_order}
+        for key, count in zip(self.category_order, self.annotations_by_category(), strict=True):
+            name = self.categories[key]
+            if last[name] == key:
+                continue
+            # Roboflow's exports begin with an unused class that is named after the project.
+            code = codes.COCO_CLASS_NAME if count else codes.COCO_UNUSED_CLASS
+            self._report.add(
+                code(
+                    place=place_of(self._path, "category", key, 0),
+                    problem=f"It has {count:,} annotations, and the same name, {quoted(name)}, "
+                    f"as category id {quoted(last[name])}.",
+                    remedy="Scores by class show only the later one. Rename one, or merge the two.",
+                    value=name,
+                )
+            )
 
 
 def _shown(value: Any) -> Any:

@@ -9,46 +9,77 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from xxhash import xxh3_64
 
 from checkrail.core.discovery import require_package
-from checkrail.core.findings import NO_VALUE, VALUE, info
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import quoted
 from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
-from checkrail.core.io.outputs import atomic_write
+from checkrail.core.io.outputs import FileKind
 from checkrail.core.report import Report
-from checkrail.detectron2.coco.entries import KINDS, BadEntryError, Entry
+from checkrail.detectron2 import codes
+from checkrail.detectron2.coco.entries import KINDS, Entry
 from checkrail.detectron2.coco.reader import CocoFile
 
 Fields = dict[str, Any]
 
+_SEAL_BYTES = 64
 
-def write_repaired(source: Path, target: Path, report: Report, file_format: str) -> None:
+
+def write_repaired(source: Path, output: BinaryIO, report: Report, file_format: str) -> None:
     """Adds the source's findings and each change to `report`. Other fields are copied."""
     coco = CocoFile(source, report, file_format=file_format)
     report.raise_errors()
-    repair = _Repair(source, coco, report)
-    with reading(source):
-        file = source.open("rb")
-    with file, atomic_write(target) as output:
+    checksum = xxh3_64()
+    for piece in _pieces(source, _Repair(source, coco, report)):
+        data = piece.encode()
+        checksum.update(data)
+        output.write(data)
+    output.write(_seal(checksum.intdigest()))
+
+
+def _seal(checksum: int) -> bytes:
+    """A checksum's bits as spaces and tabs, which JSON allows after the closing brace.
+
+    It tells a result of `repair` from other COCO files. A field could not: it would change the
+    data, and stay in files that the user edits or derives from this one.
+    """
+    return f"{checksum:064b}".replace("0", " ").replace("1", "\t").encode()
+
+
+def _is_sealed(path: Path) -> bool:
+    checksum, remaining = xxh3_64(), path.stat().st_size - _SEAL_BYTES
+    with path.open("rb") as file:
+        while remaining > 0 and (block := file.read(min(remaining, 2**18))):
+            checksum.update(block)
+            remaining -= len(block)
+        return file.read() == _seal(checksum.intdigest())
+
+
+REPAIRED = FileKind("an unedited result of repair", _is_sealed)
+
+
+def _pieces(source: Path, repair: _Repair) -> Iterator[str]:
+    """The text of the corrected file, with one entry on each line."""
+    keys: set[str] = set()
+    with reading(source), source.open("rb") as file:
         stream = JsonStream(file, source)
-        keys: set[str] = set()
         for key in stream.keys():  # noqa: SIM118 (not a dict)
-            output.write(b"%b%b: " % (b",\n" if keys else b"{", json.dumps(key).encode()))
+            yield (",\n" if keys else "{") + f"{json.dumps(key)}: "
             keys.add(key)
-            if stream.peek() == "[":
-                entries = chain.from_iterable(stream.batches())
-                _write_list(output, repair.entries(key, entries) if key in KINDS else entries)
-            else:
+            if stream.peek() != "[":
                 value = stream.value()
-                output.write(json.dumps([] if key in KINDS else value).encode())
-        output.write(b"}\n" if "info" in keys else b',\n"info": {}}\n')
-
-
-def _write_list(output: BinaryIO, entries: Iterator[Any]) -> None:
-    output.write(b"[")
-    for number, entry in enumerate(entries):
-        output.write((b",\n" if number else b"\n") + json.dumps(entry).encode())
-    output.write(b"]")
+                yield json.dumps([] if key in KINDS else value)
+                continue
+            entries: Iterator[Any] = chain.from_iterable(stream.batches())
+            if key in KINDS:
+                entries = repair.entries(key, entries)
+            yield "["
+            for number, entry in enumerate(entries):
+                yield (",\n" if number else "\n") + json.dumps(entry)
+            yield "]"
+    yield "}\n" if "info" in keys else ',\n"info": {}}\n'
 
 
 class _Repair:
@@ -71,17 +102,22 @@ class _Repair:
                 changes = correct(
                     self._entry_type(fields, self._source, KINDS[key], position, unused)
                 )
-            except BadEntryError:
+            except BadValueError:
                 changes = None
             if changes is None:
-                remedy = "Training leaves it out too."
-                self._report.add(info("coco-removed", place, NO_VALUE, "is removed", remedy))
+                self._report.add(
+                    codes.COCO_REMOVED(
+                        place=place, problem="It is removed.", remedy="Training leaves it out too."
+                    )
+                )
                 continue
             for name, value in changes.items():
                 if name not in fields or fields[name] != value:
                     was = f"It was {fields[name]!r:.80}." if name in fields else "It had none."
-                    problem = f"now has the {name} {VALUE}"
-                    self._report.add(info("coco-changed", place, value, problem, was))
+                    problem = f"Its {name} is now {quoted(value)}."
+                    self._report.add(
+                        codes.COCO_CHANGED(place=place, problem=problem, remedy=was, value=value)
+                    )
             yield fields | changes
 
     def _image(self, entry: Entry) -> Fields | None:
@@ -127,7 +163,7 @@ def _take(remaining: dict[Any, Any], name: Any, value: Any) -> bool:
 def _stated_area(entry: Entry) -> float:
     try:
         return max(entry.numbers("area", [entry.fields.get("area")])[0], 0)
-    except BadEntryError:
+    except BadValueError:
         return 0
 
 

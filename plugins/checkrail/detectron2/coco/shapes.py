@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.findings import NO_VALUE, Finding, error, info, warning
+from checkrail.core.codes import EMPTY_BOX, Code
+from checkrail.core.findings import quoted
 from checkrail.core.report import Report
+from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.entries import Entry
 from checkrail.detectron2.coco.plain import Plain
 
@@ -20,11 +22,12 @@ _FOR_MASKS = "That is fine for boxes, but fatal for masks:"
 
 
 class Shapes:
-    """With a `mask_format`, what would stop mask training is an error, and otherwise a warning."""
+    """A `mask_format` says that masks are trained. Without one, boxes may be all that is needed."""
 
     def __init__(self, report: Report, mask_format: str | None) -> None:
         self._report, self._mask_format = report, mask_format
-        self._fatal: Callable[..., Finding] = warning if mask_format is None else error
+        self._bad_mask: Code = codes.COCO_MASK if mask_format else codes.COCO_BOX_ONLY
+        self._no_mask: Code = codes.COCO_NO_MASK if mask_format else codes.COCO_BOX_ONLY
         self._boxes = array("d")
         self._mask_sizes: dict[int, tuple[int, int]] = {}
         self._keypoints: int | None = None
@@ -47,9 +50,14 @@ class Shapes:
             count = len(keypoints) // 3
             self._keypoints = self._keypoints or count
             if count != self._keypoints:
-                problem = f"has {count} keypoints, where an earlier one has {self._keypoints}"
-                remedy = "Keypoint training needs the same number in each: pad with 0, 0, 0."
-                entry.warn("coco-keypoints", NO_VALUE, problem, remedy)
+                self._report.add(
+                    codes.COCO_KEYPOINTS(
+                        place=entry.place,
+                        problem=f"It has {count:,} keypoints, "
+                        f"where an earlier one has {self._keypoints:,}.",
+                        remedy="Keypoint training needs the same number in each: pad with 0, 0, 0.",
+                    )
+                )
 
     def add_plain(self, batch: Sequence[Plain]) -> None:
         numbered = enumerate(batch, len(self._boxes) // 4)
@@ -64,16 +72,25 @@ class Shapes:
     ) -> None:
         """`image_of` gives each annotation's place in `sizes`, or -1."""
         if self._has_masks or self._mask_format is not None:
-            problem, remedy = "has no segmentation", f"{_FOR_MASKS} add one before training them."
             for number in self._without_mask:
-                found = self._fatal("coco-no-mask", place(number), NO_VALUE, problem, remedy)
-                self._report.add(found)
+                self._report.add(
+                    self._no_mask(
+                        place=place(number),
+                        problem="It has no segmentation.",
+                        remedy=f"{_FOR_MASKS} add one before training them.",
+                    )
+                )
         for number, size in self._mask_sizes.items():
-            if image_of[number] >= 0 and size != (wanted := sizes[image_of[number]]):
-                problem = f"has a run-length mask of another size than its image, {list(wanted)}"
-                remedy = f"{_FOR_MASKS} encode it at the image's height and width."
-                found = self._fatal("coco-mask", place(number), list(size), problem, remedy)
-                self._report.add(found)
+            if image_of[number] >= 0 and size != sizes[image_of[number]]:
+                self._report.add(
+                    self._bad_mask(
+                        place=place(number),
+                        problem=f"Its run-length mask has the size {quoted(list(size))}, "
+                        f"but its image has {quoted(list(sizes[image_of[number]]))}.",
+                        remedy=f"{_FOR_MASKS} encode it at the image's height and width.",
+                        value=list(size),
+                    )
+                )
         if not sizes:
             return
         boxes = np.frombuffer(self._boxes).reshape(-1, 4)
@@ -81,26 +98,47 @@ class Shapes:
         outside = (boxes[:, 0] >= widths[image_of]) | (boxes[:, 1] >= heights[image_of])
         outside |= (boxes[:, 0] < -boxes[:, 2]) | (boxes[:, 1] < -boxes[:, 3])
         for number in np.flatnonzero(outside & (image_of >= 0)).tolist():
-            problem = "has a bbox outside its image, which detectron2 leaves out of training"
-            remedy, box = "Correct it, or the image's size.", boxes[number].tolist()
-            self._report.add(warning("empty-box", place(number), box, problem, remedy))
+            box = boxes[number].tolist()
+            self._report.add(
+                EMPTY_BOX(
+                    place=place(number),
+                    problem=f"The bbox {box} is outside its image, so training leaves it out.",
+                    remedy="Correct it, or the image's size.",
+                    value=box,
+                )
+            )
 
     def _add_runs(self, entry: Entry, mask: Mapping[str, Any], crowd: int) -> None:
         # Training leaves crowds out, so COCO's own run-length masks do no harm.
         if self._mask_format == "polygon" and not crowd:
-            problem = "has a run-length mask, which the polygon format cannot take"
-            remedy = "Set INPUT.MASK_FORMAT to bitmask."
-            self._report.add(error("coco-mask", entry.place, NO_VALUE, problem, remedy))
+            self._report.add(
+                codes.COCO_MASK(
+                    place=entry.place,
+                    problem="It has a run-length mask, which the polygon format cannot take.",
+                    remedy="Set INPUT.MASK_FORMAT to bitmask.",
+                )
+            )
             return
         if self._mask_format is None and not crowd and not self._needs_bitmask:
             self._needs_bitmask = True
-            problem = "is the first with a run-length mask, which the polygon format cannot take"
-            remedy = "To train masks, set INPUT.MASK_FORMAT to bitmask."
-            self._report.add(info("coco-mask", entry.place, NO_VALUE, problem, remedy))
+            self._report.add(
+                codes.COCO_RUN_LENGTH(
+                    place=entry.place,
+                    problem="It is the first with a run-length mask, "
+                    "which the polygon format cannot take.",
+                    remedy="To train masks, set INPUT.MASK_FORMAT to bitmask.",
+                )
+            )
         height, width = mask["size"]
         if type(mask["counts"]) is list and (total := sum(mask["counts"])) != height * width:
-            problem = f"has run lengths that do not add up to its {height * width:,} pixels"
-            remedy = f"{_FOR_MASKS} encode it again."
-            self._report.add(self._fatal("coco-mask", entry.place, total, problem, remedy))
+            self._report.add(
+                self._bad_mask(
+                    place=entry.place,
+                    problem=f"Its run lengths add up to {total:,}, "
+                    f"not to its {height * width:,} pixels.",
+                    remedy=f"{_FOR_MASKS} encode it again.",
+                    value=total,
+                )
+            )
         else:
             self._mask_sizes[len(self._boxes) // 4] = height, width

@@ -1,1 +1,1 @@
-"""The file behind `SerializedList`: its format, its codec and the cache."""
+"""The file behind `SerializedList`: its format, its codec and where it is written."""

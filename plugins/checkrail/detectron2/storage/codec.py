@@ -15,7 +15,8 @@ import numpy as np
 from msgpack import ExtType
 
 from checkrail.core.errors import BadTypeError
-from checkrail.core.findings import error
+from checkrail.core.findings import quoted
+from checkrail.detectron2 import codes
 
 (
     _BOX_MODE,
@@ -75,7 +76,7 @@ class Encoder:
         try:
             return pack_plain(self._lower(record, 0))
         except RecursionError:
-            return pack_plain(self._pickle(record, f"is circular or over {MAX_DEPTH} levels deep"))
+            return pack_plain(self._pickle(record, too_deep=True))
 
     def _lower(self, value: Any, depth: int) -> Any:
         """MessagePack alone would turn tuples into lists, and subclasses into their bases."""
@@ -106,20 +107,30 @@ class Encoder:
             order: Any = "F" if np.isfortran(array) else "C"
             fields = [array.dtype.str, list(array.shape), order, array.tobytes(order)]
             return ExtType(_ARRAY if kind is np.ndarray else _SCALAR, pack_plain(fields))
-        return self._pickle(value, f"holds a {kind.__module__}.{kind.__qualname__}")
+        return self._pickle(value)
 
-    def _pickle(self, value: Any, problem: str) -> ExtType:
-        remedy = "Use plain values and NumPy arrays"
+    def _pickle(self, value: Any, *, too_deep: bool = False) -> ExtType:
+        what = f"a {type(value).__module__}.{type(value).__qualname__}"
+        if too_deep:
+            what = f"a value that is circular or over {MAX_DEPTH} levels deep"
         if not self._allow_pickle:
-            remedy += ", or pass allow_pickle=True to write and to open the store."
-            problem += ", which only pickle can store"
-            raise BadTypeError(error("needs-pickle", self._place, value, problem, remedy))
+            raise BadTypeError(
+                codes.NEEDS_PICKLE(
+                    place=self._place,
+                    problem=f"It holds {what}, {quoted(value)}, which only pickle can store.",
+                    remedy="Use plain values and NumPy arrays, "
+                    "or pass allow_pickle=True to write and to open the store.",
+                    value=value,
+                )
+            )
         try:
             data = pickle.dumps(value, protocol=5)
         except Exception as cause:
-            problem += ", which cannot be pickled"
-            raise BadTypeError(
-                error("cannot-pickle", self._place, str(cause), problem, f"{remedy}.")
+            raise codes.CANNOT_PICKLE.refusal(
+                place=self._place,
+                problem=f"It holds {what}, which cannot be pickled ({cause}).",
+                remedy="Use plain values and NumPy arrays.",
+                value=str(cause),
             ) from cause
         self.pickled = True
         return ExtType(_PICKLE, data)

@@ -12,17 +12,19 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import zstandard
 from msgpack import UnpackException
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from checkrail.core.errors import BadValueError, CheckrailError, TooLargeError
-from checkrail.core.findings import NO_VALUE, VALUE, error
+from checkrail.core.codes import TOO_LARGE
+from checkrail.core.errors import CheckrailError, TooLargeError
+from checkrail.core.findings import quoted
 from checkrail.core.integers import checked_offset, checked_product
-from checkrail.core.io.files import reading, try_lock
-from checkrail.core.io.outputs import atomic_write
+from checkrail.core.io.cache import Entry, entry_at
+from checkrail.core.io.files import reading
+from checkrail.detectron2 import codes
 from checkrail.detectron2.storage.codec import Decoder, Encoder
 
 FORMAT = 1
@@ -52,51 +54,49 @@ _MALFORMED = (
 )
 
 
-class DamagedStoreError(CheckrailError):
-    """Never an IndexError, which iteration would take for the end of the records."""
-
-
 def write_store(
-    path: Path, payloads: Iterable[bytes], metadata: Callable[[], dict[str, Any]] = dict
+    file: BinaryIO, payloads: Iterable[bytes], metadata: Callable[[], dict[str, Any]] = dict
 ) -> None:
     """`metadata` is called after the last payload has been read."""
-    _refuse_other_files(path)
     payloads = _within_limit(payloads)
     sample = list(_first_bytes(payloads, _SAMPLE_BYTES))
     dictionary = _train(sample)
     compressor = zstandard.ZstdCompressor(_LEVEL, _as_zstd(dictionary), write_dict_id=False)
-    with atomic_write(path) as file:
-        header = _HEADER.pack(MAGIC, FORMAT)
-        offsets, checksums = array("Q", [file.write(header)]), xxh3_64()
-        for frames in _compressed(chain(sample, payloads), compressor):
-            parts: list[bytes] = []
-            size, start = 0, offsets[-1]
-            for frame in frames:
-                # Seeded with the record's number, so that a sound record in the wrong place fails.
-                checksum = xxh3_64_intdigest(frame, len(offsets) - 1).to_bytes(_WORD, "little")
-                checksums.update(checksum)
-                parts += checksum, frame
-                size += _WORD + len(frame)
-                offsets.append(start + size)
-            checked_offset(start, file.write(b"".join(parts)), what=str(path))
-        about = Encoder()(metadata(), "the store's metadata")
-        footer = _FOOTER.pack(len(offsets) - 1, len(dictionary), len(about), checksums.intdigest())
-        if sys.byteorder == "big":
-            offsets.byteswap()
-        tail = b"".join([dictionary, about, offsets.tobytes(), footer])
-        file.write(tail + _TRAILER.pack(xxh3_64_intdigest(header + tail), MAGIC))
+    header = _HEADER.pack(MAGIC, FORMAT)
+    offsets, checksums = array("Q", [file.write(header)]), xxh3_64()
+    for frames in _compressed(chain(sample, payloads), compressor):
+        parts: list[bytes] = []
+        size, start = 0, offsets[-1]
+        for frame in frames:
+            # Seeded with the record's number, so that a sound record in the wrong place fails.
+            checksum = xxh3_64_intdigest(frame, len(offsets) - 1).to_bytes(_WORD, "little")
+            checksums.update(checksum)
+            parts += checksum, frame
+            size += _WORD + len(frame)
+            offsets.append(start + size)
+        checked_offset(start, file.write(b"".join(parts)), what="the store's size")
+    about = Encoder()(metadata(), "the store's metadata")
+    footer = _FOOTER.pack(len(offsets) - 1, len(dictionary), len(about), checksums.intdigest())
+    if sys.byteorder == "big":
+        offsets.byteswap()
+    tail = b"".join([dictionary, about, offsets.tobytes(), footer])
+    file.write(tail + _TRAILER.pack(xxh3_64_intdigest(header + tail), MAGIC))
 
 
 class Store:
-    """An open store. `identity` differs between stores whose contents differ."""
+    """An open store. `identity` differs between stores whose contents differ.
 
-    def __init__(self, path: Path, decoder: Decoder | None = None) -> None:
-        self.path = path.resolve()
+    One in the cache or in a temporary folder holds that `entry`, so nobody removes its file.
+    """
+
+    def __init__(
+        self, path: Path, decoder: Decoder | None = None, entry: Entry | None = None
+    ) -> None:
+        self.path = Path(os.path.realpath(path))
+        self.entry = entry or entry_at(self.path.parent)
         self.decoder = decoder or Decoder()
         self._per_thread = threading.local()
         with reading(path), self.path.open("rb") as file:
-            # The memory map keeps the lock, which tells the cache that the store is in use.
-            try_lock(file, exclusive=False)
             self.size = os.fstat(file.fileno()).st_size
             header = file.read(_HEADER.size)
             self._check_header(header)
@@ -131,14 +131,20 @@ class Store:
 
     def _check_header(self, header: bytes) -> None:
         if len(header) < _HEADER.size or not header.startswith(MAGIC):
-            problem = "is no store, or its start is damaged"
-            remedy = "Check the path, or rebuild it."
-            raise DamagedStoreError(error("not-a-store", self.path, header, problem, remedy))
+            raise codes.NOT_A_STORE.refusal(
+                place=self.path,
+                problem=f"It starts with {quoted(header)}, so it is no store or is damaged.",
+                remedy="Check the path, or rebuild it.",
+                value=header,
+            )
         self.format: int = _HEADER.unpack(header)[1]
         if self.format > FORMAT:
-            problem = f"has format {VALUE}, but this checkrail reads only up to {FORMAT}"
-            remedy = "Upgrade checkrail."
-            raise DamagedStoreError(error("store-too-new", self.path, self.format, problem, remedy))
+            raise codes.STORE_TOO_NEW.refusal(
+                place=self.path,
+                problem=f"It has format {self.format}, but this checkrail reads up to {FORMAT}.",
+                remedy="Upgrade checkrail.",
+                value=self.format,
+            )
 
     def _read_tail(self, header: bytes) -> None:
         trailer_at = self.size - _TRAILER.size
@@ -161,29 +167,23 @@ class Store:
         self._dictionary = self._map[tail_at:about_at]
         self.metadata: dict[str, Any] = dict(Decoder()(self._map[about_at : self._index]))
 
-    def _damaged(self, part: str, cause: Exception) -> DamagedStoreError:
-        remedy = "A cached store is rebuilt at the next start. Build any other again."
-        return DamagedStoreError(
-            error("store-damaged", f"{self.path}, {part}", str(cause), "is damaged", remedy)
+    def _damaged(self, part: str, cause: Exception) -> CheckrailError:
+        return codes.STORE_DAMAGED.refusal(
+            place=f"{self.path}, {part}",
+            problem=f"It is damaged ({cause}).",
+            remedy="A cached store is rebuilt at the next start. Build any other again.",
+            value=str(cause),
         )
-
-
-def _refuse_other_files(path: Path) -> None:
-    if path.exists():
-        with reading(path), path.open("rb") as file:
-            head = file.read(len(MAGIC))
-        if head not in (MAGIC, b""):
-            problem, remedy = "is not a store, so it is not overwritten", "Choose another path."
-            raise BadValueError(error("not-a-store", path, NO_VALUE, problem, remedy))
 
 
 def _within_limit(payloads: Iterable[bytes]) -> Iterator[bytes]:
     for number, payload in enumerate(payloads):
         if len(payload) > MAX_RECORD_BYTES:
-            problem = f"takes {VALUE} bytes, over the limit of {MAX_RECORD_BYTES:,}"
-            remedy = "Store the path of large data, not the data."
-            raise TooLargeError(
-                error("too-large", f"record {number}", len(payload), problem, remedy)
+            raise TOO_LARGE.refusal(
+                place=f"record {number}",
+                problem=f"It takes {len(payload):,} bytes, over the limit of {MAX_RECORD_BYTES:,}.",
+                remedy="Store the path of large data, not the data.",
+                value=len(payload),
             )
         yield payload
 
