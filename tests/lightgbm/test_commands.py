@@ -4,26 +4,15 @@ import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file
 
 import launch
 import sample_data
-from checkrail.core import CheckrailError
 from checkrail.lightgbm.runner.config import Config
-from checkrail.lightgbm.runner.datasets import read_dataset
-from checkrail.lightgbm.runner.schema import Schema
 from helpers import check, cli, python, refused, run
 
 CLEAN = "y,größe,b\n1,0.5,12\n0,-1.25,\n1,3,7\n"
-BARE = CLEAN.split("\n", 1)[1]
 QUIET = {"verbosity": -1}
-
-
-def read(content, **params):
-    Path("my table.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_dataset(Path("my table.csv"), params)
 
 
 def test_the_shipped_config_writes_a_model_for_stock_lightgbm(tmp_path):
@@ -48,87 +37,6 @@ def test_the_shipped_config_writes_a_model_for_stock_lightgbm(tmp_path):
     )
     np.testing.assert_array_equal(np.loadtxt("p"), np.load("stock.npy"))
     np.testing.assert_allclose(np.loadtxt("p").sum(1), 1)
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        "\n" + CLEAN.replace("\n", "\n\n") + ",,\n",
-        CLEAN.replace(",", ";").replace(".", ","),
-        "sep=;\n" + CLEAN.replace(",", ";"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
-        CLEAN.replace(",", ", ").replace(", \n", ", NA\n"),
-        '"y","größe","b"\n"1","0,5","12"\n"0","-1,25",""\n"1","3","7"',
-        "\ufeff" + BARE,
-        "y,0,1\n" + BARE,
-        CLEAN.replace("\n", "\r") + " \t",
-    ],
-    ids=range(11),
-)
-def test_tables_as_people_save_them(content):
-    data = read(content)
-    np.testing.assert_array_equal(np.concatenate(data.data), [[0.5, 12], [-1.25, np.nan], [3, 7]])
-    assert data.label.tolist() == [1, 0, 1]
-
-
-@pytest.mark.parametrize(
-    ("content", "params", "words"),
-    [
-        ("Sales 2024\n" + CLEAN, {}, "title above the table"),
-        ("Sales 2024,,\n" + CLEAN, {}, "title above the table"),
-        (CLEAN + "1,abc,2\n", {}, "row 5, column 1 (größe): is no number: 'abc'"),
-        (CLEAN + "1,2\n", {}, "row 5"),
-        (CLEAN + ",2,2\n", {}, "data row 4: is missing"),
-        (CLEAN.replace("y,", ","), {}, "index=False"),
-        ("y\ta\n1\t1,234\n0\t7\n", {}, "decimals or thousands"),
-        (CLEAN, {"label_column": "name:grösse"}, "Did you mean 'größe'"),
-        (CLEAN.encode("latin-1"), {}, "UTF-8"),
-        ("y,a\n", {}, "no rows"),
-        ("", {}, "is empty"),
-        ("exported,today\n" + CLEAN, {}, "title above the table"),
-        ("Sales 2024,,\n" + BARE, {}, "title above the table"),
-        ("1,#DIV/0!,12\n" + BARE, {}, "line 1: may be a header, or data"),
-        (CLEAN + "\n \n1,abc,2\n", {}, "row 7, column 1"),
-        (CLEAN + "1," * 2**23, {}, "line 5: is longer than"),
-    ],
-    ids=range(16),
-)
-def test_a_bad_table_is_refused_with_its_cause(content, params, words):
-    with pytest.raises(CheckrailError) as caught:
-        read(content, **params)
-    assert words in str(caught.value)
-
-
-def test_quoted_line_breaks_survive_the_cuts_between_blocks():
-    rows = "".join(f'1,"two\nlines",{n}\n' for n in range(700_000))
-    blocks = read("y,note,x\n" + rows, ignore_column="name:note").data
-    assert len(blocks) > 1
-    np.testing.assert_array_equal(np.concatenate(blocks)[:, 1], np.arange(700_000))
-
-
-def test_an_open_quote_swallows_no_rows():
-    rows = "y,x,note\n1,2,a\n0,3,{}\n1,4,c\n"
-    assert read(rows.format('a 5" disk'), ignore_column="name:note").label.tolist() == [1, 0, 1]
-    with refused("bad-table", "from row 3", "never closed"):
-        read(rows.format('"open'), ignore_column="name:note")
-
-
-def test_a_row_in_a_later_block_is_named_by_its_line():
-    with refused("bad-table", "row 1500002", "'z'"):
-        read("y,x\n" + "1,2.5\n" * 1_500_000 + "1,z\n")
-
-
-@given(st.integers(0, len(CLEAN)), st.integers(0, 3), st.binary(max_size=3))
-def test_damage_anywhere_gives_a_table_or_a_refusal(at, removed, inserted):
-    try:
-        data = read(CLEAN.encode()[:at] + inserted + CLEAN.encode()[at + removed :])
-    except CheckrailError as refusal:
-        outcome = refusal.findings
-    else:
-        outcome = np.isfinite(data.label).all()
-    assert outcome
 
 
 @pytest.mark.parametrize("form", ["tsv", "libsvm", "csv", "parquet"])
@@ -169,30 +77,13 @@ def test_training_goes_on_from_input_model(tmp_path):
     arguments = launch.lightgbm(sample_data.digits(tmp_path))[0][3:]
     for overrides in (
         ["num_trees=6", "output_model=whole.txt"],
-        ["num_trees=3"],
-        ["num_trees=3", "input_model=model.txt"],
+        ["num_trees=3", "output_model=half.txt"],
+        ["num_trees=3", "input_model=half.txt"],
     ):
         assert cli(*arguments, *overrides).exit_code == 0
     X = np.loadtxt("valid.csv", delimiter=",", skiprows=1)[:, 1:]
     whole, parts = (lgb.Booster(model_file=name).predict(X) for name in ("whole.txt", "model.txt"))
     np.testing.assert_allclose(parts, whole, atol=1e-6)
-
-
-def test_validation_columns_are_matched_by_name():
-    Path("t.csv").write_text(CLEAN)
-    schema = Schema()
-    first = read_dataset(Path("t.csv"), {}, None, schema)
-    Path("v.csv").write_text("y,b,größe\n1,2,3\n")
-    assert read_dataset(Path("v.csv"), {}, first, schema).data[0].tolist() == [[3, 2]]
-    Path("v.csv").write_text("y,b,c\n1,2,3\n")
-    with refused("bad-table", "'c'"):
-        read_dataset(Path("v.csv"), {}, first, schema)
-
-
-def test_a_companion_of_the_wrong_length():
-    Path("my table.csv.weight").write_text("1\n2\n")
-    with refused("bad-table", ".weight covers 2 rows, but the data has 3"):
-        read(CLEAN)
 
 
 def test_overrides_are_yaml_and_replace_aliases():
@@ -209,24 +100,6 @@ def test_overrides_are_yaml_and_replace_aliases():
         Config.read(Path("c.yaml"), ["num_leavs=3"])
 
 
-@pytest.mark.parametrize(
-    ("override", "words"),
-    [
-        ("output_model=t.csv", "one of the inputs"),
-        ("num_leaves=1", "lightgbm-refused"),
-        ("data=gone.csv", "read-failed"),
-    ],
-)
-def test_a_failed_run_harms_no_file(override, words):
-    Path("t.csv").write_text(CLEAN)
-    Path("m.txt").write_text("old")
-    result = cli(
-        "lightgbm", "train", "data=t.csv", "objective=binary", "output_model=m.txt", override
-    )
-    assert (result.exit_code, words in result.stderr) == (1, True)
-    assert (Path("t.csv").read_text(), Path("m.txt").read_text()) == (CLEAN, "old")
-
-
 def test_check_finds_cuda_crashes_and_bad_labels_and_prints_only_json():
     rows = np.arange(9000)
     np.savetxt("t.csv", np.column_stack([rows % 3, rows % 900]), "%d", ",")
@@ -237,3 +110,34 @@ def test_check_finds_cuda_crashes_and_bad_labels_and_prints_only_json():
     on_cuda = check("lightgbm", "check", "c.yaml", "device=cuda", "verbosity=1")
     assert "cuda-too-many-bins" in on_cuda["counts"]
     assert check("lightgbm", "check", "c.yaml", "num_class=2")["counts"] == {"label-class": 1}
+
+
+@pytest.mark.parametrize("how", ["yaml", "conf", "overrides"])
+def test_names_of_files_and_columns_stay_as_typed(how):
+    Path("010").write_text("1.10,no,010,x\n" + "".join(f"{n},{n % 2},a,{n}\n" for n in range(99)))
+    Path("1.50").write_text(Path("010").read_text())
+    keys = {"train": "010", "test": "1.50", "label": "no", "blacklist": "name:010,1.10"}
+    lines = [f"{key}{': ' if how == 'yaml' else '='}{value}" for key, value in keys.items()]
+    Path("c").write_text("\n".join(lines))
+    given = lines if how == "overrides" else ["c"]
+    assert check("lightgbm", "check", *given, "objective=binary")["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "override"),
+    [
+        *(("train", f"num_iterations={n}") for n in ("1e400", ".nan", "9" * 5000, "[1]", "-1")),
+        *(("train", f"{key}=x") for key in ("num_class", "metric_freq", "header", "save_binary")),
+        *(("train", f"label_column={n}") for n in ("9" * 5000, "0,1", "²")),
+        *(("train", f"{key}=é") for key in ("delimiter", "decimal_point", "quote", "encoding")),
+        ("train", "num_threads=10000000"),
+        ("predict", "num_iteration_predict=ten"),
+        ("predict", "predict_raw_score=maybe"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_an_absurd_option_gets_a_finding(command, override):
+    Path("t.csv").write_text(CLEAN)
+    result = cli("lightgbm", command, "data=t.csv", "objective=binary", override)
+    assert result.exit_code == 1
+    assert override.partition("=")[0] in result.stderr

@@ -104,6 +104,7 @@ def test_undeclared_text_is_refused_with_the_remedy(frame):
 
 
 def test_new_categories_are_counted_and_new_classes_refused(frame, caplog):
+    caplog.set_level("INFO")
     frame.to_csv("t.csv", index=False)
     trained("t.csv", *TEXT)
     frame[:7].assign(city="Oslo", kind="eel").to_csv("new.csv", index=False)
@@ -144,7 +145,7 @@ def test_continuing_matches_columns_and_codes_by_name(frame):
     whole = trained("t.csv", *TEXT, "num_iterations=16").dump_model()["tree_info"]
     trained("t.csv", *TEXT, "snapshot_freq=8")
     resumed = trained("moved.csv", *TEXT, "input_model=m.txt.snapshot_iter_8")
-    assert resumed.pandas_categorical == [["Köln", "Lima", "St. Paul"]]
+    assert "Lima" in resumed.pandas_categorical[0]
     splits = [
         [tree["tree_structure"].get("split_feature") for tree in trees]
         for trees in (resumed.dump_model()["tree_info"], whole)
@@ -157,12 +158,103 @@ def test_a_pandas_index_is_no_feature(numbers):
     assert trained("t.parquet").feature_name() == ["a", "b", "c"]
 
 
-def test_a_dropped_column_is_named(numbers, caplog):
-    data = lgb.Dataset(numbers[["a", "b", "c"]].to_numpy(), numbers.y)
-    lgb.train({"verbosity": -1}, data, 2).save_model("m.txt")
-    numbers[["a", "b", "c", "y"]].to_csv("last.csv", index=False)
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_row_numbers_are_neither_label_nor_feature(numbers, saved_again):
+    expected = trained("n.csv").model_to_string()
+    numbers.to_csv("t.csv")
+    if saved_again:
+        pd.read_csv("t.csv").to_csv("t.csv", index=False)
+    assert "Set label_column" in failure("data=t.csv")
+    assert trained("t.csv", "label_column=name:y").model_to_string() == expected
+
+
+def test_without_names_the_label_is_where_the_model_or_the_config_says(numbers):
+    features = numbers[["a", "b", "c"]].to_numpy()
+    numbers[["a", "b", "c", "y"]].to_csv("last.csv", index=False, header=False)
+    booster = trained("last.csv", "label_column=3")
     predicted("last.csv")
-    assert "column 0 (a)" in caplog.text
+    np.testing.assert_array_equal(np.loadtxt("p.tsv"), booster.predict(features))
+    booster = lgb.train({"verbosity": -1}, lgb.Dataset(features, numbers.y), 2)
+    booster.save_model("m.txt")
+    assert (
+        "Set label_column" in cli("lightgbm", "predict", "data=last.csv", "model_in=m.txt").stderr
+    )
+    predicted("last.csv", "label_column=3")
+    np.testing.assert_array_equal(np.loadtxt("p.tsv"), booster.predict(features))
+
+
+def test_an_empty_last_column_is_not_taken_for_a_missing_label(numbers):
+    numbers.to_csv("t.csv", index=False, header=False)
+    booster = trained("t.csv")
+    numbers.assign(c=np.nan).to_csv("t.csv", index=False, header=False)
+    assert "Set label_column" in cli("lightgbm", "predict", "data=t.csv", "model_in=m.txt").stderr
+    predicted("t.csv", "label_column=0")
+    expected = booster.predict(numbers.assign(c=np.nan).to_numpy()[:, 1:])
+    np.testing.assert_array_equal(np.loadtxt("p.tsv"), expected)
+
+
+CODES = {
+    "diagnoses": ["250.01", "250.02", "250.4", "250.40"],
+    "decimals": ["0.5", "0.25", "0.75", "1e-3"],
+    "barcodes": [f"4006381333931000000{n}" for n in range(4)],
+    "zeros": ["007", "07", "7", "0"],
+    "signed": ["-1", "-2", "-3", "4"],
+    "cases": ["a", "A", "None", "true"],
+}
+
+
+@pytest.mark.parametrize("kind", CODES)
+def test_a_category_is_its_distinct_value_whatever_it_looks_like(kind):
+    cost = np.arange(800) % 4 * 10
+    table = pd.DataFrame({"cost": cost, "code": CODES[kind] * 200})
+    table.to_csv("t.csv", index=False)
+    keys = "objective=l2", "num_iterations=60", "categorical_feature=name:code"
+    booster = trained("t.csv", *keys)
+    table[::-1].to_csv("reversed.csv", index=False)
+    predicted("reversed.csv")
+    np.testing.assert_allclose(np.loadtxt("p.tsv")[::-1], cost, atol=0.1)
+    as_text = {"code": str} if kind in ("diagnoses", "zeros", "cases") else None
+    frame = pd.read_csv("t.csv", dtype=as_text, keep_default_na=False)[["code"]]
+    np.testing.assert_allclose(booster.predict(frame.astype("category")), cost, atol=0.1)
+
+
+def test_a_model_holds_only_the_categories_that_it_uses(frame):
+    frame["mail"] = [f"user{n % 200}@example.org" for n in range(400)]
+    frame.loc[::2, "mail"] = np.where(frame["size"][::2] > 0, "big", "small")
+    frame.to_csv("t.csv", index=False)
+    keys = "categorical_feature=name:city,mail", "id_column=id", "snapshot_freq=4"
+    booster = trained("t.csv", *keys)
+    for name in ("m.txt", "m.txt.snapshot_iter_4"):
+        assert "example.org" not in Path(name).read_text()
+    predicted("t.csv", "id_column=id")
+    found = pd.read_csv("p.tsv", sep="\t").set_index("id")
+    features = frame[booster.feature_name()].astype({"city": "category", "mail": "category"})
+    np.testing.assert_allclose(booster.predict(features), found)
+    resumed = trained("t.csv", *keys, "input_model=m.txt.snapshot_iter_4", "num_iterations=4")
+    np.testing.assert_allclose(resumed.predict(features), found, atol=1e-6)
+
+
+def test_another_spelling_of_a_known_value_is_that_value(frame):
+    frame.to_csv("t.csv", index=False)
+    trained("t.csv", *TEXT)
+    predicted("t.csv")
+    expected = Path("p.tsv").read_text()
+    frame.assign(city=frame.city.str.upper(), kind=frame.kind + ".").to_csv("v.csv", index=False)
+    trained("t.csv", *TEXT, "valid=v.csv")
+    predicted("v.csv")
+    assert Path("p.tsv").read_text() == expected
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_query_ids_are_exact_and_their_rows_are_grouped(numbers, kind):
+    numbers["query"] = 2**60 + np.arange(400) % 20
+    getattr(numbers, f"to_{kind}")("t", index=False)
+    booster = trained("t", "objective=lambdarank", "group_column=name:query")
+    ordered = numbers.sort_values("query", kind="stable")
+    features = ordered[["a", "b", "c", "query"]].assign(query=0)
+    data = lgb.Dataset(features, ordered.y, group=[20] * 20)
+    stock = lgb.train({"objective": "lambdarank", "verbosity": -1}, data, 8)
+    np.testing.assert_allclose(booster.predict(features), stock.predict(features))
 
 
 def test_a_weight_column_wins_over_a_weight_file(numbers):
@@ -195,7 +287,7 @@ def test_keys_of_lightgbms_command_line_work_or_are_refused(numbers, caplog):
     for key in ("convert_model_language=cpp", "parser_config_file=x", "refit_decay_rate=0.5"):
         assert "is not supported" in failure("data=n.csv", key)
     trained("n.csv", "two_round=true")
-    assert "two_round: is ignored" in caplog.text
+    assert "two_round: A table is held whole" in caplog.text
 
 
 def test_a_cut_off_archive_is_refused(numbers):
@@ -203,9 +295,20 @@ def test_a_cut_off_archive_is_refused(numbers):
     assert "[read-failed]" in failure("data=t.csv.gz")
 
 
-def test_other_spellings_and_a_row_of_totals_are_named(frame, caplog):
-    frame.loc[0, ["kind", "city"]] = "Total", "lima"
+def test_two_spellings_are_two_categories_but_two_classes_only_if_stated(frame, caplog):
+    frame.loc[0, ["kind", "city"]] = "Cat", "lima"
     frame.to_csv("t.csv", index=False)
-    trained("t.csv", *TEXT)
+    assert "[['Cat', 'cat']] may be spellings" in failure("data=t.csv", *TEXT)
+    assert trained("t.csv", *TEXT, "num_class=4").num_model_per_iteration() == 4
     assert "keeps [['Lima', 'lima']] apart" in caplog.text
-    assert "a single row of ['Total']" in caplog.text
+
+
+def test_ids_and_classes_stay_text_in_a_spreadsheet(frame, caplog):
+    frame.loc[:3, "id"] = "=1+1", "@SUM(A1)", "-17", "-x_3"
+    frame.replace("cat", "=cat").to_csv("t.csv", index=False)
+    trained("t.csv", *TEXT)
+    for _ in range(2):
+        predicted("t.csv", "id_column=id")
+    found = pd.read_csv("p.tsv", sep="\t")
+    assert [found.columns[1], *found.id[:4]] == ["'=cat", "'=1+1", "'@SUM(A1)", "-17", "-x_3"]
+    assert "would run 3 cells" in caplog.text

@@ -7,8 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.lightgbm import codes
 
 
 class Differentiated:
@@ -24,10 +23,14 @@ class Differentiated:
         scores = scores.detach().requires_grad_()
         losses = self._loss(scores, labels.long() if self._classes and scores.ndim == 2 else labels)
         if getattr(losses, "shape", None) != labels.shape or not losses.requires_grad:
-            problem = f"did not return {len(labels)} differentiable values, one for each row"
-            remedy = "Compute it from the scores in torch, with reduction='none'."
             shape = tuple(getattr(losses, "shape", ()))
-            raise BadValueError(error("objective-shape", "the loss", shape, problem, remedy))
+            raise codes.OBJECTIVE_SHAPE.refusal(
+                place="the loss",
+                problem=f"Its result, shaped {shape}, is not {len(labels):,} differentiable "
+                "values, one for each row.",
+                remedy="Compute it from the scores in torch, with reduction='none'.",
+                value=shape,
+            )
         (gradient,) = torch.autograd.grad(losses.sum(), scores, create_graph=True)
         hessian = torch.zeros_like(scores)
         # Rows do not interact, so one pass for each class gives that class's part of the diagonal.

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from checkrail.core.codes import BAD_CALL
 from checkrail.core.discovery import require_package
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error
+from checkrail.core.findings import quoted
 from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
 from checkrail.lightgbm.derivatives.fobj import Fobj
 from checkrail.lightgbm.derivatives.fused import fused
 from checkrail.lightgbm.derivatives.labels import blocks, class_totals
 from checkrail.lightgbm.derivatives.on_threads import (
     MOST_THREADS,
+    THREAD_LIMIT,
     reuse_scratch,
     run_on_threads,
     usable_cores,
@@ -82,17 +84,26 @@ class ChunkedObjective:
         with Options("ChunkedObjective") as options:
             options.flag("assume_row_wise", assume_row_wise)
             if not callable(function.fobj if isinstance(function, Fobj) else function):
-                remedy = "Give function(scores, labels), or call objective(name)."
-                options.refuse("function", function, "is not callable", remedy)
-            for name, count in {"chunk_rows": chunk_rows, "threads": threads}.items():
-                if count is not None:
-                    options.integer(name, count, minimum=1)
+                options.refuse(
+                    "function",
+                    function,
+                    problem=f"{quoted(function)} is not callable.",
+                    remedy="Give function(scores, labels), or call objective(name).",
+                )
+            if chunk_rows is not None:
+                options.integer("chunk_rows", chunk_rows, minimum=1)
+            if threads is not None:
+                options.integer("threads", threads, minimum=1, maximum=THREAD_LIMIT)
             for name, flag in {"probabilities": probabilities, "by_group": by_group}.items():
                 if flag is not None:
                     options.flag(name, flag)
             if device is not None and isinstance(function, Fobj):
-                remedy = "Leave it out, or write the function for tensors, without from_fobj."
-                options.refuse("device", device, "cannot run a function of a Dataset", remedy)
+                options.refuse(
+                    "device",
+                    device,
+                    problem=f"{quoted(device)} cannot run a function of a Dataset.",
+                    remedy="Leave it out, or write the function for tensors, without from_fobj.",
+                )
             elif device is not None:
                 with options.including():
                     require_package("torch", extra="torch")
@@ -152,15 +163,11 @@ class ChunkedObjective:
 
     def __call__(self, scores: NDArray[Any], dataset: Dataset) -> tuple[Floats, Floats]:
         if not hasattr(dataset, "get_label"):
-            place, remedy = "ChunkedObjective", "For scikit-learn, use checkrail's estimators."
-            raise BadValueError(
-                error(
-                    "bad-call",
-                    place,
-                    type(dataset).__name__,
-                    f"needs a Dataset, but got {VALUE}",
-                    remedy,
-                )
+            raise BAD_CALL.refusal(
+                place="ChunkedObjective",
+                problem=f"It needs a Dataset, but got {quoted(type(dataset).__name__)}.",
+                remedy="For scikit-learn, use checkrail's estimators.",
+                value=type(dataset).__name__,
             )
         fields = dataset.get_label(), dataset.get_weight(), dataset.get_group()
         return self._derivatives(scores, *fields, dataset)
@@ -190,9 +197,14 @@ class ChunkedObjective:
         scores, labels = np.asarray(scores), np.asarray(labels)
         weights = None if weights is None else np.asarray(weights)
         if scores.ndim not in (1, 2) or len(scores) != len(labels) or scores.size == 0:
-            problem = f"are not shaped [{len(labels)}] or [{len(labels)}, classes]"
-            remedy = "Give one row of scores for each label; transpose them if classes come first."
-            raise BadValueError(error("objective-shape", "scores", scores.shape, problem, remedy))
+            raise codes.OBJECTIVE_SHAPE.refusal(
+                place="scores",
+                problem=f"They are shaped {scores.shape}, "
+                f"and not [{len(labels)}] or [{len(labels)}, classes].",
+                remedy="Give one row of scores for each label; "
+                "transpose them if classes come first.",
+                value=scores.shape,
+            )
         outputs = scores.size // len(scores)
         size = checked_product(len(scores), outputs, bits=32, what="rows x classes")
         if self._buffers.shape[1] < size:
@@ -209,9 +221,11 @@ class ChunkedObjective:
         )
         self._run(evaluation, groups)
         if not evaluation.has_nonzero_hessian:
-            place, problem = f"rows 0 to {len(scores) - 1}", "all have a Hessian of zero"
-            remedy = "LightGBM cannot split on that: return a positive Hessian, such as 1."
-            raise BadValueError(error("hessian-zero", place, NO_VALUE, problem, remedy))
+            raise codes.HESSIAN_ZERO.refusal(
+                place=f"rows 0 to {len(scores) - 1}",
+                problem="All have a Hessian of zero, on which LightGBM cannot split.",
+                remedy="Return a positive Hessian, such as 1.",
+            )
         return gradient, hessian
 
     def _run(self, evaluation: Evaluation, groups: ArrayLike | None) -> None:
@@ -256,14 +270,20 @@ class ChunkedObjective:
 
     def _chunks(self, rows: int, groups: ArrayLike | None, size: int) -> list[Chunk]:
         if self.by_group is None and groups is not None:
-            problem = "would cut through the ranking groups of this Dataset"
-            remedy = "Pass by_group=True for whole groups, or by_group=False if rows stand alone."
-            raise BadValueError(error("groups", "ChunkedObjective", NO_VALUE, problem, remedy))
+            raise codes.GROUPS.refusal(
+                place="ChunkedObjective",
+                problem="Its chunks would cut through the ranking groups of this Dataset.",
+                remedy="Pass by_group=True for whole groups, "
+                "or by_group=False if rows stand alone.",
+            )
         if not self.by_group:
             return [(block, None) for block in blocks(rows, size)]
         if groups is None:
-            problem, remedy = "has by_group set, but the Dataset has no groups", "Give it `group`."
-            raise BadValueError(error("groups", "ChunkedObjective", NO_VALUE, problem, remedy))
+            raise codes.GROUPS.refusal(
+                place="ChunkedObjective",
+                problem="It has by_group set, but the Dataset has no groups.",
+                remedy="Give the Dataset `group`.",
+            )
         sizes = np.asarray(groups, np.int64)
         starts = np.concatenate([[0], np.cumsum(sizes)])
         cuts = np.unique([*np.searchsorted(starts, range(0, rows, size)), len(sizes)]).tolist()

@@ -7,9 +7,18 @@ from typing import Any
 import dask.array
 from lightgbm.dask import DaskLGBMClassifier
 
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm.classifier import Classifier
 from checkrail.lightgbm.estimator_fit import SHARED_TOTALS
+
+# Each worker would act on these alone, and what to do instead.
+_NOT_SHARED = {
+    "class_weight": "Use objective_params' alpha.",
+    "max_categories": "Merge rare categories first.",
+    "calibrate": "Use Classifier.",
+    "snapshot_freq": "Use Classifier.",
+}
 
 
 class DaskClassifier(DaskLGBMClassifier):
@@ -26,16 +35,14 @@ class DaskClassifier(DaskLGBMClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **arguments: Any) -> Any:
         with Options("DaskClassifier") as options:
-            if self.class_weight is not None:
-                problem, remedy = "would differ between workers", "Use objective_params' alpha."
-                options.refuse("class_weight", self.class_weight, problem, remedy)
-            for key in ("calibrate", "snapshot_freq"):
-                if self.get_params().get(key) not in (None, False, -1):
-                    problem, remedy = "would be done by each worker alone", "Use Classifier."
-                    options.refuse(key, self.get_params()[key], problem, remedy)
-            if (most := self.get_params().get("max_categories")) is not None:
-                problem, remedy = "would differ between workers", "Merge rare categories first."
-                options.refuse("max_categories", most, problem, remedy)
+            for key, remedy in _NOT_SHARED.items():
+                if (value := self.get_params().get(key)) not in (None, False, -1):
+                    options.refuse(
+                        key,
+                        value,
+                        problem=f"Each worker would apply {quoted(value)} to its own rows alone.",
+                        remedy=remedy,
+                    )
         # Each worker sees only its own rows, but all must start from the same score.
         labels, weights = _as_array(y), _as_array(sample_weight)
         classes = dask.array.unique(labels).compute(scheduler=self.client)

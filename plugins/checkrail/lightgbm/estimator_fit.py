@@ -14,15 +14,21 @@ from lightgbm.basic import LightGBMError
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 
+from checkrail.core.codes import BAD_OPTION, LABEL_CLASS
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm.checks.failures import explained
 from checkrail.lightgbm.checks.preflight import as_report, no_usable_feature, run_preflight
 from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
 from checkrail.lightgbm.derivatives.fobj import Rows
 from checkrail.lightgbm.derivatives.labels import class_totals
-from checkrail.lightgbm.fitting.calibration import HeldOut, calibrate, refusal
+from checkrail.lightgbm.fitting.calibration import (
+    HeldOut,
+    calibrate,
+    no_validation_refusal,
+    own_scores_refusal,
+)
 from checkrail.lightgbm.fitting.continuing import column_order
 from checkrail.lightgbm.fitting.finishing import LinkedName, finish_model, link_name
 from checkrail.lightgbm.fitting.initial_score import (
@@ -74,8 +80,12 @@ class EstimatorFit(LGBMModel):
                 if outer in _NESTED and isinstance(held, Mapping):
                     super().set_params(**{outer: {**held, inner: params[key]}})
                 else:
-                    remedy = "Search objective_params__NAME, with the objective given by name."
-                    options.refuse(key, params[key], "would be ignored", remedy)
+                    options.refuse(
+                        key,
+                        params[key],
+                        problem=f"{quoted(params[key])} would be ignored.",
+                        remedy="Search objective_params__NAME, with the objective given by name.",
+                    )
         return self
 
     def fit(self, X: Any, y: Any, **arguments: Any) -> Any:
@@ -83,12 +93,13 @@ class EstimatorFit(LGBMModel):
         params = super()._process_params("fit")
         shared_totals = params.pop(SHARED_TOTALS, None)
         setup = self._setup(params, arguments)
+        snapshots = Snapshots(setup, self.n_estimators)
         held_out = self._held_out(setup, X, arguments) if setup.calibrates else None
         X = self._preflight(setup, X, y, arguments)
         initial = self._set_initial_scores(setup, X, y, shared_totals, arguments)
         arguments["init_model"] = setup.init_model
         callbacks = [FoldInitialScore([initial]), *setup.callbacks, *(arguments["callbacks"] or ())]
-        with Snapshots(setup) as snapshots, explained(setup.findings):
+        with snapshots, explained(setup.findings):
             self._fit_with(setup.params, X, y, arguments | {"callbacks": [snapshots, *callbacks]})
         if setup.metrics is not None:
             finish_model(self.booster_, setup.record)
@@ -106,8 +117,9 @@ class EstimatorFit(LGBMModel):
 
     def _setup(self, params: dict[str, Any], arguments: dict[str, Any]) -> Setup:
         if "feval" in params:
-            problem, remedy = "is for train", "Pass eval_metric to fit."
-            raise BadValueError(error("bad-option", "feval", NO_VALUE, problem, remedy))
+            raise BAD_OPTION.refusal(
+                place="feval", problem="It is for train.", remedy="Pass eval_metric to fit."
+            )
         if isinstance(self._objective, ChunkedObjective):
             params["objective"] = self._objective
         classifies = self._classes is not None
@@ -121,11 +133,17 @@ class EstimatorFit(LGBMModel):
         default = "multi_logloss" if self._n_classes > 2 else "binary_logloss"
         stated = stated or [default if classifies else "l2"]
         names = [metric for metric in wanted if isinstance(metric, str)]
+        validates = bool(_evaluated(arguments))
         # Metrics that nothing is evaluated with cannot mislead.
-        metrics = [*names, *stated] if _evaluated(arguments) else ["None"]
-        setup = make_setup({**params, "metric": metrics}, arguments["init_model"])
+        metrics = [*names, *stated] if validates else ["None"]
+        setup = make_setup(
+            {**params, "metric": metrics},
+            arguments["init_model"],
+            objective_is_default=self.objective is None,
+        )
+        setup.validates = validates
+        functions = setup.fevals = [metric for metric in wanted if callable(metric)]
         if setup.metrics is not None:
-            functions = [metric for metric in wanted if callable(metric)]
             functions = (
                 functions if setup.wants_raw_scores else [*map(_on_probabilities, functions)]
             )
@@ -160,7 +178,7 @@ class EstimatorFit(LGBMModel):
         dataset = limit_categories(Dataset(X, y, **columns), setup)
         dataset.weight = arguments.get("sample_weight")
         on_gpu = device_of(setup.params) != "cpu"
-        report = run_preflight(setup, dataset, dry_run=True) if on_gpu else as_report(setup)
+        report = run_preflight(setup, dataset, on_copy=True) if on_gpu else as_report(setup)
         report.raise_errors()
         report.log(logger)
         setup.findings = report.findings
@@ -168,14 +186,14 @@ class EstimatorFit(LGBMModel):
 
     def _held_out(self, setup: Setup, X: Any, arguments: dict[str, Any]) -> HeldOut:
         if any(arguments.get(key) is not None for key in ("init_score", "eval_init_score")):
-            raise refusal("cannot scale initial scores, which no model holds", "Leave one out.")
+            raise own_scores_refusal()
         for number, (features, labels) in enumerate(_evaluated(arguments)):
             if features is not X:
                 weights = _entry(arguments.get("eval_sample_weight"), number)
                 held_out = HeldOut(features, labels, weights)
                 held_out.check(setup.outputs)
                 return held_out
-        raise refusal("needs validation data", "Give fit rows that the model is not trained on.")
+        raise no_validation_refusal()
 
     def _set_initial_scores(
         self, setup: Setup, X: Any, y: Any, shared: list[float] | None, arguments: dict[str, Any]
@@ -191,8 +209,12 @@ class EstimatorFit(LGBMModel):
             objective.function = with_class_weights(objective.function, len(totals), lambda: totals)
             initial = initial_score(objective, totals, setup.outputs)
         elif shared is not None:
-            problem, remedy = "would differ between workers for this objective", "Turn it off."
-            raise BadValueError(error("bad-option", "boost_from_average", True, problem, remedy))
+            raise BAD_OPTION.refusal(
+                place="boost_from_average",
+                problem="True would give each worker another score for this objective.",
+                remedy="Turn it off.",
+                value=True,
+            )
         else:
             initial = best_constant(setup.params["objective"], rows, setup.outputs)
         if not wanted:
@@ -218,9 +240,12 @@ class EstimatorFit(LGBMModel):
         if shared is None:
             return class_totals(rows.label, rows.weight, max(self._n_classes, 2))
         if len(shared) != self._n_classes:
-            problem = f"has only {VALUE} of the {len(shared)} classes"
-            remedy = "Shuffle the partitions."
-            raise BadValueError(error("label-class", "a worker", self._n_classes, problem, remedy))
+            raise LABEL_CLASS.refusal(
+                place="a worker",
+                problem=f"It has only {self._n_classes:,} of the {len(shared):,} classes.",
+                remedy="Shuffle the partitions.",
+                value=self._n_classes,
+            )
         return np.array(shared)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 
 Array = Any
@@ -74,9 +74,13 @@ class Focal:
 
     def check_classes(self, classes: int) -> None:
         if self.alpha is not None and len(self.alpha) != classes:
-            place, problem = f"{type(self).__name__}, alpha", f"does not fit {classes} classes"
-            remedy = "Give one weight for each class, or `balanced`; one number suits two classes."
-            raise BadValueError(error("bad-option", place, self.alpha, problem, remedy))
+            raise BAD_OPTION.refusal(
+                place=f"{type(self).__name__}, alpha",
+                problem=f"{quoted(self.alpha)} does not fit {classes:,} classes.",
+                remedy="Give one weight for each class, or `balanced`; "
+                "one number suits two classes.",
+                value=self.alpha,
+            )
 
     def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
         xp: Any = np if isinstance(scores, np.ndarray) else sys.modules["torch"]
@@ -134,8 +138,12 @@ def _in_class_order(alpha: Any, options: Options) -> Any:
         return alpha
     weights = {int(key) if str(key).isdecimal() else key: value for key, value in alpha.items()}
     if set(weights) != set(range(len(alpha))):
-        remedy = "Give one for each class, and number them from 0."
-        options.refuse("alpha", list(weights), "has keys that are not the classes", remedy)
+        options.refuse(
+            "alpha",
+            list(weights),
+            problem=f"Its keys {quoted(list(weights))} are not the classes.",
+            remedy="Give one for each class, and number them from 0.",
+        )
         return [1]
     return [weights[number] for number in range(len(alpha))]
 

@@ -8,8 +8,8 @@ import re
 from typing import Any
 
 from checkrail.core import discovery
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
@@ -45,10 +45,17 @@ def imported(key: str, path: str) -> Any:
     try:
         found = pkgutil.resolve_name(path)
     except Exception as cause:
-        problem = f"cannot be imported ({type(cause).__name__}: {cause})"
-        remedy = "Give module:name, of an installed module or a file beside the config."
-        raise BadValueError(error("bad-option", key, path, problem, remedy)) from cause
+        raise BAD_OPTION.refusal(
+            place=key,
+            problem=f"{quoted(path)} cannot be imported ({type(cause).__name__}: {cause}).",
+            remedy="Give module:name, of an installed module or a file beside the config.",
+            value=path,
+        ) from cause
     if not callable(found) or inspect.isclass(found):
-        remedy = "Name a function of (preds, dataset), or an object that is called so."
-        raise BadValueError(error("bad-option", key, path, "is no function", remedy))
+        raise BAD_OPTION.refusal(
+            place=key,
+            problem=f"{quoted(path)} is no function.",
+            remedy="Name a function of (preds, dataset), or an object that is called so.",
+            value=path,
+        )
     return found

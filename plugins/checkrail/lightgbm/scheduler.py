@@ -45,7 +45,7 @@ def read_schedule(given: Any, options: Options) -> Schedule | None:
             return options.construct(factory, arguments)
     elif callable(given):
         return given
-    elif not isinstance(given, str):
+    else:
         options.number("learning_rate", given, above=0)
     return None
 

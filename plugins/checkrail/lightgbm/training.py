@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -14,18 +13,19 @@ from lightgbm import Booster, Dataset
 from lightgbm.callback import CallbackEnv
 from numpy.typing import ArrayLike
 
+from checkrail.core.codes import BAD_CALL, BAD_OPTION
 from checkrail.core.errors import BadTypeError
-from checkrail.core.findings import NO_VALUE, error, info, warning
+from checkrail.core.findings import quoted
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks.failures import explained
 from checkrail.lightgbm.checks.preflight import run_preflight
-from checkrail.lightgbm.fitting.binning import construct, is_constructed, loads_initial_scores
-from checkrail.lightgbm.fitting.calibration import (
-    HeldOut,
-    calibrate,
-    calibration_set,
-    features_of,
-    refusal,
+from checkrail.lightgbm.fitting.binning import (
+    construct,
+    is_constructed,
+    loads_initial_scores,
+    refuse_stale_binary,
 )
+from checkrail.lightgbm.fitting.calibration import HeldOut, calibrate, calibration_set, features_of
 from checkrail.lightgbm.fitting.continuing import column_order
 from checkrail.lightgbm.fitting.finishing import finish_model
 from checkrail.lightgbm.fitting.initial_score import FoldInitialScore, TemporaryInitialScore
@@ -112,16 +112,26 @@ def train_with(
         setup.findings += column_order(f"valid_sets[{n}]", dataset.data, list(columns))
     evaluator = _evaluator(setup, feval)
     if keep and setup.calibrates:
-        raise refusal("changes the trees of a finished model", "Leave out keep_training_booster.")
+        raise BAD_OPTION.refusal(
+            place="calibrate",
+            problem="It changes the trees of a finished model.",
+            remedy="Leave out keep_training_booster.",
+        )
     if keep and setup.drops_trees_when_read:
-        problem = "under dart, gives a booster whose trees change when eval_train runs a feval"
-        remedy = "Put the training set in valid_sets, or score the booster's predictions."
-        found = "keep_training_booster", NO_VALUE, problem, remedy
-        setup.findings.append(warning("dart-kept-booster", *found))
+        finding = codes.DART_KEPT_BOOSTER(
+            place="keep_training_booster",
+            problem="Under dart, it gives a booster whose trees change "
+            "when eval_train runs a feval.",
+            remedy="Leave it out, and put the training set in valid_sets "
+            "or score the booster's predictions.",
+        )
+        setup.findings.append(finding)
+    setup.validates = bool(valid) or keep
+    snapshots = Snapshots(setup, rounds)
     chosen = calibration_set(train_set, valid) if setup.calibrates else None
     # Constructing frees them.
     features = chosen and features_of(chosen)
-    given, train_set = train_set, _checked_dataset(setup, train_set, rounds)
+    given, train_set = train_set, _checked_dataset(setup, train_set)
     valid = [train_set if dataset is given else dataset for dataset in valid]
     for dataset in valid:
         if dataset is not train_set and (dataset is chosen or loads_initial_scores(dataset)):
@@ -136,7 +146,7 @@ def train_with(
         initial.apply(setup, train_set, valid)
         if evaluator.for_lightgbm and setup.drops_trees_when_read and train_set in valid:
             valid, valid_names = _as_validation(train_set, valid, valid_names)
-        with Snapshots(setup) as snapshots, explained(setup.findings):
+        with snapshots, explained(setup.findings):
             own = [initial, FoldInitialScore([initial.score]), snapshots]
             booster = lightgbm.train(
                 setup.params,
@@ -208,12 +218,20 @@ def cv(
     setup = make_setup(params, init_model)
     _require_datasets(train_set=train_set)
     if setup.calibrates:
-        raise refusal("would fit each fold to the rows that score it", "Use it with train.")
-    if number(setup.params, "snapshot_freq", 0) > 0:
-        found = "snapshot_freq", setup.params["snapshot_freq"], "is ignored by cv", "Remove it."
-        setup.findings.append(warning("option-ignored", *found))
+        raise BAD_OPTION.refusal(
+            place="calibrate",
+            problem="It would fit each fold to the rows that score it.",
+            remedy="Use it with train.",
+        )
+    if number(setup.params, "snapshot_freq", 0) > 0 or setup.params.get("output_model"):
+        finding = codes.OPTION_UNUSED(
+            place="snapshot_freq, output_model",
+            problem="They would be ignored, as cv saves no model.",
+            remedy="Remove them.",
+        )
+        setup.findings.append(finding)
     evaluator = _evaluator(setup, feval)
-    train_set = _checked_dataset(setup, train_set, num_boost_round)
+    train_set = _checked_dataset(setup, train_set)
     initial_scores: list[Doubles | None] = []
 
     def prepare(fold: Dataset, held_out: Dataset, fold_params: Any) -> tuple[Dataset, Dataset, Any]:
@@ -252,11 +270,18 @@ def cv(
 def _require_datasets(**given: object) -> None:
     for name, dataset in given.items():
         if not isinstance(dataset, Dataset):
-            kind, remedy = type(dataset).__name__, "Give a lightgbm.Dataset."
-            raise BadTypeError(error("bad-call", name, kind, "is no Dataset", remedy))
+            kind = type(dataset).__name__
+            finding = BAD_CALL(
+                place=name,
+                problem=f"Its type is {quoted(kind)}, so it is no Dataset.",
+                remedy="Give a lightgbm.Dataset.",
+                value=kind,
+            )
+            raise BadTypeError(finding)
+        refuse_stale_binary(dataset)
 
 
-def _checked_dataset(setup: Setup, train_set: Dataset, rounds: int) -> Dataset:
+def _checked_dataset(setup: Setup, train_set: Dataset) -> Dataset:
     """The Dataset to train on, once the preflight has found no error."""
     if setup.earlier is not None:
         setup.findings += column_order("train_set", train_set.data, setup.earlier.features)
@@ -264,9 +289,7 @@ def _checked_dataset(setup: Setup, train_set: Dataset, rounds: int) -> Dataset:
     if setup.earlier is not None and not is_constructed(train_set):
         # LightGBM still has to predict on the raw data, which constructing would free.
         train_set.free_raw_data = False
-    report = run_preflight(
-        replace(setup, params={"num_iterations": rounds, **setup.params}), train_set
-    )
+    report = run_preflight(setup, train_set)
     report.raise_errors()
     report.log(logger)
     setup.findings = report.findings
@@ -288,14 +311,20 @@ def _as_validation(
 
 def _evaluator(setup: Setup, feval: Function | Sequence[Function] | None) -> Evaluator:
     given = [feval] if callable(feval) else [f for f in feval or () if f is not None]
-    functions = [*given, *setup.fevals]
-    if functions and setup.metrics is not None and not setup.wants_raw_scores:
-        # A name takes the place of a built-in objective, and an object that of a bare function.
-        level = info if setup.objective_is_named else warning
-        problem = "gets probabilities, as under a built-in objective, and not raw scores"
+    setup.fevals = [*given, *setup.fevals]
+    if setup.fevals and setup.objective and setup.metrics and not setup.wants_raw_scores:
+        is_stated = setup.objective.probabilities
+        code = codes.FEVAL_PROBABILITIES if is_stated else codes.LINK_ASSUMED
         remedy = "If it applies a softmax or a sigmoid itself, take that out."
-        setup.findings.append(level("feval-probabilities", "feval", NO_VALUE, problem, remedy))
-    return Evaluator(setup.metrics, functions, setup.wants_raw_scores)
+        if not is_stated:
+            remedy += " Give the objective probabilities=True, or False for raw scores."
+        finding = code(
+            place="feval",
+            problem="It gets probabilities, as under a built-in objective, and not raw scores.",
+            remedy=remedy,
+        )
+        setup.findings.append(finding)
+    return Evaluator(setup.metrics, setup.fevals, setup.wants_raw_scores)
 
 
 def _callbacks(setup: Setup, evaluator: Evaluator, given: Sequence[Function] | None) -> list[Any]:

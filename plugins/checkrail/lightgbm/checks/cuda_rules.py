@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from checkrail.core.findings import VALUE, Finding, error, info, warning
+from checkrail.core.findings import Finding, quoted
+from checkrail.lightgbm import codes
 
 MAX_BINS = 256
 
@@ -55,11 +56,11 @@ class Run:
 
     weighted: bool = False
     outputs: int = 1
-    rounds: int = 100
-    learning_rate: float = 0.1
+    validates: bool = True
     leaves: int = 31
     max_depth: int = -1
     bagged_share: float = 1.0
+    dart: bool = False
     goss: bool = False
     quantized: bool = False
     double_precision: bool = False
@@ -68,12 +69,15 @@ class Run:
 
 
 def any_device(rows: int, outputs: int, custom: bool) -> Iterator[Finding]:
-    if rows * outputs > _INT32:
-        # Only handing scores to Python uses the 32-bit index.
-        level = error if custom else warning
-        problem = f"is {VALUE}, past the 2^31 scores that a custom objective or metric can be given"
-        remedy = f"Train on at most {_INT32 // outputs:,} rows for each machine."
-        yield level("scores-overflow", "rows x classes", rows * outputs, problem, remedy)
+    """Only handing scores to a `custom` objective or metric uses a 32-bit index."""
+    if custom and (scores := rows * outputs) > _INT32:
+        yield codes.SCORES_OVERFLOW(
+            place="rows x classes",
+            problem=f"{scores:,} is past the 2^31 scores "
+            "that a custom objective or metric can be given.",
+            remedy=f"Train on at most {_INT32 // outputs:,} rows for each machine.",
+            value=scores,
+        )
 
 
 def on_opencl(table: Table, sparse_stay_on_cpu: bool) -> Iterator[Finding]:
@@ -81,19 +85,27 @@ def on_opencl(table: Table, sparse_stay_on_cpu: bool) -> Iterator[Finding]:
         bins = feature.bins + (not feature.omits_first_bin)
         # LightGBM draws the line at 0.4, in another sample than ours.
         if bins > MAX_BINS and not (sparse_stay_on_cpu and feature.density < 0.45):
-            place, problem = f"feature {feature.name}", f"takes {VALUE} bins, past the GPU's 256"
-            yield error("gpu-too-many-bins", place, bins, problem, _fewer_bins(feature))
+            yield codes.GPU_TOO_MANY_BINS(
+                place=f"feature {feature.name}",
+                problem=f"It takes {bins:,} bins, past the GPU's {MAX_BINS}.",
+                remedy=_fewer_bins(feature),
+                value=bins,
+            )
 
 
 def on_cuda(run: Run) -> Iterator[Finding]:
     yield from _features(run)
-    yield from _options(run)
+    yield from _ignored_options(run)
+    yield from _broken_options(run)
     yield from _grid(run)
     yield from _sizes(run)
     if run.binned_for_cpu:
-        problem = "has no CUDA copy of its columns, as it was constructed for another device"
-        remedy = "Make the Dataset again, with device=cuda in its params."
-        yield error("cuda-dataset-device", "the Dataset", "cpu", problem, remedy)
+        yield codes.CUDA_DATASET_DEVICE(
+            place="the Dataset",
+            problem="It has no CUDA copy of its columns, as it was constructed for the CPU.",
+            remedy="Make the Dataset again, with device=cuda in its params.",
+            value="cpu",
+        )
 
 
 def _fewer_bins(feature: Feature) -> str:
@@ -105,79 +117,111 @@ def _fewer_bins(feature: Feature) -> str:
 def _features(run: Run) -> Iterator[Finding]:
     features = run.table.features
     for feature in (feature for feature in features if feature.bins > MAX_BINS):
-        problem = f"has {VALUE} bins, and CUDA's split finder overruns its buffers past {MAX_BINS}"
-        place = f"feature {feature.name}"
-        yield error("cuda-too-many-bins", place, feature.bins, problem, _fewer_bins(feature))
+        yield codes.CUDA_TOO_MANY_BINS(
+            place=f"feature {feature.name}",
+            problem=f"It has {feature.bins:,} bins, "
+            f"and CUDA's split finder overruns its buffers past {MAX_BINS}.",
+            remedy=_fewer_bins(feature),
+            value=feature.bins,
+        )
     top, name = max(((f.largest_category or 0, f.name) for f in features), default=(0, ""))
     if top > 0 and top % 32 == 0:
-        problem = (
-            f"has {VALUE} as its largest category; "
-            "at a multiple of 32, CUDA fails as soon as a split uses it"
+        yield codes.CUDA_CATEGORY_BITSET(
+            place=f"feature {name}",
+            problem=f"Its largest category is {top}. "
+            "At a multiple of 32, CUDA fails as soon as a split uses it.",
+            remedy="Give that category the next free number.",
+            value=top,
         )
-        remedy = "Give that category the next free number."
-        yield warning("cuda-category-bitset", f"feature {name}", top, problem, remedy)
-    if names := [feature.name for feature in features if feature.negative_with_nan]:
-        # Rows that are out of the bag are scored as validation rows are.
-        level, harmed = (error, "the model") if run.bagged_share < 1 else (warning, "metrics")
-        problem = (
-            f"have both NaN and negative values; CUDA scores NaN wrongly, which harms {harmed}"
+    names = ", ".join(feature.name for feature in features if feature.negative_with_nan)
+    # Rows that are out of the bag, and trees that dart drops, are scored as validation rows are.
+    harms_model = run.bagged_share < 1 or run.dart
+    if names and (harms_model or run.validates):
+        yield codes.CUDA_MISSING_VALUES(
+            place=f"{sum(feature.negative_with_nan for feature in features):,} of the features",
+            problem=f"There are both NaN and negative values in {quoted(names)}. "
+            f"CUDA scores NaN wrongly, which harms {'the model' if harms_model else 'metrics'}.",
+            remedy="Fill in their NaN, or add a constant so that no value is negative.",
+            value=names,
         )
-        remedy = "Fill in their NaN, or add a constant so that no value is negative."
-        place = f"{len(names)} of the features"
-        yield level("cuda-missing-values", place, ", ".join(names), problem, remedy)
 
 
-def _options(run: Run) -> Iterator[Finding]:
-    if run.goss:
-        # GOSS begins after 1 / learning_rate rounds.
-        level = error if run.rounds > int(1 / run.learning_rate) else warning
-        problem = "copies its sample into a CUDA buffer that is never allocated"
-        yield level("cuda-goss", "data_sample_strategy", "goss", problem, "Use bagging.")
+def _ignored_options(run: Run) -> Iterator[Finding]:
     if 0 < run.max_depth < run.leaves - 1:
-        problem, remedy = "is ignored on CUDA", "Limit trees with num_leaves."
-        yield warning("cuda-max-depth", "max_depth", run.max_depth, problem, remedy)
+        yield codes.CUDA_MAX_DEPTH(
+            place="max_depth",
+            problem=f"{run.max_depth} would be ignored on CUDA.",
+            remedy="Remove it, and limit trees with num_leaves.",
+            value=run.max_depth,
+        )
     for name, value in run.ignored.items():
-        # The others only regularise. This one is a promise about the model.
-        level = error if name == "monotone_constraints" else warning
-        remedy = "Remove it, or use device=cpu."
-        yield level("cuda-option-ignored", name, value, "is ignored on CUDA", remedy)
+        yield codes.CUDA_OPTION_IGNORED(
+            place=name,
+            problem=f"{quoted(value)} would be ignored on CUDA.",
+            remedy="Remove it, or use device=cpu.",
+            value=value,
+        )
+
+
+def _broken_options(run: Run) -> Iterator[Finding]:
+    if run.goss:
+        yield codes.CUDA_GOSS(
+            place="data_sample_strategy",
+            problem="'goss' copies its sample into a CUDA buffer that is never allocated.",
+            remedy="Use bagging.",
+            value="goss",
+        )
     if run.quantized:
-        problem = "overruns a buffer on CUDA, and gives a poor or constant model"
-        yield error("cuda-quantized", "use_quantized_grad", True, problem, "Turn it off.")
+        yield codes.CUDA_QUANTIZED(
+            place="use_quantized_grad",
+            problem="True overruns a buffer on CUDA, and gives a poor or constant model.",
+            remedy="Turn it off.",
+            value=True,
+        )
     if run.weighted and run.objective in (*_L1, "quantile"):
-        # The two share a kernel, but only l1 has been seen to fail.
-        level = warning if run.objective == "quantile" else error
-        problem = "overruns CUDA's shared memory when rows have weights, and gives a worse model"
-        remedy = "Leave out the weights, or use huber or device=cpu."
-        yield level("cuda-weighted-percentile", "objective", run.objective, problem, remedy)
-    if "tweedie" in (run.metrics or [run.objective]):
-        problem = "is computed wrongly on CUDA, which also misleads early stopping"
-        yield warning("cuda-tweedie-metric", "metric", "tweedie", problem, "Use a feval for it.")
+        yield codes.CUDA_WEIGHTED_PERCENTILE(
+            place="objective",
+            problem=f"{quoted(run.objective)} overruns CUDA's shared memory "
+            "when rows have weights, and gives a worse model.",
+            remedy="Leave out the weights, or use huber or device=cpu.",
+            value=run.objective,
+        )
+    if run.validates and "tweedie" in (run.metrics or [run.objective]):
+        yield codes.CUDA_TWEEDIE_METRIC(
+            place="metric",
+            problem="'tweedie' is computed wrongly on CUDA, which also misleads early stopping.",
+            remedy="Set another metric, or compute this one in a feval.",
+            value="tweedie",
+        )
 
 
 def _grid(run: Run) -> Iterator[Finding]:
-    """An error holds even for the narrowest that a partition can be."""
-    least, most = _partition_width(run)
-    if most > _THREADS_PER_BLOCK:
-        level = error if least > _THREADS_PER_BLOCK else warning
-        problem = f"fill a partition with {VALUE} columns; CUDA crashes past {_THREADS_PER_BLOCK}"
-        remedy = "Use fewer low-cardinality features, or device=cpu."
-        yield level("cuda-too-many-columns", "features with few bins", most, problem, remedy)
-        return
-    rows = int(run.table.rows * run.bagged_share)
-    if rows > (limit := _most_rows(most)):
-        level = error if rows > _most_rows(least) else warning
-        problem = f"number {VALUE}; past {limit:,} with these features, CUDA's trees have one leaf"
-        remedy = f"Set bagging_freq to 1 and bagging_fraction below {limit / run.table.rows:.3f}."
-        yield level("cuda-too-many-rows", "the rows of one tree", rows, problem, remedy)
+    width, rows = _partition_width(run), int(run.table.rows * run.bagged_share)
+    if width > _THREADS_PER_BLOCK:
+        yield codes.CUDA_TOO_MANY_COLUMNS(
+            place="features with few bins",
+            problem=f"They fill a partition with up to {width:,} columns, "
+            f"and CUDA crashes past {_THREADS_PER_BLOCK}.",
+            remedy="Use fewer low-cardinality features, or device=cpu.",
+            value=width,
+        )
+    elif rows > (limit := _most_rows(width)):
+        yield codes.CUDA_TOO_MANY_ROWS(
+            place="the rows of one tree",
+            problem=f"There are {rows:,}. "
+            f"Past {limit:,} with these features, CUDA's trees have one leaf.",
+            remedy="Set bagging_freq to 1 "
+            f"and bagging_fraction below {limit / run.table.rows:.3f}.",
+            value=rows,
+        )
 
 
 def _most_rows(width: int) -> int:
     return _MAX_GRID * _ROWS_PER_THREAD * (_THREADS_PER_BLOCK // max(width, 1))
 
 
-def _partition_width(run: Run) -> tuple[int, int]:
-    """The least and most values of a row that one block of threads may have to take.
+def _partition_width(run: Run) -> int:
+    """The most values of a row that one block of threads may have to take.
 
     A partition is as many columns, in a random order, as have room for their bins in a block.
     """
@@ -187,31 +231,43 @@ def _partition_width(run: Run) -> tuple[int, int]:
     # So near the line, our sample cannot tell which storage LightGBM will choose.
     sparse = [(table.fullest_row, bins)] if zeros > _SPARSE_FROM - 0.01 else []
     dense = [(table.columns, bins + table.columns)] if zeros < _SPARSE_FROM + 0.01 else []
-    widths = [
-        int(width * (1 if total <= room else luck * room / total))
-        for width, total in sparse + dense
-        for luck in (0.9, 1)
-    ]
-    return min(widths), max(widths)
+    return max(
+        width if total <= room else int(width * room / total) for width, total in sparse + dense
+    )
 
 
 def _sizes(run: Run) -> Iterator[Finding]:
     table, bins = run.table, [feature.bins for feature in run.table.features]
     if run.quantized and (cells := table.rows * table.columns) >= _INT32:
-        problem = f"is {VALUE}, which overflows the quantized kernels' index"
-        remedy = "Turn off use_quantized_grad."
-        yield error("cuda-quantized-overflow", "rows x columns", cells, problem, remedy)
+        yield codes.CUDA_QUANTIZED_OVERFLOW(
+            place="rows x columns",
+            problem=f"{cells:,} overflows the quantized kernels' index.",
+            remedy="Turn off use_quantized_grad.",
+            value=cells,
+        )
     if (histogram := 2 * sum(bins) * run.leaves) >= _INT32:
-        problem = f"is {VALUE}, which overflows the histogram's size"
-        remedy = "Lower num_leaves or max_bin."
-        yield error("cuda-histogram-overflow", "2 x bins x leaves", histogram, problem, remedy)
+        yield codes.CUDA_HISTOGRAM_OVERFLOW(
+            place="2 x bins x leaves",
+            problem=f"{histogram:,} overflows the histogram's size.",
+            remedy="Lower num_leaves or max_bin.",
+            value=histogram,
+        )
 
     # Bins by row and by column; scores and both derivatives; row indices; histograms.
     width = 1 if max(bins, default=0) <= MAX_BINS else 2
     needed = table.rows * (2 * width * table.columns + 16 * run.outputs + 18) + 8 * histogram
-    found = "cuda-memory", "the GPU", float(f"{needed / 2**30:.3g}")
+    gib = float(f"{needed / 2**30:.3g}")
     if run.card_bytes is not None and needed > run.card_bytes:
-        problem = f"has {run.card_bytes / 2**30:.1f} GiB, but needs at least {VALUE} GiB"
-        yield warning(*found, problem, "Use fewer rows or features.")
+        yield codes.CUDA_MEMORY(
+            place="the GPU",
+            problem=f"It has {run.card_bytes / 2**30:.1f} GiB, but needs at least {gib} GiB.",
+            remedy="Use fewer rows or features.",
+            value=gib,
+        )
     else:
-        yield info(*found, f"needs at least {VALUE} GiB", "This is an estimate.")
+        yield codes.CUDA_MEMORY_NEEDED(
+            place="the GPU",
+            problem=f"It needs at least {gib} GiB.",
+            remedy="This is an estimate.",
+            value=gib,
+        )

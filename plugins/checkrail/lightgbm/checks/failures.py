@@ -10,7 +10,8 @@ from dataclasses import replace
 from lightgbm.basic import LightGBMError
 
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import VALUE, Finding, error
+from checkrail.core.findings import Finding
+from checkrail.lightgbm import codes
 
 
 class ExplainedError(CheckrailError, LightGBMError):
@@ -19,19 +20,22 @@ class ExplainedError(CheckrailError, LightGBMError):
 
 @contextmanager
 def explained(findings: Iterable[Finding]) -> Iterator[None]:
-    """`findings` are the preflight's."""
+    """`findings` are the preflight's, among them those that `preflight_ignore` let pass."""
     try:
         yield
     except LightGBMError as cause:
-        short = [replace(f, severity="error") for f in findings if f.code == "cuda-category-bitset"]
+        bitset = codes.CUDA_CATEGORY_BITSET
+        short = [replace(f, severity=bitset.level) for f in findings if f.code == bitset.name]
         if short and re.search(r"\[CUDA] invalid argument .*tree_learner\.cu ", str(cause)):
             raise ExplainedError(*short) from cause
         if match := re.search(r"bin size (\d+) cannot run on GPU", str(cause)):
             # Bundling counts too few bins for a feature whose commonest value is not zero.
-            problem = f"takes {VALUE} bins, past the GPU's 256"
-            remedy = "Set enable_bundle to false, max_bin to 255 and max_categories to 254 or less."
-            found = error(
-                "gpu-too-many-bins", "a bundle of features", int(match[1]), problem, remedy
+            found = codes.GPU_TOO_MANY_BINS(
+                place="a bundle of features",
+                problem=f"It takes {int(match[1]):,} bins, past the GPU's 256.",
+                remedy="Set enable_bundle to false, max_bin to 255 "
+                "and max_categories to 254 or less.",
+                value=int(match[1]),
             )
             raise ExplainedError(found) from cause
         raise

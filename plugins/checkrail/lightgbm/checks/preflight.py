@@ -12,8 +12,9 @@ from typing import Any
 
 from lightgbm import Dataset
 
-from checkrail.core.findings import VALUE, Finding, error, warning
+from checkrail.core.findings import Finding
 from checkrail.core.report import Report
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks import cuda_rules
 from checkrail.lightgbm.checks.binned import describe
 from checkrail.lightgbm.chunked import with_class_weights
@@ -42,6 +43,7 @@ _IGNORED_ON_CUDA = {
 def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
     """The findings that `train` would stop for or warn of. It needs no GPU.
 
+    It assumes that there will be validation data.
     Parameters or labels that cannot be used at all are raised, as `train` raises them.
 
     Args:
@@ -52,29 +54,35 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
         >>> import lightgbm, numpy as np
         >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
         >>> params = {"objective": "focal", "num_class": 3, "verbosity": -1}
-        >>> findings = preflight({**params, "is_unbalance": True}, lightgbm.Dataset(X, y))
+        >>> findings = preflight({**params, "sigmoid": 2}, lightgbm.Dataset(X, y))
         >>> [finding.code for finding in findings]
-        ['option-ignored']
+        ['option-unused']
     """
     setup = make_setup(params)
     return run_preflight(setup, limit_categories(train_set, setup), dry_run=True).findings
 
 
-def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) -> Report:
-    """Unless this is a `dry_run`, `train_set` is constructed for the training that follows."""
+def run_preflight(
+    setup: Setup, train_set: Dataset, *, dry_run: bool = False, on_copy: bool = False
+) -> Report:
+    """`train_set` is constructed for the training that follows, unless a copy is to be binned.
+
+    No training follows a `dry_run`, which always bins a copy.
+    """
+    on_copy = on_copy or dry_run
     findings: list[Finding] = []
     params = {key: value for key, value in setup.params.items() if key != "num_iterations"}
     # With linear_tree, LightGBM says itself that it goes back to the CPU.
     device = "cpu" if is_on(params, "linear_tree") else device_of(params)
     for_cpu = device == "cuda" != device_of(train_set.params or {})
     for_cpu = for_cpu and keeps_its_bins(train_set, params)
-    train_set = (binned_copy if dry_run else construct)(train_set, params)
+    train_set = (binned_copy if on_copy else construct)(train_set, params)
     rows, custom = train_set.num_data(), callable(params.get("objective"))
-    findings += cuda_rules.any_device(rows, setup.outputs, custom)
+    findings += cuda_rules.any_device(rows, setup.outputs, custom or bool(setup.fevals))
     if custom and all(train_set.feature_num_bin(n) < 2 for n in range(train_set.num_feature())):
         findings.append(no_usable_feature(rows))
     if (
-        dry_run
+        on_copy
         and setup.objective is not None
         and (classes := setup.objective.classes(setup.outputs))
     ):
@@ -87,26 +95,37 @@ def run_preflight(setup: Setup, train_set: Dataset, *, dry_run: bool = False) ->
         findings += cuda_rules.on_cuda(replace(_describe(setup, train_set), binned_for_cpu=for_cpu))
         if not _has_cuda():
             # A check may well run on another machine than the training.
-            level = warning if dry_run else error
-            remedy = "Install a build made with USE_CUDA=ON, such as conda-forge's; pip's has none."
-            findings.append(
-                level("cuda-missing", "device", "cuda", "is not in this LightGBM", remedy)
+            code = codes.CUDA_NOT_HERE if dry_run else codes.CUDA_MISSING
+            finding = code(
+                place="device",
+                problem="'cuda' is not in this LightGBM.",
+                remedy="Train with a build made with USE_CUDA=ON, such as conda-forge's; "
+                "pip's has none.",
+                value="cuda",
             )
+            findings.append(finding)
     return as_report(setup, findings)
 
 
 def no_usable_feature(rows: int) -> Finding:
-    problem = f"of {VALUE} rows has no feature that can be split, as a custom objective needs"
-    remedy = "Check the features, or lower min_data_in_leaf."
-    return error("no-usable-feature", "the Dataset", rows, problem, remedy)
+    return codes.NO_USABLE_FEATURE(
+        place="the Dataset",
+        problem=f"Its {rows:,} rows have no feature that can be split, "
+        "as a custom objective needs.",
+        remedy="Check the features, or lower min_data_in_leaf.",
+        value=rows,
+    )
 
 
 def as_report(setup: Setup, more: Sequence[Finding] = ()) -> Report:
     """The findings of `setup` and `more`, with `preflight_ignore` applied."""
     report, ignored = Report(), listed(setup.own.get("preflight_ignore"))
     for finding in (*setup.findings, *more):
+        if finding.code == codes.METRIC_ON_RAW_SCORES.name and not setup.validates:
+            continue
         if finding.code in ignored:
-            finding = replace(finding, severity="info", remedy="Overridden by preflight_ignore.")
+            remedy = f"Overridden by preflight_ignore. {finding.remedy}"
+            finding = replace(finding, severity="info", remedy=remedy)
         elif finding.severity == "error":
             override = f"To try anyway, add {finding.code} to preflight_ignore."
             finding = replace(finding, remedy=f"{finding.remedy} {override}")
@@ -129,11 +148,11 @@ def _describe(setup: Setup, dataset: Dataset) -> cuda_rules.Run:
         },
         weighted=dataset.get_field("weight") is not None,
         outputs=setup.outputs,
-        rounds=int(number(params, "num_iterations", 100)),
-        learning_rate=number(params, "learning_rate", 0.1) or 0.1,
+        validates=setup.validates,
         leaves=int(number(params, "num_leaves", 31)),
         max_depth=int(number(params, "max_depth", -1)),
         bagged_share=number(params, "bagging_fraction", 1) if bagging else 1,
+        dart="dart" in strategies,
         goss="goss" in strategies,
         quantized=is_on(params, "use_quantized_grad"),
         double_precision=is_on(params, "gpu_use_dp"),

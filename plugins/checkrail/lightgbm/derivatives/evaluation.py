@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
-from checkrail.lightgbm.derivatives.fobj import BY_ROW, Fobj, Rows, is_flattened_by_row
+from checkrail.core.codes import BAD_CALL
+from checkrail.core.findings import quoted
+from checkrail.lightgbm import codes
+from checkrail.lightgbm.derivatives.fobj import Fobj, Rows, check_flattening
 from checkrail.lightgbm.derivatives.labels import check_labels
 
 Floats = NDArray[np.float32]
@@ -60,13 +61,13 @@ class Evaluation:
         except AttributeError as cause:
             if cause.obj is not labels or not hasattr(Rows(self.labels), cause.name or ""):
                 raise
-            problem = "expects a Dataset, but is given the labels"
-            remedy = "For fobj(preds, dataset), call ChunkedObjective.from_fobj."
-            raise BadValueError(
-                error("bad-call", "the objective", NO_VALUE, problem, remedy)
+            raise BAD_CALL.refusal(
+                place="the objective",
+                problem="It expects a Dataset, but is given the labels.",
+                remedy="For fobj(preds, dataset), call ChunkedObjective.from_fobj.",
             ) from cause
         remedy = "Return both in the shape of the scores, neither transposed nor flattened."
-        return _pair(result, rows, [tuple(scores.shape)], remedy)
+        return _pair(result, rows, [tuple(scores.shape)], remedy=remedy)
 
     def _evaluate_fobj(
         self, function: Fobj, rows: slice, groups: GroupSizes | None
@@ -77,18 +78,13 @@ class Evaluation:
             dataset = Rows(self.labels[rows].copy(), weights, groups)
         shapes = [scores.shape, (scores.size,)]
         remedy = "Return both in the shape of the scores, or flattened class by class."
-        gradient, hessian = _pair(function.fobj(scores, dataset), rows, shapes, remedy)
-        if rows.start == 0 and self._is_by_row(gradient, rows):
-            place = "the objective's result"
-            raise BadValueError(error("objective-order", place, NO_VALUE, *BY_ROW))
+        gradient, hessian = _pair(function.fobj(scores, dataset), rows, shapes, remedy=remedy)
+        if rows.start == 0:
+            check_flattening(gradient, self.labels[rows], scores.size // len(scores))
         return (
             np.reshape(np.asarray(gradient), scores.shape, order="F"),
             np.reshape(np.asarray(hessian), scores.shape, order="F"),
         )
-
-    def _is_by_row(self, gradient: Any, rows: slice) -> bool:
-        outputs = self.scores.size // len(self.scores)
-        return is_flattened_by_row(gradient, self.labels[rows], outputs)
 
     def store(self, rows: slice, gradient: Any, hessian: Any) -> None:
         for name, target, values in (
@@ -112,18 +108,26 @@ class Evaluation:
         inputs = f"scores {self.scores[row].tolist()!s:.120} and label {self.labels[row]}"
         if self.weights is not None:
             inputs += f" and weight {self.weights[row]}"
-        problem = f"has NaN or infinity in its {name}, from {inputs}"
-        remedy = "Check that row's data, and guard the objective's logarithms and divisions."
-        raise BadValueError(
-            error("objective-not-finite", f"row {row}", values[local].tolist(), problem, remedy)
+        raise codes.OBJECTIVE_NOT_FINITE.refusal(
+            place=f"row {row}",
+            problem=f"Its {name} {quoted(values[local].tolist())} has NaN or infinity, "
+            f"from {inputs}.",
+            remedy="Check that row's data, and guard the objective's logarithms and divisions.",
+            value=values[local].tolist(),
         )
 
 
-def _pair(result: Any, rows: slice, allowed: list[tuple[int, ...]], remedy: str) -> tuple[Any, Any]:
+def _pair(
+    result: Any, rows: slice, allowed: list[tuple[int, ...]], *, remedy: str
+) -> tuple[Any, Any]:
     is_pair = isinstance(result, (tuple, list)) and len(result) == 2
     shapes = [tuple(np.shape(part)) for part in result] if is_pair else type(result).__name__
     if not is_pair or any(shape not in allowed for shape in shapes):
-        place = f"the objective, for rows {rows.start} to {rows.stop - 1}"
-        problem = f"did not return a gradient and a Hessian shaped {allowed[0]}"
-        raise BadValueError(error("objective-shape", place, shapes, problem, remedy))
+        raise codes.OBJECTIVE_SHAPE.refusal(
+            place=f"the objective, for rows {rows.start} to {rows.stop - 1}",
+            problem=f"It returned {quoted(shapes)}, "
+            f"and not a gradient and a Hessian shaped {allowed[0]}.",
+            remedy=remedy,
+            value=shapes,
+        )
     return result

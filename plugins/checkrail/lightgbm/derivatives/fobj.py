@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from checkrail.lightgbm import codes
+
 _FIELDS = ("label", "weight", "group")
 
 
@@ -48,13 +50,13 @@ class Fobj:
         self.fobj = fobj
 
 
-def is_flattened_by_row(gradient: Any, labels: NDArray[Any], outputs: int) -> bool:
+def check_flattening(gradient: Any, labels: NDArray[Any], outputs: int) -> None:
     """LightGBM reads a flat result class by class, and NumPy flattens row by row.
 
     A classifier's gradient is lowest at the true class, which tells the two orders apart.
     """
     if outputs == 1 or np.shape(gradient) != (len(labels) * outputs,) or len(labels) < 8:
-        return False
+        return
     sample = slice(None, None, max(1, len(labels) // 1000))
 
     def agreement(order: Any) -> float:
@@ -63,10 +65,10 @@ def is_flattened_by_row(gradient: Any, labels: NDArray[Any], outputs: int) -> bo
         telling = values.any(1)
         return float((values.argmin(1) == labels[sample])[telling].sum() / max(telling.sum(), 1))
 
-    return agreement("C") > 0.99 and agreement("F") < 0.9
-
-
-BY_ROW = (
-    "is flattened row by row, but LightGBM reads it class by class, and would learn nothing",
-    "Return both results shaped [rows, classes], or flatten them with order='F'.",
-)
+    if agreement("C") > 0.99 and agreement("F") < 0.9:
+        raise codes.OBJECTIVE_ORDER.refusal(
+            place="the objective's result",
+            problem="It is flattened row by row, but LightGBM reads it class by class, "
+            "and would learn nothing.",
+            remedy="Return both results shaped [rows, classes], or flatten them with order='F'.",
+        )

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from checkrail.core.findings import warning
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Evaluation, GroupSizes
 from checkrail.lightgbm.losses import LEAST_HESSIAN, LOWEST_MARGIN, CrossEntropy, Focal
 
@@ -65,8 +65,13 @@ def _kernel() -> Callable[..., bool] | None:
     try:
         from checkrail.lightgbm.derivatives.focal_kernel import focal
     except (ImportError, RuntimeError) as cause:
-        problem = "could not load the compiled objective, so NumPy computes it, more slowly"
-        remedy = "Install a numba for this NumPy, or set NUMBA_CACHE_DIR to a writable folder."
-        logger.warning("%s", warning("fast-unavailable", "numba", str(cause), problem, remedy))
+        finding = codes.FAST_UNAVAILABLE(
+            place="numba",
+            problem=f"It could not load the compiled objective ({cause}), "
+            "so NumPy computes it, more slowly.",
+            remedy="Install a numba for this NumPy, or set NUMBA_CACHE_DIR to a writable folder.",
+            value=str(cause),
+        )
+        logger.warning("%s", finding)
         return None
     return focal

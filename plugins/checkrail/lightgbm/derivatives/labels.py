@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.codes import LABEL_CLASS
+from checkrail.core.findings import quoted
 from checkrail.core.integers import partition
 
 _ROWS_PER_BLOCK = 2**16
@@ -24,10 +24,11 @@ def check_labels(labels: NDArray[Any], classes: int, first_row: int = 0) -> None
     if labels.min() >= 0 and labels.max() < classes and (labels == np.floor(labels)).all():
         return
     row = int(np.argmin((labels >= 0) & (labels < classes) & (labels == np.floor(labels))))
-    problem = f"has a label that is not one of the classes 0 to {classes - 1}"
-    remedy = "Number the classes from 0, and set num_class if there are more than two."
-    raise BadValueError(
-        error("label-class", f"row {first_row + row}", labels[row], problem, remedy)
+    raise LABEL_CLASS.refusal(
+        place=f"row {first_row + row}",
+        problem=f"Its label {quoted(labels[row])} is not one of the classes 0 to {classes - 1}.",
+        remedy="Number the classes from 0, and set num_class if there are more than two.",
+        value=labels[row],
     )
 
 

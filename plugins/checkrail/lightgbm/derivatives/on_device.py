@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import error
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, GroupSizes
 from checkrail.lightgbm.derivatives.labels import blocks
 from checkrail.lightgbm.derivatives.on_threads import run_on_threads
@@ -20,20 +20,33 @@ from checkrail.lightgbm.derivatives.on_threads import run_on_threads
 def check_device(name: Any, options: Options) -> None:
     try:
         device = torch.device(name)
-    except (RuntimeError, TypeError):
-        options.refuse("device", name, "is no torch device", "Give cuda, cuda:1 or cpu.")
+    except (RuntimeError, TypeError, ValueError):
+        options.refuse(
+            "device",
+            name,
+            problem=f"{quoted(name)} is no torch device.",
+            remedy="Give cuda, cuda:1 or cpu.",
+        )
         return
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        problem = f"is not among the {torch.cuda.device_count()} CUDA devices that torch finds"
-        remedy = "Install a CUDA build of torch and a driver, or leave out device to use NumPy."
-        options.refuse("device", name, problem, remedy)
+    if device.type == "cuda" and not 0 <= (device.index or 0) < torch.cuda.device_count():
+        options.refuse(
+            "device",
+            name,
+            problem=f"{quoted(name)} is not among the {torch.cuda.device_count()} CUDA devices "
+            "that torch finds.",
+            remedy="Install a CUDA build of torch and a driver, or leave out device to use NumPy.",
+        )
     elif device.type != "cuda":
         # CUDA is not tried, as a process that has started it cannot fork.
         try:
             torch.ones(1, device=device).cpu()
         except (AssertionError, ImportError, RuntimeError):
-            remedy = "Install a build of torch for it, or leave out device to use NumPy."
-            options.refuse("device", name, "cannot compute in this torch", remedy)
+            options.refuse(
+                "device",
+                name,
+                problem=f"{quoted(name)} cannot compute in this torch.",
+                remedy="Install a build of torch for it, or leave out device to use NumPy.",
+            )
 
 
 def run_on_device(
@@ -53,8 +66,12 @@ def run_on_device(
         # Outside the handler, whose traceback keeps the failed chunk's tensors alive.
         torch.cuda.empty_cache()
         if (chunk_rows := min(chunk_rows, len(evaluation.labels)) // 2) == 0:
-            problem, remedy = "has no room for the smallest chunk", "Leave out device to use NumPy."
-            raise CheckrailError(error("device-memory", name, reason, problem, remedy))
+            raise codes.DEVICE_MEMORY.refusal(
+                place=name,
+                problem=f"It has no room for the smallest chunk ({reason}).",
+                remedy="Leave out device to use NumPy.",
+                value=reason,
+            )
 
 
 def _stream(

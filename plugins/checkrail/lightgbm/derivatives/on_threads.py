@@ -14,6 +14,8 @@ from checkrail.lightgbm.derivatives.evaluation import Chunk, GroupSizes
 
 # With NumPy, more threads than this wait for the interpreter lock, and each holds its own scratch.
 MOST_THREADS = 4
+# What a user may ask for. Far more would use up the system's threads.
+THREAD_LIMIT = 4096
 
 
 def usable_cores() -> int:

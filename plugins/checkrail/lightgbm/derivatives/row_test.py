@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import VALUE, error
+from checkrail.core.errors import CheckrailError
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation
 
 _SAMPLE_ROWS = 300
@@ -53,14 +53,22 @@ def require_row_wise(
             # The real evaluation will meet this too if it matters, and name the real row.
             continue
         except Exception as cause:
-            problem, reason = "fails on a part of the rows", f"{type(cause).__name__}: {cause}"
-            raise BadValueError(
-                error("not-row-wise", "the objective", reason, problem, remedy)
+            reason = f"{type(cause).__name__}: {cause}"
+            raise codes.NOT_ROW_WISE.refusal(
+                place="the objective",
+                problem=f"It fails on a part of the rows ({reason}).",
+                remedy=remedy,
+                value=reason,
             ) from cause
         if not np.allclose(at_once, apart, rtol=1e-4, atol=1e-6 * np.abs(at_once).max()):
             gap = float(f"{np.abs(at_once - apart).max():.2g}")
-            problem = f"changes by {VALUE} with the rows beside it, so chunks would alter the model"
-            raise BadValueError(error("not-row-wise", "the objective", gap, problem, remedy))
+            raise codes.NOT_ROW_WISE.refusal(
+                place="the objective",
+                problem=f"A row's result changes by {gap} with the rows beside it, "
+                "so chunks would alter the model.",
+                remedy=remedy,
+                value=gap,
+            )
         return
 
 

@@ -11,14 +11,41 @@ from lightgbm import Booster, Dataset
 from lightgbm.basic import LightGBMError
 
 from checkrail.core.io.files import reading
+from checkrail.core.io.outputs import FileKind
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.parameters import device_of, main_names
 
-_BINARY_FILE = b"______LightGBM_Binary_File_Token______"
+BINARY_FILE = FileKind.starting_with(
+    "a binary Dataset file", b"______LightGBM_Binary_File_Token______"
+)
+# The files beside a data file, by the Dataset's name for what they hold.
+COMPANIONS = {
+    "weight": ".weight",
+    "init_score": ".init",
+    "group": ".query",
+    "position": ".position",
+}
 
 
 def is_binary_file(path: Path) -> bool:
-    with reading(path), path.open("rb") as file:
-        return file.read(len(_BINARY_FILE)) == _BINARY_FILE
+    with reading(path):
+        return BINARY_FILE.matches(path)
+
+
+def refuse_stale_binary(dataset: Dataset) -> None:
+    """LightGBM reads `FILE.bin`, however old, in place of the file that it is given."""
+    if not isinstance(dataset.data, (str, Path)):
+        return
+    binary = Path(f"{dataset.data}.bin")
+    if not (binary.is_file() and is_binary_file(binary)):
+        return
+    for source in (Path(f"{dataset.data}{suffix}") for suffix in ("", *COMPANIONS.values())):
+        if source.exists() and source.stat().st_mtime_ns > binary.stat().st_mtime_ns:
+            raise codes.STALE_BINARY.refusal(
+                place=binary,
+                problem=f"LightGBM would read it in place of {source}, which is newer.",
+                remedy="Delete it, or give its own path if you mean it.",
+            )
 
 
 def is_constructed(dataset: Dataset) -> bool:

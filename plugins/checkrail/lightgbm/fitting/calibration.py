@@ -14,8 +14,10 @@ from lightgbm import Booster, Dataset
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import quoted
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.binning import is_binary_file, is_constructed
 from checkrail.lightgbm.fitting.finishing import replace_model, rescaled
 from checkrail.lightgbm.fitting.metrics import Doubles
@@ -39,33 +41,51 @@ class HeldOut:
     def of(cls, features: Any, dataset: Dataset, train_set: Dataset, continues: bool) -> HeldOut:
         """Where a model is continued, the datasets' initial scores are that model's."""
         if not continues and any(np.any(_own_score(each)) for each in (dataset, train_set)):
-            raise refusal("cannot scale initial scores, which no model holds", "Leave one out.")
+            raise own_scores_refusal()
         return cls(features, dataset.get_label(), dataset.weight)
 
     def check(self, outputs: int) -> None:
         """Refuse now what would otherwise be refused after the training."""
         is_file = isinstance(self.features, (str, Path))
         if self.features is None or (is_file and is_binary_file(Path(self.features))):
-            remedy = "Give a table, or a Dataset that is new or has free_raw_data=False."
-            raise refusal("needs the validation features, but has only their bins", remedy)
+            raise BAD_OPTION.refusal(
+                place="calibrate",
+                problem="It needs the validation features, but has only their bins.",
+                remedy="Give a table, or a Dataset that is new or has free_raw_data=False.",
+            )
         labels = np.asarray(self.labels)
         labels = labels if self.weights is None else labels[np.asarray(self.weights) > 0]
         present = labels if outputs > 1 else [*labels[labels < 1] * 0, *np.sign(labels[labels > 0])]
         if absent := np.setdiff1d(range(max(outputs, 2)), present).tolist():
-            problem = f"finds no validation row of the classes {VALUE}"
-            remedy = "Give validation data that has every class."
-            raise BadValueError(error("bad-option", "calibrate", absent, problem, remedy))
+            raise BAD_OPTION.refusal(
+                place="calibrate",
+                problem=f"There is no validation row of the classes {quoted(absent)}.",
+                remedy="Give validation data that has every class.",
+                value=absent,
+            )
 
 
-def refusal(problem: str, remedy: str) -> BadValueError:
-    return BadValueError(error("bad-option", "calibrate", NO_VALUE, problem, remedy))
+def own_scores_refusal() -> CheckrailError:
+    return BAD_OPTION.refusal(
+        place="calibrate",
+        problem="It cannot scale initial scores, which no model holds.",
+        remedy="Leave out calibrate or the initial scores.",
+    )
+
+
+def no_validation_refusal() -> CheckrailError:
+    return BAD_OPTION.refusal(
+        place="calibrate",
+        problem="It needs validation data.",
+        remedy="Give rows that the model is not trained on.",
+    )
 
 
 def calibration_set(train_set: Dataset, valid: Sequence[Dataset]) -> Dataset:
     for dataset in valid:
         if dataset is not train_set:
             return dataset
-    raise refusal("needs validation data", "Give rows that the model is not trained on.")
+    raise no_validation_refusal()
 
 
 def features_of(dataset: Dataset) -> Any:
@@ -95,9 +115,14 @@ def calibrate(booster: Booster, held_out: HeldOut, record: Record) -> None:
     scale, bias = _fit(logits, held_out, softmax=link.startswith("multiclass "))
     calibration = {"scale": scale, "bias": (bias / steepness).tolist()}
     replace_model(booster, rescaled(text, **calibration), record | {"calibration": calibration})
-    problem = f"scaled the scores by {VALUE}, after fitting {len(logits):,} validation rows"
-    remedy = "Metrics so far are those of the model before."
-    logger.info("%s", info("calibrated", "calibrate", round(scale, 3), problem, remedy))
+    finding = codes.CALIBRATED(
+        place="calibrate",
+        problem=f"It scaled the scores by {round(scale, 3)}, "
+        f"after fitting {len(logits):,} validation rows.",
+        remedy="Metrics so far are those of the model before.",
+        value=round(scale, 3),
+    )
+    logger.info("%s", finding)
 
 
 def uncalibrated(text: str, calibration: Record) -> Booster:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lightgbm import Booster
 
-from checkrail.core.findings import VALUE, Finding, error, warning
-from checkrail.core.io.files import reading
+from checkrail.core.findings import Finding, quoted
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.calibration import uncalibrated
+from checkrail.lightgbm.fitting.model_file import read_model_text
 from checkrail.lightgbm.fitting.parameters import is_on, number
 from checkrail.lightgbm.fitting.record import Record, record_in
+
+_SEEDS = ("feature_fraction_seed", "bagging_seed", "extra_seed", "drop_seed")
+# These options of an objective say how it is computed, and not what.
+_MEANS = ("chunk_rows", "threads", "device", "assume_row_wise")
 
 
 @dataclass(frozen=True)
@@ -24,35 +31,70 @@ class EarlierModel:
 
     record: Record
     features: list[str]
+    rounds: int
+    path: Path | None
 
     @classmethod
     def read(cls, given: Any) -> EarlierModel:
-        model = getattr(given, "booster_", given)
+        model, path = getattr(given, "booster_", given), None
         if isinstance(model, Booster):
-            text = model.model_to_string()
-        elif isinstance(model, (str, Path)):
-            with reading(model):
-                text = Path(model).read_text(encoding="utf-8")
+            text = model.model_to_string(-1)
+        elif isinstance(model, (str, os.PathLike)):
+            path = Path(model)
+            text = read_model_text(path)
+            model = Booster(model_str=text)
         else:
-            return cls(given, {}, [])
-        record, names = record_in(text), re.search(r"^feature_names=(.*)$", text, re.MULTILINE)
+            raise codes.BAD_MODEL.refusal(
+                place="init_model",
+                problem=f"{quoted(given)} is not a LightGBM model.",
+                remedy="Give a Booster, a fitted estimator or a model file.",
+                value=given,
+            )
+        record = record_in(text)
         if calibration := record.get("calibration"):
             model = uncalibrated(text, calibration)
-        return cls(model, record, names[1].split(" ") if names else [])
+        header = dict(re.findall(r"^(\w+)=(.*)$", text.partition("\n\n")[0], re.MULTILINE))
+        rounds = text.count("\nTree=") // int(number(header, "num_tree_per_iteration", 1) or 1)
+        return cls(model, record, header.get("feature_names", "").split(" "), rounds, path)
 
-    def findings(self, params: Mapping[str, Any], record: Record) -> Iterator[Finding]:
+    def fresh_seeds(self, params: Mapping[str, Any]) -> dict[str, int]:
+        """LightGBM starts its draws again, so each short run would pick the same features."""
+        if not (self.record and _random_options(params)):
+            return {}
+        given = {name: f"{name} {params.get(name)} {params.get('seed')}" for name in _SEEDS}
+        return {
+            name: zlib.crc32(f"{seed} {self.rounds}".encode()) % 2**30
+            for name, seed in given.items()
+        }
+
+    def findings(
+        self, params: Mapping[str, Any], record: Record, stated: Collection[str]
+    ) -> Iterator[Finding]:
+        """`stated` has "objective" and the names of its options, as far as the user gave them."""
         before, now = (_objective_in(each) for each in (self.record, record))
         if before and before != now:
-            problem = f"was trained with {before}, and goes on with {now or params['objective']}"
-            remedy = "Give the same objective and options, unless you mean to change them."
-            yield warning("objective-changed", "init_model", before, problem, remedy)
-        if self.record and (random := _random_options(params)):
-            level = error if self.record.get("snapshot") else warning
-            problem = (
-                f"cannot go on as an unbroken run would, as no model keeps the state of {VALUE}"
+            other = "a bare function" if callable(params["objective"]) else params["objective"]
+            old, new = _options_in(self.record), _options_in(record)
+            changed = {"objective"}
+            if self.record["objective"] == record.get("objective"):
+                changed = {key for key in old | new if old.get(key) != new.get(key)}
+            is_meant = changed <= set(stated) and not self.record.get("snapshot")
+            objective_code = codes.OBJECTIVE_REPLACED if is_meant else codes.OBJECTIVE_CHANGED
+            yield objective_code(
+                place="init_model",
+                problem=f"It was trained with {before}, and the new rounds have {now or other}.",
+                remedy="To go on with the same loss, give the same objective and options.",
+                value=before,
             )
-            remedy = "The result would be a sound model, but not the same one."
-            yield level("resume-differs", "init_model", random, problem, remedy)
+        if self.record and (random := _random_options(params)):
+            code = codes.RESUME_DIFFERS if self.record.get("snapshot") else codes.FRESH_DRAWS
+            yield code(
+                place="init_model",
+                problem="It cannot go on as an unbroken run would, "
+                f"as no model keeps the state of {quoted(random)}.",
+                remedy="New random draws give a sound model, but not the same one.",
+                value=random,
+            )
 
 
 def column_order(place: str, data: Any, wanted: Sequence[Any]) -> Iterator[Finding]:
@@ -62,14 +104,22 @@ def column_order(place: str, data: Any, wanted: Sequence[Any]) -> Iterator[Findi
         for columns in (data.columns if hasattr(data, "iloc") else (), wanted)
     )
     if moved := [n for place, n in enumerate(names) if n in wanted and wanted[place:][:1] != [n]]:
-        problem = f"has the columns {VALUE} in other places than the model"
-        remedy = "Select its columns in the model's order, as in frame[names]."
-        yield error("column-order", place, moved, problem, remedy)
+        yield codes.COLUMN_ORDER(
+            place=place,
+            problem=f"It has the columns {quoted(moved)} in other places than the model.",
+            remedy="Select its columns in the model's order, as in frame[names].",
+            value=moved,
+        )
+
+
+def _options_in(record: Record) -> dict[str, Any]:
+    options = sorted(record.get("options", {}).items())
+    return {key: value for key, value in options if value is not None and key not in _MEANS}
 
 
 def _objective_in(record: Record) -> str:
-    options = ", ".join(f"{k}={v}" for k, v in record.get("options", {}).items() if v is not None)
-    return f"{record['objective']}({options})" if "objective" in record else ""
+    stated = ", ".join(f"{key}={value}" for key, value in _options_in(record).items())
+    return f"{record['objective']}({stated})" if "objective" in record else ""
 
 
 def _random_options(params: Mapping[str, Any]) -> list[str]:

@@ -9,8 +9,7 @@ from typing import Any
 
 from lightgbm import Booster
 
-from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.record import ALIAS, KEY, Record, encode
 
 
@@ -108,6 +107,8 @@ def _edit(text: str, pattern: str, new: str) -> str:
 
 
 def _unknown_layout(pattern: str) -> str:
-    problem = f"has no line like {pattern}, so checkrail cannot complete it"
-    remedy = "Use a version of LightGBM that checkrail supports."
-    raise CheckrailError(error("bad-model", "the model", NO_VALUE, problem, remedy))
+    raise codes.BAD_MODEL.refusal(
+        place="the model",
+        problem=f"It has no line like {pattern}, so checkrail cannot complete it.",
+        remedy="Use a version of LightGBM that checkrail supports.",
+    )

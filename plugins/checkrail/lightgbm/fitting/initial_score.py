@@ -11,8 +11,7 @@ from lightgbm import Booster, CVBooster, Dataset
 from lightgbm.callback import CallbackEnv
 from scipy.optimize import brentq
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.codes import BAD_OPTION
 from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
 from checkrail.lightgbm.derivatives.labels import class_totals
 from checkrail.lightgbm.fitting.binning import construct
@@ -60,9 +59,10 @@ def best_constant(objective: Callable[[Any, Any], Any], dataset: Any, outputs: i
                 break
             near = far
         else:
-            problem = "finds no constant score at which the objective's gradients add up to zero"
-            raise BadValueError(
-                error("bad-option", "boost_from_average", NO_VALUE, problem, "Turn it off.")
+            raise BAD_OPTION.refusal(
+                place="boost_from_average",
+                problem="The objective's gradients add up to zero at no constant score.",
+                remedy="Turn it off.",
             )
     return score
 

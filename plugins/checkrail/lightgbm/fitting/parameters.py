@@ -2,13 +2,36 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from lightgbm.basic import _ConfigAliases
 
+from checkrail.core.options import Options
+from checkrail.lightgbm.derivatives.on_threads import THREAD_LIMIT
+
 OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories", "calibrate", "feval")
+
+_INT32 = 2**31 - 1
+# The whole numbers that checkrail reads, or that size memory. LightGBM wraps one that is too large.
+_RANGES = {
+    "num_class": (1, 2**20),
+    "num_iterations": (1, _INT32),
+    "num_threads": (-_INT32, THREAD_LIMIT),
+    "num_leaves": (0, _INT32),
+    "max_bin": (0, _INT32),
+    "max_depth": (-_INT32, _INT32),
+    "bagging_freq": (-_INT32, _INT32),
+    "snapshot_freq": (-_INT32, _INT32),
+    "early_stopping_round": (-_INT32, _INT32),
+    "max_categories": (1, _INT32),
+    "metric_freq": (1, _INT32),
+    "start_iteration_predict": (-_INT32, _INT32),
+    "num_iteration_predict": (-_INT32, _INT32),
+}
 
 
 @cache
@@ -41,12 +64,36 @@ def is_on(params: Mapping[str, Any], name: str, default: bool = False) -> bool:
     return default if value is None else str(value).lower() in ("true", "+", "1")
 
 
+def read_flag(params: Mapping[str, Any], name: str, options: Options) -> bool | None:
+    """None if it is not set. For the switches that LightGBM's library never gets to check."""
+    value = params.get(name)
+    if value is None:
+        return None
+    if str(value).lower() not in ("true", "false", "+", "-", "1", "0"):
+        options.flag(name, value)
+    return is_on(params, name)
+
+
 def number(params: Mapping[str, Any], name: str, default: float) -> float:
-    """LightGBM takes numbers as text too. What it would refuse is left for it to refuse."""
+    """LightGBM takes numbers as text too. What is no finite number is left for it to refuse."""
     try:
-        return float(params.get(name, default))
-    except (TypeError, ValueError):
+        value = float(params.get(name, default))
+    except (TypeError, ValueError, OverflowError):
         return default
+    return value if math.isfinite(value) else default
+
+
+def read_numbers(params: dict[str, Any], options: Options) -> None:
+    """Check the numbers that checkrail relies on, and convert those that are given as text."""
+    for name, (least, most) in _RANGES.items():
+        value = params.get(name)
+        if isinstance(value, str) and re.fullmatch(r" *[+-]?[0-9]{1,30} *", value):
+            value = int(value)
+        if value is not None:
+            params[name] = options.integer(name, value, minimum=least, maximum=most)
+    rate = params.get("learning_rate")
+    if isinstance(rate, str) and re.fullmatch(r" *\+?[0-9]*\.?[0-9]+(?i:e[+-]?[0-9]+)? *", rate):
+        params["learning_rate"] = float(rate)
 
 
 def listed(value: Any) -> list[str]:

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import logging
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
 
-from checkrail.core.findings import NO_VALUE, VALUE, Finding, warning
-from checkrail.lightgbm.derivatives.fobj import BY_ROW, is_flattened_by_row
+from checkrail.core.codes import OPTION_IGNORED
+from checkrail.core.findings import Finding, quoted
+from checkrail.lightgbm import codes
+from checkrail.lightgbm.derivatives.fobj import check_flattening
 from checkrail.lightgbm.fitting.metrics import of_probabilities
-from checkrail.lightgbm.fitting.parameters import is_on, listed
+from checkrail.lightgbm.fitting.parameters import is_on, listed, number
 
-logger = logging.getLogger(__name__)
-
-_OWN_OPTIONS = "A loss's own options go under objective_params."
+_OWN_OPTIONS = "Remove it. A loss's own options go under objective_params."
+_OWN_WEIGHTS = "Remove it. Weigh the rows, or give `focal` an alpha for each class."
 
 # Each has its default, and what to use instead.
 _FOR_BUILT_IN: dict[str, tuple[object, str]] = {
-    "is_unbalance": (False, "Use objective_params: {alpha: balanced}."),
-    "scale_pos_weight": (1, "Use objective_params: {alpha: [1, weight]}."),
+    "is_unbalance": (False, _OWN_WEIGHTS),
+    "scale_pos_weight": (1, _OWN_WEIGHTS),
     "pos_bagging_fraction": (1, "Use bagging_fraction, or sample the rows beforehand."),
     "neg_bagging_fraction": (1, "Use bagging_fraction, or sample the rows beforehand."),
     "sigmoid": (1, "Remove it."),
@@ -30,7 +31,6 @@ _FOR_BUILT_IN: dict[str, tuple[object, str]] = {
     "gamma": (None, _OWN_OPTIONS),
     "fair_c": (1, _OWN_OPTIONS),
     "tweedie_variance_power": (1.5, _OWN_OPTIONS),
-    "objective_seed": (5, _OWN_OPTIONS),
     "poisson_max_delta_step": (0.7, _OWN_OPTIONS),
     "lambdarank_truncation_level": (30, _OWN_OPTIONS),
     "lambdarank_norm": (True, _OWN_OPTIONS),
@@ -44,12 +44,12 @@ _READ_BY_METRIC = {
     "tweedie": "tweedie_variance_power",
 }
 _FOR_COMMAND_LINE: dict[str, tuple[object, str]] = {
-    "valid": ("", "Pass valid_sets."),
-    "input_model": ("", "Pass init_model."),
-    "save_binary": (False, "Call the Dataset's save_binary."),
+    "valid": ("", "Remove it, and pass valid_sets."),
+    "input_model": ("", "Remove it, and pass init_model."),
+    "save_binary": (False, "Remove it, and call the Dataset's save_binary."),
     "convert_model_language": ("", "Use LightGBM's own command line."),
-    "is_provide_training_metric": (False, "Put the training data among valid_sets."),
-    "saved_feature_importance_type": (0, "Pass importance_type to save_model."),
+    "is_provide_training_metric": (False, "Remove it, and put the training data in valid_sets."),
+    "saved_feature_importance_type": (0, "Remove it, and pass importance_type to save_model."),
 }
 
 
@@ -64,21 +64,38 @@ def ignored_options(params: Mapping[str, Any], custom: bool) -> Iterator[Finding
             value = params.get(name)
             if isinstance(default, bool):
                 is_default = is_on(params, name, default) == default
+            elif isinstance(default, (int, float)) and value is not None:
+                is_default = number(params, name, math.nan) == default
             else:
-                is_default = value is None or value == default or str(value) == str(default)
+                is_default = not listed(value)
             if not (is_default or name in used):
-                yield warning("option-ignored", name, value, f"is ignored {where}", remedy)
+                yield codes.OPTION_UNUSED(
+                    place=name,
+                    problem=f"{quoted(value)} would be ignored {where}.",
+                    remedy=remedy,
+                    value=value,
+                )
+    # LightGBM derives this from `seed`, so a loaded model's parameters may well have it.
+    if custom and number(params, "objective_seed", 5) != 5:
+        yield OPTION_IGNORED(
+            place="objective_seed",
+            problem=f"{quoted(params['objective_seed'])} seeds only built-in objectives.",
+            remedy="Remove it.",
+            value=params["objective_seed"],
+        )
 
 
 def raw_metrics(params: Mapping[str, Any]) -> Iterator[Finding]:
     """For an objective whose scores checkrail does not know to be logits."""
     if names := of_probabilities(listed(params.get("metric"))):
-        problem = f"asks for {VALUE}, which needs probabilities but would get raw scores"
-        remedy = (
-            "Pass the objective as ChunkedObjective.from_fobj(function, probabilities=True), "
-            "or set probabilities: true in objective_params."
+        yield codes.METRIC_ON_RAW_SCORES(
+            place="metric",
+            problem=f"{quoted(names)} needs probabilities, but would get raw scores.",
+            remedy="If the scores are logits, pass the objective as "
+            "ChunkedObjective.from_fobj(fobj, probabilities=True), or set probabilities: true in "
+            "objective_params. Otherwise set metric to auc, or to None beside your own metric.",
+            value=names,
         )
-        yield warning("metric-on-raw-scores", "metric", names, problem, remedy)
 
 
 class Watched:
@@ -91,7 +108,5 @@ class Watched:
         result = self._function(scores, dataset)
         if not self._seen and scores.ndim == 2:
             self._seen = True
-            if is_flattened_by_row(result[0], np.asarray(dataset.get_label()), scores.shape[1]):
-                place = "the objective's result"
-                logger.warning("%s", warning("objective-order", place, NO_VALUE, *BY_ROW))
+            check_flattening(result[0], np.asarray(dataset.get_label()), scores.shape[1])
         return result

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from lightgbm import Dataset
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, error, info
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.findings import quoted
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.binning import binned_copy, feature_infos, is_constructed
 from checkrail.lightgbm.fitting.parameters import device_of, listed, main_names
 from checkrail.lightgbm.fitting.setup import Setup
@@ -28,9 +29,13 @@ def limit_categories(dataset: Dataset, setup: Setup) -> Dataset:
     data: Any = dataset.data
     is_frame, blocks = hasattr(data, "iloc"), _blocks(data)
     if is_constructed(dataset) or not (is_frame or all(isinstance(b, np.ndarray) for b in blocks)):
-        problem = "needs a Dataset of a NumPy array or a pandas frame, not yet constructed"
-        remedy = "Make the Dataset again from such data."
-        raise BadValueError(error("bad-option", "max_categories", most, problem, remedy))
+        raise BAD_OPTION.refusal(
+            place="max_categories",
+            problem=f"A limit of {most:,} needs a Dataset of a NumPy array or a pandas frame, "
+            "not yet constructed.",
+            remedy="Make the Dataset again from such data.",
+            value=most,
+        )
     limited = copy.copy(dataset)
     limited.params = dict(dataset.params or {})
     if is_frame:
@@ -62,10 +67,14 @@ def _fit_cuda_bitset(dataset: Dataset, setup: Setup, names: dict[int, str]) -> N
             return
         rows = np.trunc(_codes(dataset.data, column)) == top
         _set_missing(dataset.data, column, rows)
-        problem = f"also gives up category {top}, so {VALUE} more rows train as missing"
-        remedy = "On CUDA, the largest category must not be a multiple of 32."
-        place = f"feature {names[column]}"
-        logger.warning("%s", info("rare-categories", place, rows.sum(), problem, remedy))
+        finding = codes.RARE_CATEGORIES(
+            place=f"feature {names[column]}",
+            problem=f"It also gives up category {top}, "
+            f"so {rows.sum():,} more rows train as missing.",
+            remedy="On CUDA, the largest category must not be a multiple of 32.",
+            value=rows.sum(),
+        )
+        logger.warning("%s", finding)
 
 
 def _codes(data: Any, column: int) -> Any:
@@ -106,6 +115,14 @@ def _categorical(dataset: Dataset, setup: Setup) -> dict[int, str]:
     columns = [
         names.index(e) if e in names else int(e) for e in entries if e in names or e.isdecimal()
     ]
+    width = np.shape(_blocks(data)[0])[-1]
+    if beyond := [column for column in columns if column >= width]:
+        raise BAD_OPTION.refusal(
+            place="categorical_feature",
+            problem=f"{quoted(beyond)} is not among the {width:,} columns.",
+            remedy="Number the features from 0.",
+            value=beyond,
+        )
     return {column: names[column] if names else str(column) for column in columns}
 
 
@@ -115,11 +132,12 @@ def _rare(values: Any, most: int, name: str) -> Any:
     kept = categories[np.argsort(-counts, kind="stable")[:most]]
     rare = known & ~np.isin(np.trunc(values), kept)
     if rare.any():
-        problem = (
-            f"keeps {most} of {len(categories):,} categories, so {VALUE} rows train as missing"
+        finding = codes.RARE_CATEGORIES(
+            place=f"feature {name}",
+            problem=f"It keeps {most:,} of {len(categories):,} categories, "
+            f"so {rare.sum():,} rows train as missing.",
+            remedy="max_categories asks for this.",
+            value=rare.sum(),
         )
-        remedy = "max_categories asks for this."
-        logger.warning(
-            "%s", info("rare-categories", f"feature {name}", rare.sum(), problem, remedy)
-        )
+        logger.warning("%s", finding)
     return rare

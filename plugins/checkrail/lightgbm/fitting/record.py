@@ -12,8 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error
+from checkrail.lightgbm import codes
 
 FORMAT = 1
 KEY = "data"
@@ -38,12 +37,20 @@ def decode(value: object) -> Record:
     try:
         record = json.loads(unquote(value.removeprefix(_PREFIX)))
         version = int(record.pop("format"))
-    except (ValueError, TypeError, KeyError):
-        problem, remedy = "has a damaged record of its training", "Restore the file."
-        raise BadValueError(error("bad-model", "the model", NO_VALUE, problem, remedy)) from None
+    except (ValueError, TypeError, KeyError, OverflowError):
+        raise codes.BAD_MODEL.refusal(
+            place="the model",
+            problem="The record of its training is damaged.",
+            remedy="Restore the file.",
+        ) from None
     if version > FORMAT:
-        problem = f"has a record of format {VALUE}, but this checkrail reads only up to {FORMAT}"
-        raise BadValueError(error("bad-model", "the model", version, problem, "Upgrade checkrail."))
+        raise codes.BAD_MODEL.refusal(
+            place="the model",
+            problem=f"Its record has format {version}, "
+            f"but this checkrail reads only up to {FORMAT}.",
+            remedy="Upgrade checkrail.",
+            value=version,
+        )
     return record
 
 

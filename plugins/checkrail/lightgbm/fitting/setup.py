@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import lightgbm
 
 from checkrail.core import discovery
+from checkrail.core.codes import BAD_OPTION, OPTION_IGNORED
 from checkrail.core.errors import BadTypeError
-from checkrail.core.findings import NO_VALUE, Finding, error, warning
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options, suggest
-from checkrail.lightgbm import FRAMEWORK
+from checkrail.lightgbm import FRAMEWORK, codes
 from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import Fobj
 from checkrail.lightgbm.fitting import record as records
@@ -26,6 +28,8 @@ from checkrail.lightgbm.fitting.parameters import (
     main_names,
     number,
     overruled,
+    read_flag,
+    read_numbers,
 )
 from checkrail.lightgbm.fitting.pitfalls import Watched, ignored_options, raw_metrics
 from checkrail.lightgbm.losses import CrossEntropy, Focal
@@ -62,7 +66,9 @@ class Setup:
     importance: str = "split"
     """The kind of feature importance that is written into files."""
 
-    objective_is_named: bool = False
+    validates: bool = True
+    """Whether any metric is computed. Where that is not known, it is assumed."""
+
     earlier: EarlierModel | None = None
     outputs: int = 1
     metrics: Metrics | None = None
@@ -101,18 +107,33 @@ class Setup:
 
 
 def make_setup(
-    given: Mapping[str, Any], init_model: Any = None, notes: records.Record | None = None
+    given: Mapping[str, Any],
+    init_model: Any = None,
+    notes: records.Record | None = None,
+    *,
+    objective_is_default: bool = False,
 ) -> Setup:
-    """`notes` are further entries for the model's record."""
+    """`notes` are further entries for the model's record.
+
+    An estimator fills in an objective that the user left out, and says so.
+    """
     with Options("LightGBM parameters") as options:
         params = by_main_name(options.mapping("params", given))
+        _check_patience(params)
+        read_numbers(params, options)
         setup = Setup(params, {key: params.pop(key) for key in OWN_KEYS if key in params})
         setup.earlier = None if init_model is None else EarlierModel.read(init_model)
         if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
             params["learning_rate"] = rates(0)
             setup.callbacks.append(ApplySchedule(rates))
-        if setup.own.get("max_categories") is not None:
-            options.integer("max_categories", setup.own["max_categories"], minimum=1)
+        for name in listed(setup.own.get("preflight_ignore")):
+            options.choice("preflight_ignore", name, codes.IGNORABLE)
+        if params.get("output_model"):
+            params["output_model"] = options.path("output_model", params["output_model"])
+        if setup.own.get("objective_params") is not None:
+            given_options = setup.own["objective_params"]
+            setup.own["objective_params"] = options.mapping("objective_params", given_options)
+        stated = [] if objective_is_default else _stated(setup)
         _restore_objective(setup, options)
         setup.outputs = int(number(params, "num_class", 1))
         with options.including():
@@ -120,7 +141,6 @@ def make_setup(
         with options.including():
             _set_objective(setup, options)
             _check_calibration(setup, options)
-    _check_patience(params)
     _pass_on_overruled(setup, given)
     setup.record |= notes or {}
     if setup.record:
@@ -129,14 +149,36 @@ def make_setup(
     setup.findings += ignored_options(params, callable(params.get("objective")))
     if setup.earlier is not None:
         as_saved = records.decode(params.get(records.ALIAS))
-        setup.findings += setup.earlier.findings(params, as_saved)
+        setup.findings += setup.earlier.findings(params, as_saved, stated)
+        params |= setup.earlier.fresh_seeds(params)
     return setup
+
+
+def _stated(setup: Setup) -> list[str]:
+    """What the user said of the loss. The rest comes from defaults."""
+    stated = ["objective", *(setup.own.get("objective_params") or ())]
+    if isinstance(setup.params.get("objective"), ChunkedObjective):
+        stated += ["gamma", "alpha", "hessian"]
+    if _favours_rare_class(setup.params):
+        stated.append("alpha")
+    return stated
+
+
+def _favours_rare_class(params: Mapping[str, Any]) -> bool:
+    return is_on(params, "is_unbalance") or number(params, "scale_pos_weight", 1) != 1
 
 
 def _check_patience(params: dict[str, Any]) -> None:
     key = "early_stopping_round"
     if isinstance(rounds := params.get(key), str):
-        raise BadTypeError(error("bad-option", key, rounds, "is text", "Give a whole number."))
+        raise BadTypeError(
+            BAD_OPTION(
+                place=key,
+                problem=f"{quoted(rounds)} is text.",
+                remedy="Give a whole number.",
+                value=rounds,
+            )
+        )
     if rounds == 0 and _VERSION < (4, 4):
         # A loaded model's parameters say so, and that LightGBM refuses it.
         del params[key]
@@ -146,8 +188,13 @@ def _pass_on_overruled(setup: Setup, given: Mapping[str, Any]) -> None:
     """LightGBM warns of these itself. Before 4.6, though, any spelling of the rounds may win."""
     for key, value in overruled(given).items():
         if _VERSION < (4, 6) and main_names()[key] == "num_iterations":
-            found = key, value, "is ignored, as the rounds are given twice", "Keep one."
-            setup.findings.append(warning("option-ignored", *found))
+            finding = OPTION_IGNORED(
+                place=key,
+                problem=f"{quoted(value)} is overruled, as the rounds are given twice.",
+                remedy="Keep one.",
+                value=value,
+            )
+            setup.findings.append(finding)
         else:
             setup.params[key] = value
 
@@ -157,12 +204,19 @@ def _restore_objective(setup: Setup, options: Options) -> None:
     params = setup.params
     if recorded := records.decode(params.get(records.KEY)):
         del params[records.KEY]
+        if "objective" in recorded and is_on(params, "linear_tree"):
+            # A loaded model's parameters have LightGBM's default, which nobody asked for.
+            params.pop("boost_from_average", None)
     recorded = recorded or (setup.earlier.record if setup.earlier else {})
     if "objective" not in recorded or str(params.get("objective")).lower() not in _NO_OBJECTIVE:
         return
     if recorded["objective"] not in _OWN_LOSSES.values():
-        problem = f"is not given, and the model was trained with {recorded['objective']}"
-        options.refuse("objective", NO_VALUE, problem, "Give that objective again.")
+        options.refuse(
+            "objective",
+            None,
+            problem=f"It is not given, and the model was trained with {recorded['objective']}.",
+            remedy="Give that objective again.",
+        )
         return
     params["objective"] = recorded["objective"]
     params.setdefault("num_class", recorded["outputs"])
@@ -171,18 +225,26 @@ def _restore_objective(setup: Setup, options: Options) -> None:
 
 def _set_objective(setup: Setup, options: Options) -> None:
     params, given = setup.params, setup.params.get("objective")
-    setup.objective, setup.objective_is_named = _objective(setup, options), isinstance(given, str)
+    setup.objective = _objective(setup, options)
+    _weigh_classes(setup, options)
     if setup.objective is None and not callable(given):
         return
     params["objective"] = setup.objective or Watched(given)  # type: ignore[arg-type]
     if str(params.get("boosting")).lower() in ("rf", "random_forest"):
-        problem, remedy = "does not work with a custom objective", "Use gbdt or dart."
-        options.refuse("boosting", params["boosting"], problem, remedy)
-    if is_on(params, "boost_from_average") and is_on(params, "linear_tree"):
-        problem, remedy = "is ignored with a custom objective and linear_tree", "Remove it."
-        setup.findings.append(
-            warning("option-ignored", "boost_from_average", True, problem, remedy)
+        options.refuse(
+            "boosting",
+            params["boosting"],
+            problem=f"{quoted(params['boosting'])} does not work with a custom objective.",
+            remedy="Use gbdt or dart.",
         )
+    if is_on(params, "boost_from_average") and is_on(params, "linear_tree") and not setup.earlier:
+        finding = codes.OPTION_UNUSED(
+            place="boost_from_average",
+            problem="True would be ignored with a custom objective and linear_tree.",
+            remedy="Remove it.",
+            value=True,
+        )
+        setup.findings.append(finding)
     if setup.objective is not None:
         setup.record = _described(setup.objective, given, setup)
     if setup.objective is None or setup.objective.classes(setup.outputs) is None:
@@ -193,6 +255,32 @@ def _set_objective(setup: Setup, options: Options) -> None:
     params["metric"] = setup.metrics.for_lightgbm
 
 
+def _weigh_classes(setup: Setup, options: Options) -> None:
+    """For checkrail's own losses, LightGBM's two options for rare classes stand for an `alpha`."""
+    params, loss = setup.params, getattr(setup.objective, "function", None)
+    if setup.objective is None or not isinstance(loss, Focal):
+        return
+    weight = number(params, "scale_pos_weight", 1)
+    if is_on(params, "is_unbalance"):
+        key, alpha, balanced = "is_unbalance", None, True
+    elif weight != 1 and setup.outputs == 1:
+        options.number("scale_pos_weight", weight, above=0)
+        key, alpha, balanced = "scale_pos_weight", (1.0, weight), False
+    else:
+        return
+    if (loss.alpha, loss.balanced) not in ((None, False), (alpha, balanced)):
+        options.refuse(
+            key,
+            params[key],
+            problem=f"{quoted(params[key])} and the objective's alpha both weigh the classes.",
+            remedy="Keep one of them.",
+        )
+    del params[key]
+    setup.objective = copy.copy(setup.objective)
+    setup.objective.function = loss = copy.copy(loss)
+    loss.alpha, loss.balanced = alpha, balanced
+
+
 def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
     chosen, arguments = setup.params.get("objective"), setup.own.get("objective_params")
     plugins = discovery.declared(FRAMEWORK.group("objectives"))
@@ -201,9 +289,10 @@ def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
     if name is not None and is_import_path(name):
         chosen = imported("objective", name)
     # LightGBM has a cross_entropy of its own, for one output and with no options.
-    is_plugin = name in plugins and (arguments or setup.outputs > 1 or not built_in)
+    has_options = arguments or _favours_rare_class(setup.params)
+    is_plugin = name in plugins and (has_options or setup.outputs > 1 or not built_in)
     if is_plugin or (is_import_path(name) and not isinstance(chosen, ChunkedObjective)):
-        arguments = options.mapping("objective_params", arguments or {})
+        arguments = arguments or {}
         if is_plugin:
             made = objective(chosen, **arguments)  # type: ignore[arg-type]
         else:
@@ -212,13 +301,20 @@ def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
             made._cores = threads
         return made
     if not (built_in or chosen is None or callable(chosen)):
-        remedy = (
-            f"For your own function, write module:name. {suggest(chosen, [*plugins, *_BUILT_IN])}"
+        options.refuse(
+            "objective",
+            chosen,
+            problem=f"{quoted(chosen)} is not a known choice.",
+            remedy="For your own function, write module:name. "
+            + suggest(chosen, [*plugins, *_BUILT_IN]),
         )
-        options.refuse("objective", chosen, "is not a known choice", remedy)
     elif arguments:
-        problem = f"would be ignored by the objective {chosen!r}"
-        options.refuse("objective_params", arguments, problem, f"Name one of {', '.join(plugins)}.")
+        options.refuse(
+            "objective_params",
+            arguments,
+            problem=f"{quoted(arguments)} would be ignored by the objective {quoted(chosen)}.",
+            remedy=f"Name one of {', '.join(plugins)}.",
+        )
     return chosen if isinstance(chosen, ChunkedObjective) else None
 
 
@@ -242,15 +338,23 @@ def _fevals(given: Any, options: Options) -> list[Callable[..., Any]]:
     )
     for entry in entries:
         if not (callable(entry) or is_import_path(entry)):
-            options.refuse("feval", entry, "is no function", "Write module:name.")
+            options.refuse(
+                "feval",
+                entry,
+                problem=f"{quoted(entry)} is no function.",
+                remedy="Write module:name.",
+            )
             return []
     return [entry if callable(entry) else imported("feval", entry) for entry in entries]
 
 
 def _check_calibration(setup: Setup, options: Options) -> None:
     given = setup.own.get("calibrate")
-    if given is not None and str(given).lower() not in ("true", "false", "+", "-", "1", "0"):
-        options.flag("calibrate", given)
+    read_flag(setup.own, "calibrate", options)
     if setup.calibrates and not setup.classifies:
-        remedy = "Use a classification objective; for your own, set probabilities to true."
-        options.refuse("calibrate", given, "needs a model that predicts probabilities", remedy)
+        options.refuse(
+            "calibrate",
+            given,
+            problem=f"{quoted(given)} needs a model that predicts probabilities.",
+            remedy="Use a classification objective; for your own, set probabilities to true.",
+        )

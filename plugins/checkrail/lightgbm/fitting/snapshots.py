@@ -3,32 +3,57 @@
 from __future__ import annotations
 
 import logging
+import math
+import os
+import shlex
 import signal
+import stat
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lightgbm import Booster
 from lightgbm.callback import CallbackEnv
 
-from checkrail.core.findings import VALUE, warning
-from checkrail.core.io.outputs import atomic_write
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.errors import CheckrailError
+from checkrail.core.io.outputs import Output
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.finishing import with_link, with_record
+from checkrail.lightgbm.fitting.model_file import MODEL_FILE
 from checkrail.lightgbm.fitting.parameters import number
 from checkrail.lightgbm.fitting.setup import Setup
+from checkrail.lightgbm.fitting.stored_categories import without_unused_categories
 
 logger = logging.getLogger(__name__)
 
 
 class Snapshots:
-    """A callback, to be used within a `with` block. It writes only where the parameters ask."""
+    """A callback, to be used within a `with` block. It writes only where the parameters ask.
 
-    def __init__(self, setup: Setup) -> None:
+    Making it checks the files that a run of `rounds`, unless `setup` has its own, could write.
+    """
+
+    def __init__(self, setup: Setup, rounds: int = 100) -> None:
         # Before early stopping, which ends the round's callbacks.
         self.order = 29
         self._setup = setup
-        self._period = int(number(setup.params, "snapshot_freq", 0))
+        self._model = Path(setup.params.get("output_model") or "LightGBM_model.txt")
+        self._inputs = [setup.earlier.path] if setup.earlier and setup.earlier.path else []
+        self._period = setup.params.get("snapshot_freq") or 0
         self._wanted = self._period > 0 or bool(setup.params.get("output_model"))
+        if self._wanted and _is_stream(self._model):
+            self._wanted = False
+            if self._period > 0:
+                raise BAD_OPTION.refusal(
+                    place="snapshot_freq",
+                    problem=f"Snapshots go beside {self._model}, which is a pipe or a device.",
+                    remedy="Give a file as output_model.",
+                    value=self._period,
+                )
+        if self._wanted:
+            self._check_outputs({"num_iterations": rounds, **setup.params})
         self._handlers: dict[int, Any] = {}
         self._signal: int | None = None
         self._last: CallbackEnv | None = None
@@ -51,6 +76,19 @@ class Snapshots:
             self._save(env.model, env.iteration + 1)
         self._stop_if_asked()
 
+    def _output(self, rounds: int) -> Output:
+        return Output(Path(f"{self._model}.snapshot_iter_{rounds}"), MODEL_FILE, self._inputs)
+
+    def _check_outputs(self, params: dict[str, Any]) -> None:
+        """A signal may come in any round. Only a name that exists can be taken."""
+        first = self._setup.earlier.rounds + 1 if self._setup.earlier else 1
+        end = first + number(params, "num_iterations", math.inf)
+        self._output(first)
+        for path in self._model.parent.glob("*.snapshot_iter_*"):
+            name, _, rounds = path.name.rpartition(".snapshot_iter_")
+            if name == self._model.name and rounds.isdecimal() and first < int(rounds) < end:
+                self._output(int(rounds))
+
     def _defer(self, kind: int, frame: object) -> None:
         """The round is finished first. A second signal meets the program's own handler."""
         self._signal = kind
@@ -67,11 +105,13 @@ class Snapshots:
         if (env := self._last) is not None:
             path = self._save(env.model, env.iteration + 1)
             left = env.end_iteration - env.iteration - 1
-            problem = f"was stopped, and its {VALUE} rounds are saved"
-            remedy = f"To go on, set input_model={path} num_iterations={left}."
-            logger.warning(
-                "%s", warning("interrupted", "the run", env.iteration + 1, problem, remedy)
+            finding = codes.INTERRUPTED(
+                place="the run",
+                problem=f"It was stopped, and its {env.iteration + 1:,} rounds are saved.",
+                remedy=f"To go on, set input_model={shlex.quote(str(path))} num_iterations={left}.",
+                value=env.iteration + 1,
             )
+            logger.warning("%s", finding)
         signal.raise_signal(kind)
 
     def _save(self, booster: Booster, rounds: int) -> Path:
@@ -79,7 +119,30 @@ class Snapshots:
         text = booster.model_to_string(-1, importance_type=setup.importance)
         if setup.metrics is not None:
             text = with_link(text, setup.outputs)
-        name = setup.params.get("output_model") or "LightGBM_model.txt"
-        with atomic_write(path := Path(f"{name}.snapshot_iter_{rounds}")) as file:
-            file.write(with_record(text, setup.record | {"snapshot": True}).encode())
-        return path
+        text = without_unused_categories(with_record(text, setup.record | {"snapshot": True}))
+        output = self._output(rounds)
+        with output.open() as file:
+            if not output.is_stream:
+                _keep_as_private(Path(file.name), [self._model, *self._inputs])
+            file.write(text.encode())
+        return output.path
+
+
+def _is_stream(path: Path) -> bool:
+    # In Python the model itself is not written, so whatever else is at its path does no harm.
+    with suppress(CheckrailError):
+        return Output(path, MODEL_FILE).is_stream
+    return False
+
+
+def _keep_as_private(draft: Path, models: list[Path]) -> None:
+    """Let nobody read a snapshot who may not read the model that it continues or will become."""
+    own = draft.stat()
+    mode = stat.S_IMODE(own.st_mode)
+    for status in (model.stat() for model in models if os.path.isfile(model)):
+        mode &= status.st_mode | stat.S_IRWXU
+        if status.st_gid != own.st_gid and not status.st_mode & stat.S_IROTH:
+            mode &= ~stat.S_IRWXG
+    # Some file systems have no permissions.
+    with suppress(OSError):
+        draft.chmod(mode)

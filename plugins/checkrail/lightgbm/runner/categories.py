@@ -1,134 +1,161 @@
-"""Turn a table's columns into numbers, with codes for categories and classes."""
+"""Give codes to the distinct values of categories, classes and query ids."""
 
 from __future__ import annotations
 
 import logging
-import unicodedata
+import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, error, warning
-from checkrail.lightgbm.runner.tables import TEXT_REMEDY, Table, TextTable
-from checkrail.lightgbm.runner.text_tables import MISSING, MISSING_TEXT, is_number
+from checkrail.core.codes import LABEL_CLASS
+from checkrail.core.findings import quoted
+from checkrail.lightgbm.fitting.cells import MISSING, exact_number, likeness
+from checkrail.lightgbm.runner import codes
+from checkrail.lightgbm.runner.tables import Block, Table
 
 logger = logging.getLogger(__name__)
 
-Codes = Mapping[int, Sequence[Any]]
-"""For some columns, the value that each code stands for."""
-
-_NARROW = ("float", "bool", "int8", "uint8", "int16", "uint16")
-
-
-def texts_in(
-    table: Table, columns: Sequence[int], batches: int | None = None
-) -> dict[int, list[str]]:
-    """The sorted values of those of `columns` that hold text, in so many batches or in all."""
-    found: dict[int, set[str]] = {column: set() for column in columns}
-    for batch in islice(table.batches(columns, text=columns), batches) if columns else ():
-        for column, values in batch.items():
-            if _holds_text(table, values):
-                found[column].update(_as_text(table, values).unique().drop_null().to_pylist())
-    return {
-        column: sorted(values)
-        for column, values in found.items()
-        if values and not (isinstance(table, TextTable) and all(map(_is_numeric, values)))
-    }
+# A tree stores a bit for every code up to the largest that it tests.
+_LARGEST_OWN_CODE = 2**24
+_LEADING_ZERO = re.compile(r"[-+]?0[0-9]")
 
 
-def warn_of_spellings(place: str, values: Sequence[str]) -> None:
-    """Values are never merged, as "a" and "A" may well be two categories."""
-    spellings = defaultdict(list)
-    for value in values:
-        spellings[unicodedata.normalize("NFKC", value).casefold().rstrip(".")].append(value)
-    if alike := [group for group in spellings.values() if len(group) > 1]:
-        problem, remedy = f"keeps {VALUE} apart", "If they are one value, spell them alike."
-        logger.warning("%s", warning("doubtful-text", place, alike, problem, remedy))
+class Coding:
+    """A known value's code is its position. Another spelling of it gets the same code."""
+
+    def __init__(self, known: Sequence[Any]) -> None:
+        self.known = known
+        self._exact = {str(value): code for code, value in enumerate(known)}
+        alike = _by_likeness(known).items()
+        self._alike = {key: self._exact[str(group[0])] for key, group in alike if len(group) == 1}
+
+    def code(self, value: Any) -> float:
+        """NaN for a value that is not known."""
+        if str(value) in self._exact:
+            return self._exact[str(value)]
+        return self._alike.get(likeness(value), np.nan)
 
 
-def number_blocks(
-    table: Table, skipped: Collection[int], codes: Codes, strict: int | None = None
-) -> Iterator[NDArray[Any]]:
-    """Floats shaped [rows, columns], with NaN for what is missing or `skipped`.
+class QueryCoding(Coding):
+    """Each new id gets the next code. As floats, long ids would run together."""
 
-    A value that has no code is counted and becomes missing, or in the column `strict` is refused.
-    """
-    for block, _ in with_ids(table, skipped, codes, None, strict):
-        yield block
+    def __init__(self) -> None:
+        super().__init__([])
 
-
-def with_ids(
-    table: Table, skipped: Collection[int], codes: Codes, ids: int | None, strict: int | None = None
-) -> Iterator[tuple[NDArray[Any], list[Any]]]:
-    """`number_blocks`, each with the column `ids` as it is written."""
-    numeric = [column for column in range(table.columns) if column not in skipped]
-    text = [c for c in numeric if c in codes and any(isinstance(v, str) for v in codes[c])]
-    unknown: Counter[int] = Counter()
-    # The ids may be a feature too, so they are read on their own.
-    named = iter(()) if ids is None else table.batches([ids], text=[ids])
-    for batch in table.batches(numeric, text):
-        narrow = all(str(values.type) in _NARROW for c, values in batch.items() if c not in codes)
-        shape = len(batch[numeric[0]]), table.columns
-        block = np.full(shape, np.nan, np.float32 if narrow else np.float64)
-        for column, values in batch.items():
-            if column in text:
-                values = _as_text(table, values)
-            else:
-                values = _as_numbers(table, column, values)
-            if column in codes:
-                values, lost = _coded(table, values, codes[column])
-                if len(lost) and column == strict:
-                    place = f"{table.path}, {table.describe(column)}"
-                    problem = f"has the class {VALUE}, which the model does not"
-                    remedy = f"Its classes are {list(codes[column])!s:.200}."
-                    raise BadValueError(
-                        error("label-class", place, lost[0].as_py(), problem, remedy)
-                    )
-                unknown[column] += len(lost)
-            block[:, column] = values.to_numpy(zero_copy_only=False)
-        yield block, [] if ids is None else next(named)[ids].to_pylist()
-    for column, count in (+unknown).items():
-        place = f"{table.path}, {table.describe(column)}"
-        problem = f"has {VALUE} rows of categories that training did not see"
-        logger.warning(
-            "%s", warning("new-categories", place, count, problem, "They count as missing.")
-        )
+    def code(self, value: Any) -> float:
+        return self._exact.setdefault(str(value), len(self._exact))
 
 
-def _is_numeric(cell: str) -> bool:
-    return cell in MISSING or cell.lower() in ("true", "false") or is_number(cell)
+def count_values(
+    table: Table, columns: Sequence[int], blocks: int | None = None
+) -> dict[int, Counter[Any]]:
+    """How often each value comes, in so many blocks or in all."""
+    counts: dict[int, Counter[Any]] = {column: Counter() for column in columns}
+    for block in islice(table.blocks((), columns), blocks) if columns else ():
+        for column, values in block.values.items():
+            rows = np.bincount(values.positions).tolist()
+            for value, count in zip(values.distinct, rows, strict=True):
+                counts[column][table.meaning(value)] += count
+    for counted in counts.values():
+        del counted[None]
+    return counts
 
 
-def _holds_text(table: Table, values: Any) -> bool:
-    return "string" in str(getattr(values.type, "value_type", values.type))
+def are_own_codes(table: Table, values: Collection[Any]) -> bool:
+    """Whether LightGBM can take them as they are, so that stock predicts from the same numbers."""
+    if table.is_typed and any(isinstance(value, str) for value in values):
+        return False
+    present = [value for value in values if value not in MISSING]
+    numbers = set(map(exact_number, present))
+    # To LightGBM, as to pandas, the code -1 is a missing value.
+    if not all(n is not None and -1 <= n < _LARGEST_OWN_CODE and n % 1 == 0 for n in numbers):
+        return False
+    return len(numbers) == len(present) or not any(_LEADING_ZERO.match(str(v)) for v in present)
 
 
-def _as_text(table: Table, values: Any) -> Any:
-    compute, values = table.arrow.compute, values.cast("string")
-    if not isinstance(table, TextTable):
+def by_frequency(table: Table, counts: Counter[Any]) -> list[Any]:
+    """The commonest first. Text becomes numbers where that loses nothing, as pandas reads it."""
+    values = sorted(counts, key=lambda value: (-counts[value], str(value)))
+    if table.is_typed or any(_LEADING_ZERO.match(value) for value in values):
         return values
-    values = compute.utf8_trim_whitespace(values)
-    return compute.if_else(compute.is_in(values, table.arrow.array(MISSING_TEXT)), None, values)
+    exact = [exact_number(value) for value in values]
+    if None in exact or len(set(exact)) < len(exact):
+        return values
+    numbers = [int(n) if n == int(n) else float(n) for n in exact if n is not None]
+    return numbers if list(map(exact_number, numbers)) == exact else values
 
 
-def _as_numbers(table: Table, column: int, values: Any) -> Any:
-    try:
-        if table.arrow.types.is_dictionary(values.type):
-            values = values.dictionary_decode()
-        return values.cast("float64")
-    except table.arrow.ArrowException as cause:
-        place, problem = f"{table.path}, {table.describe(column)}", "does not hold numbers"
-        raise BadValueError(error("bad-table", place, str(cause), problem, TEXT_REMEDY)) from None
+def spellings(values: Iterable[Any]) -> list[list[Any]]:
+    """The groups of values that may be one."""
+    return [group for group in _by_likeness(values).values() if len(group) > 1]
 
 
-def _coded(table: Table, values: Any, known: Sequence[Any]) -> tuple[Any, Any]:
-    """The codes, and the values that have none."""
-    compute, convert = table.arrow.compute, str if values.type == "string" else float
-    codes = compute.index_in(values, table.arrow.array(map(convert, known), values.type))
-    lost = values.filter(compute.and_not(codes.is_null(), values.is_null(nan_is_null=True)))
-    return codes.cast("float64"), lost
+def coded_blocks(
+    table: Table,
+    columns: Sequence[int],
+    codings: Mapping[int, Coding],
+    *,
+    label: int | None = None,
+    ids: Sequence[int] = (),
+) -> Iterator[Block]:
+    """Blocks whose numbers have all of the table's columns, with NaN in any but `columns`.
+
+    A value with no code is counted and becomes missing, or in the `label` is refused.
+    """
+    numeric = [column for column in columns if column not in codings]
+    coded = [column for column in columns if column in codings]
+    unknown: Counter[int] = Counter()
+    for block in table.blocks(numeric, [*coded, *ids]):
+        # Codes and query ids may pass 2^24, which float32 does not hold.
+        kind = np.float64 if coded else block.numbers.dtype
+        numbers = np.full((len(block.numbers), table.columns + table.blank_columns), np.nan, kind)
+        numbers[:, numeric] = block.numbers
+        for column in coded:
+            numbers[:, column], is_unknown = _codes(table, block, column, codings[column])
+            if column == label and is_unknown.any():
+                raise _unknown_class(table, block, column, is_unknown, codings[column])
+            unknown[column] += int(is_unknown.sum())
+        yield Block(block.start, numbers, block.values)
+    for column, count in (+unknown).items():
+        finding = codes.NEW_CATEGORIES(
+            place=f"{table.path}, {table.describe(column)}",
+            problem=f"It has {count:,} rows of categories that no tree tests for.",
+            remedy="They count as missing.",
+            value=count,
+        )
+        logger.info("%s", finding)
+
+
+def _codes(
+    table: Table, block: Block, column: int, coding: Coding
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    values = block.values[column]
+    meanings = [table.meaning(value) for value in values.distinct]
+    found = np.array([np.nan if value is None else coding.code(value) for value in meanings], float)
+    is_unknown = np.isnan(found) & [value is not None for value in meanings]
+    return found[values.positions], is_unknown[values.positions]
+
+
+def _unknown_class(
+    table: Table, block: Block, column: int, is_unknown: NDArray[Any], coding: Coding
+) -> Exception:
+    row, values = int(np.argmax(is_unknown)), block.values[column]
+    value = values.distinct[values.positions[row]]
+    return LABEL_CLASS.refusal(
+        place=table.place(block.start + row, column),
+        problem=f"The model has no class {quoted(value)}.",
+        remedy=f"Its classes are {quoted(coding.known)}.",
+        value=value,
+    )
+
+
+def _by_likeness(values: Iterable[Any]) -> dict[object, list[Any]]:
+    groups = defaultdict(list)
+    for value in values:
+        groups[likeness(value)].append(value)
+    return groups

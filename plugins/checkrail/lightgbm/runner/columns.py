@@ -1,18 +1,22 @@
-"""The role of each column of a table, with the meaning that LightGBM gives its keys."""
+"""Open a config's table, and give each column the role that LightGBM's keys give it."""
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from checkrail.core.findings import quoted
+from checkrail.core.io.files import reading
 from checkrail.core.options import Options
-from checkrail.lightgbm.fitting.parameters import is_on, listed
-from checkrail.lightgbm.runner.tables import Table, open_table
-from checkrail.lightgbm.runner.text_tables import Stated
+from checkrail.lightgbm.fitting.binning import is_binary_file
+from checkrail.lightgbm.fitting.parameters import listed, read_flag
+from checkrail.lightgbm.runner import codes
+from checkrail.lightgbm.runner.tables import ParquetTable, Table
+from checkrail.lightgbm.runner.text_layout import Stated, TextFile, feature_name
+from checkrail.lightgbm.runner.text_tables import TextTable
 
 COLUMN_KEYS = (
     "label_column",
@@ -22,31 +26,70 @@ COLUMN_KEYS = (
     "categorical_feature",
 )
 FILE_KEYS = ("header", *COLUMN_KEYS)
-TABLE_KEYS = ("delimiter", "decimal_point", "encoding", "id_column")
+TABLE_KEYS = ("delimiter", "decimal_point", "encoding", "quote", "id_column")
+
+_QUOTES = {"double": '"', "single": "'", "none": ""}
+# pandas writes its index with no name, and gives it this one on reading it back.
+_UNNAMED = re.compile(r"(Unnamed: 0(\.[0-9]+)*)?")
 
 
-def feature_name(name: str) -> str:
-    """A column's name without the characters that LightGBM refuses or replaces."""
-    return re.sub(r'[\s,:"\[\]{}]', "_", name)
+def open_table(path: Path, stated: Stated) -> Table | None:
+    """None for LibSVM and LightGBM's binary format, which LightGBM reads itself."""
+    if path.is_dir():
+        return ParquetTable(path)
+    if path.exists() and not path.is_file():
+        raise codes.BAD_TABLE.refusal(
+            place=path,
+            problem="It is a pipe or a device, and a table is read more than once.",
+            remedy="Save it as a file.",
+        )
+    with reading(path), path.open("rb") as start:
+        if start.read(4) == b"PAR1":
+            return ParquetTable(path)
+    if is_binary_file(path):
+        return None
+    file = TextFile(path, stated)
+    if not file.is_libsvm():
+        return TextTable(file)
+    if file.is_gzip:
+        raise codes.BAD_TABLE.refusal(
+            place=path,
+            problem="It is a compressed LibSVM file, which LightGBM cannot read.",
+            remedy="Unpack it.",
+        )
+    return None
 
 
-def table_of(path: Path, params: Mapping[str, Any]) -> Table | None:
+def table_of(path: Path, params: Mapping[str, Any], names: Collection[str] = ()) -> Table | None:
+    """`names` are those of the model's features."""
     given = {key: str(params[key]) for key in TABLE_KEYS if params.get(key) not in (None, "")}
     with Options(str(path)) as options:
-        for key in given.keys() & {"delimiter", "decimal_point"}:
-            given[key] = "\t" if given[key].lower() in ("tab", r"\t") else given[key]
-            if len(given[key].encode()) != 1 or given[key] in '"\r\n':
-                options.refuse(key, given[key], "is not one character", "Give one, or tab.")
+        marks = {key: _mark(key, given.get(key), options) for key in ("delimiter", "decimal_point")}
+        quote = None
+        if "quote" in given:
+            quote = _QUOTES[options.choice("quote", given["quote"], _QUOTES)]
         try:
-            "".encode(codecs.lookup(given.get("encoding", "utf-8")).name)
-        except LookupError:
-            remedy = "Give one of Python's names, such as cp1252."
-            options.refuse("encoding", given["encoding"], "is not known", remedy)
-    header = None if params.get("header") is None else is_on(params, "header")
-    table = open_table(path, Stated(header, *(given.get(key) for key in TABLE_KEYS[:3])))
+            "".encode(given.get("encoding", "utf-8"))
+        except (LookupError, ValueError):
+            options.refuse(
+                "encoding",
+                given["encoding"],
+                problem=f"{quoted(given['encoding'])} is not known.",
+                remedy="Give one of Python's names, such as cp1252.",
+            )
+        header = read_flag(params, "header", options)
+    named = [e for key in (*COLUMN_KEYS, "id_column") for e in _entries(params.get(key))]
+    names = names or [feature_name(entry) for entry in named if isinstance(entry, str)]
+    stated = Stated(header, **marks, encoding=given.get("encoding"), quote=quote, names=names)
+    table = open_table(path, stated)
     with Options(str(path)) as options:
         for key in given if table is None else ():
-            options.refuse(key, given[key], "is only for tables", "Remove it, or give a table.")
+            options.refuse(
+                key,
+                given[key],
+                problem=f"{quoted(given[key])} is only for tables, and this is none.",
+                remedy="Remove it, or give a table.",
+            )
     return table
 
 
@@ -55,26 +98,38 @@ def find_columns(
 ) -> list[int]:
     """The columns that a key gives by name, or by their number `among` these."""
     found = []
-    by_name = str(given).startswith("name:")
-    for entry in listed(str(given).removeprefix("name:") if by_name else given):
-        if entry.isdecimal() and not by_name:
-            number = options.integer(key, int(entry), maximum=len(among) - 1)
+    for entry in _entries(given):
+        if isinstance(entry, int):
+            number = options.integer(key, entry, maximum=len(among) - 1)
             found += among[number : number + 1]
-        elif not (names := table.names):
-            options.refuse(key, entry, "is a name, but there is no header", "Give a number.")
+        elif table.names:
+            known = {table.names[column]: column for column in (*among, *table.index)}
+            found.append(known[options.choice(key, entry, known)])
         else:
-            known = {names[column]: column for column in (*among, *table.index)}
-            found.append(known[options.choice(key, entry.removeprefix("name:"), known)])
+            options.refuse(
+                key,
+                entry,
+                problem=f"{quoted(entry)} is a name, but there is no header.",
+                remedy="Give a number.",
+            )
+    if len(found) > 1 and key not in ("ignore_column", "categorical_feature"):
+        options.refuse(
+            key, given, problem=f"{quoted(given)} names several columns.", remedy="Give one."
+        )
     return found
 
 
 def id_column(table: Table, params: Mapping[str, Any], options: Options) -> list[int]:
     """Its number counts every column, as the table may have no label."""
     every = list(range(table.columns))
-    found = find_columns(table, "id_column", params.get("id_column"), every, options)
-    if len(found) > 1:
-        options.refuse("id_column", params["id_column"], "names several columns", "Give one.")
-    return found
+    return find_columns(table, "id_column", params.get("id_column"), every, options)
+
+
+def unnamed_columns(table: Table) -> list[int]:
+    """Those at the start of a table, where pandas and R write row numbers."""
+    names = table.names or []
+    count = next((n for n, name in enumerate(names) if not _UNNAMED.fullmatch(name)), 0)
+    return list(range(count))
 
 
 class Columns:
@@ -84,6 +139,7 @@ class Columns:
 
     def __init__(self, table: Table, params: Mapping[str, Any]) -> None:
         self._table = table
+        self.index = [*unnamed_columns(table), *table.index]
         with Options(str(table.path)) as options:
             ids = id_column(table, params, options)
             plain = [column for column in range(table.columns) if column not in table.index]
@@ -94,20 +150,65 @@ class Columns:
                 find_columns(table, k, params.get(k), others, options) for k in COLUMN_KEYS[1:]
             ]
             self.weight, self.group, self.ignored, self.categorical = roles
-            self.features = [column for column in others if column not in ids]
+            self.features = [c for c in others if c not in ids and c not in self.index]
             self.names = (
                 [feature_name(table.names[c]) for c in self.features] if table.names else []
             )
             self._check_names(options)
 
     def _check_names(self, options: Options) -> None:
+        table = self._table
         if not self.features:
-            options.refuse("columns", 1, "leave no feature", "Check the file's delimiter.")
-        for column, name in enumerate(self._table.names or ()):
-            if not name and column in (self.label, *self.features) and column not in self.ignored:
-                remedy = "Name it or delete it; pandas writes one unless given index=False."
-                options.refuse(f"column {column}", name, "has no name", remedy)
+            options.refuse(
+                "columns",
+                table.columns,
+                problem="No column is left as a feature.",
+                remedy="Check the file's delimiter.",
+            )
+        if self.label in unnamed_columns(table):
+            options.refuse(
+                "label_column",
+                self.label,
+                problem=f"The label would be {table.describe(self.label)}, which has no name of "
+                "its own, as row numbers have none.",
+                remedy="Set label_column, or save the table with index=False.",
+            )
+        for column, name in zip(self.features, self.names, strict=False):
+            if not name and column not in self.ignored:
+                options.refuse(
+                    f"column {column}", name, problem="It has no name.", remedy="Name or delete it."
+                )
         self.names = [name or f"Column_{number}" for number, name in enumerate(self.names)]
-        for name, count in Counter(self.names).items():
+        label = [feature_name(table.names[self.label])] if table.names else []
+        for name, count in Counter([*self.names, *label]).items():
             if count > 1:
-                options.refuse("header", name, "names two columns alike", "Rename one.")
+                options.refuse(
+                    "header",
+                    name,
+                    problem=f"{count} columns are called {quoted(name)}.",
+                    remedy="Rename them.",
+                )
+
+
+def _entries(given: Any) -> list[int | str]:
+    """The numbers and names in a key."""
+    if str(given).startswith("name:"):
+        return [entry.removeprefix("name:") for entry in listed(given)]
+    return [
+        int(entry) if re.fullmatch("[0-9]{1,30}", entry) else entry.removeprefix("name:")
+        for entry in listed(given)
+    ]
+
+
+def _mark(key: str, given: str | None, options: Options) -> str | None:
+    if given is None:
+        return None
+    mark = {"tab": "\t", r"\t": "\t", "space": " "}.get(given.lower(), given)
+    if len(mark.encode(errors="replace")) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        options.refuse(
+            key,
+            given,
+            problem=f"{quoted(given)} is not one character.",
+            remedy="Give one, or tab or space.",
+        )
+    return mark

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,20 +15,24 @@ from typing import Any
 
 from lightgbm.basic import LightGBMError
 
-from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import error, warning
+from checkrail.core.codes import BAD_CONFIG, OPTION_IGNORED
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import quoted
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml, read_yaml_mapping
 from checkrail.core.options import Options
-from checkrail.lightgbm.fitting.parameters import by_main_name, main_names, overruled
-from checkrail.lightgbm.runner.columns import TABLE_KEYS
+from checkrail.lightgbm.fitting.binning import COMPANIONS
+from checkrail.lightgbm.fitting.parameters import by_main_name, listed, main_names, overruled
+from checkrail.lightgbm.runner import codes
+from checkrail.lightgbm.runner.columns import COLUMN_KEYS, TABLE_KEYS
 
 logger = logging.getLogger(__name__)
 
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*=(.*)")
 INPUT_FILES = ("forcedbins_filename", "forcedsplits_filename")
-# YAML would read a file called 010 or no as a number or a boolean, and a comma not at all.
+# YAML would read a name such as 010 or no as a number or a boolean, and a comma not at all.
 _AS_TYPED = ("data", "input_model", "output_model", "output_result", *INPUT_FILES, *TABLE_KEYS)
+_LISTS_AS_TYPED = ("valid", *COLUMN_KEYS)
 # LightGBM's own spellings of true and false, and of several lists.
 _NOT_YAML = re.compile(r"[+-]|\[[\d,\s]*\](\s*,\s*\[[\d,\s]*\])+")
 
@@ -35,7 +40,7 @@ _NOT_YAML = re.compile(r"[+-]|\[[\d,\s]*\](\s*,\s*\[[\d,\s]*\])+")
 @dataclass(frozen=True)
 class Config:
     name: str
-    folder: Path
+    path: Path | None
     params: dict[str, Any]
 
     @classmethod
@@ -46,12 +51,15 @@ class Config:
             params = by_main_name(given)
             for key, value in overruled(given).items():
                 if value != params[main := main_names()[key]]:
-                    problem = f"contradicts its alias {main} = {params[main]!r}"
+                    problem = f"{quoted(value)} contradicts {main} = {quoted(params[main])}."
                     if given.get(main) is None:
-                        options.refuse(key, value, problem, "Keep one of them.")
+                        options.refuse(key, value, problem=problem, remedy="Keep one of them.")
                     else:
-                        found = key, value, problem, "It is ignored."
-                        logger.warning("%s", warning("option-ignored", *found))
+                        remedy = "The main name wins, as in LightGBM."
+                        finding = OPTION_IGNORED(
+                            place=key, problem=problem, remedy=remedy, value=value
+                        )
+                        logger.warning("%s", finding)
             for override in overrides:
                 key, _, text = override.partition("=")
                 _assign(params, key.strip(), text, f"override {key}")
@@ -60,19 +68,24 @@ class Config:
         # As YAML, one group is a flat list, which LightGBM would ignore.
         if isinstance(groups, list) and groups and all(type(entry) is int for entry in groups):
             params["interaction_constraints"] = [groups]
-        return cls(name, Path() if path is None else path.parent, params)
+        return cls(name, path, params)
+
+    @property
+    def folder(self) -> Path:
+        return Path() if self.path is None else self.path.parent
 
     def input_path(self, given: object) -> Path:
         """Relative to the working directory, as in LightGBM, or failing that to the config."""
-        path = Path(str(given)).expanduser()
-        return self.folder / path if not path.exists() and (self.folder / path).exists() else path
+        path = Path(os.path.expanduser(str(given)))
+        beside = self.folder / path
+        return beside if not os.path.exists(path) and os.path.exists(beside) else path
 
-    def output_path(self, key: str, default: str, inputs: Sequence[Path], options: Options) -> Path:
-        path = options.path(key, str(self.params.get(key) or default))
-        sources = [source.resolve() for source in inputs]
-        if path.is_dir() or any(path.resolve().is_relative_to(source) for source in sources):
-            options.refuse(key, str(path), "is a folder or one of the inputs", "Name a new file.")
-        return path
+    def inputs(self, data: Sequence[Path]) -> list[Path]:
+        """The config, the files that it names, and `data` with its companions."""
+        named = [*listed(self.params.get("valid")), *map(self.params.get, INPUT_FILES)]
+        files = [*data, *(self.input_path(path) for path in named if path)]
+        companions = [Path(f"{path}{suffix}") for path in files for suffix in COMPANIONS.values()]
+        return [*files, *companions, *([self.path] if self.path else [])]
 
     @contextmanager
     def importing(self) -> Iterator[None]:
@@ -94,9 +107,12 @@ def refusing_as_checkrail() -> Iterator[None]:
     except (LightGBMError, ValueError) as cause:
         if isinstance(cause, CheckrailError):
             raise
-        remedy = "Correct the parameter or the data that it names."
-        raise CheckrailError(
-            error("lightgbm-refused", "LightGBM", str(cause).strip(), "stopped", remedy)
+        reason = str(cause).strip().rstrip(".")
+        raise codes.LIGHTGBM_REFUSED.refusal(
+            place="LightGBM",
+            problem=f"It stopped: {reason}.",
+            remedy="Correct the parameter or the data that it names.",
+            value=reason,
         ) from cause
 
 
@@ -106,18 +122,28 @@ def _read_file(path: Path, options: Options) -> dict[str, Any]:
         n: text for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip())
     }
     if not settings or not _ASSIGNMENT.match(next(iter(settings.values()))):
-        return read_yaml_mapping(path)
+        as_typed = (*_AS_TYPED, *_LISTS_AS_TYPED)
+        aliases = [alias for alias, name in main_names().items() if name in as_typed]
+        return read_yaml_mapping(path, as_text={*as_typed, *aliases})
     params: dict[str, Any] = {}
     for number, line in settings.items():
         place = f"{path}, line {number}"
         if not (match := _ASSIGNMENT.match(line)):
-            remedy = "Write `key = value`, or start a comment with #."
-            raise BadValueError(error("bad-config", place, line, "is no setting", remedy))
+            raise BAD_CONFIG.refusal(
+                place=place,
+                problem=f"{quoted(line)} is no setting.",
+                remedy="Write `key = value`, or start a comment with #.",
+                value=line,
+            )
         earlier = dict(params)
         name = _assign(params, match[1], match[2], place)
         if "." not in match[1] and earlier.get(name, params[name]) != params[name]:
-            problem = f"contradicts an earlier {name} = {earlier[name]!r}"
-            options.refuse(f"line {number}", line, problem, "Keep one of them.")
+            options.refuse(
+                f"line {number}",
+                line,
+                problem=f"{quoted(line)} contradicts an earlier {name} = {quoted(earlier[name])}.",
+                remedy="Keep one of them.",
+            )
     return params
 
 
@@ -128,6 +154,10 @@ def _assign(params: dict[str, Any], key: str, text: str, place: str) -> str:
     value: Any
     if name in _AS_TYPED:
         value = text.strip("\"'")
+    elif name in _LISTS_AS_TYPED and text.startswith("["):
+        value = parse_yaml(f"{name}: {text}", place, as_text=[name])[name]
+    elif name in _LISTS_AS_TYPED:
+        value = None if text in ("", "null") else text.strip("\"'")
     elif _NOT_YAML.fullmatch(text):
         value = "".join(text.split())
     else:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from lightgbm import Booster
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
-from checkrail.core.io.outputs import atomic_write
+from checkrail.core.findings import quoted
+from checkrail.core.io.outputs import Output
 from checkrail.core.options import Options
-from checkrail.lightgbm.fitting.parameters import is_on, number
-from checkrail.lightgbm.runner.categories import with_ids
-from checkrail.lightgbm.runner.columns import Columns, feature_name, id_column, table_of
+from checkrail.lightgbm.fitting.parameters import read_flag, read_numbers
+from checkrail.lightgbm.runner import codes
+from checkrail.lightgbm.runner.categories import Coding, coded_blocks
+from checkrail.lightgbm.runner.columns import find_columns, id_column, table_of, unnamed_columns
 from checkrail.lightgbm.runner.config import Config, refusing_as_checkrail
+from checkrail.lightgbm.runner.prediction_file import PredictionWriter, prediction_kind
 from checkrail.lightgbm.runner.schema import Schema, read_model
 from checkrail.lightgbm.runner.tables import Table
+from checkrail.lightgbm.runner.text_layout import feature_name
 
 logger = logging.getLogger(__name__)
 
@@ -35,97 +35,174 @@ _PASSED_ON = (
 
 
 def predict(config: Config) -> None:
-    given = config.params
+    given = dict(config.params)
     with Options(config.name) as options:
+        read_numbers(given, options)
         data = config.input_path(options.path("data", given.get("data")))
         named = given.get("input_model") or given.get("output_model") or "LightGBM_model.txt"
-        model = config.input_path(named)
-        output = config.output_path(
-            "output_result", "LightGBM_predict_result.txt", [data, model], options
-        )
-    arguments: dict[str, Any] = {
-        "start_iteration": int(number(given, "start_iteration_predict", 0)),
-        "num_iteration": int(number(given, "num_iteration_predict", -1)),
-        "raw_score": is_on(given, "predict_raw_score"),
-        "pred_leaf": is_on(given, "predict_leaf_index"),
-        "pred_contrib": is_on(given, "predict_contrib"),
-        **{key: given[key] for key in _PASSED_ON if key in given},
-    }
-    rows = 0
-    with refusing_as_checkrail(), atomic_write(output) as file:
+        model = config.input_path(options.path("input_model", named))
+        named = given.get("output_result") or "LightGBM_predict_result.txt"
+        path = options.path("output_result", named)
+        arguments: dict[str, Any] = {
+            "start_iteration": given.get("start_iteration_predict") or 0,
+            "num_iteration": given.get("num_iteration_predict") or -1,
+            "raw_score": bool(read_flag(given, "predict_raw_score", options)),
+            "pred_leaf": bool(read_flag(given, "predict_leaf_index", options)),
+            "pred_contrib": bool(read_flag(given, "predict_contrib", options)),
+            **{key: given[key] for key in _PASSED_ON if key in given},
+        }
+    with refusing_as_checkrail():
         booster, schema = read_model(model)
-        blocks: Any = [(data, [])]
-        id_names: list[str] = []
-        if (table := table_of(data, given)) is not None:
-            with Options(str(data)) as options:
-                ids = id_column(table, given, options)
-            id_names = [table.names[column] if table.names else "id" for column in ids]
-            blocks = _features(table, booster, schema, given, next(iter(ids), None))
+    kind = prediction_kind(schema.classes, arguments["pred_leaf"])
+    output = Output(path, kind, [model, *config.inputs([data])])
+    blocks: Any = [(data, None)]
+    id_names: list[str] = []
+    table = table_of(data, given, schema.names)
+    if table is not None:
+        with Options(str(data)) as options:
+            ids = id_column(table, given, options)
+        id_names = [table.names[column] if table.names else "id" for column in ids]
+        used = booster.feature_importance(iteration=-1) > 0
+        order = _order(table, schema, used, given, ids)
+        schema.place_categories(table, order)
+        blocks = _features(table, schema, used, order, ids)
+    elif schema.categories or schema.unplaced:
+        raise codes.BAD_TABLE.refusal(
+            place=data,
+            problem="It is no table, so it cannot hold the model's categories.",
+            remedy="Give a table.",
+        )
+    rows = 0
+    with refusing_as_checkrail(), output.open() as file:
+        writer = PredictionWriter(file)
         for block, names in blocks:
             predictions = booster.predict(block, **arguments)
             predictions = np.asarray(predictions).reshape(len(predictions), -1)
             if not rows and (id_names or schema.classes):
                 header = _header(booster, schema, predictions.shape[1], arguments)
-                _write_rows(file, [[*id_names, *header]])
-            if id_names:
-                pairs = zip(names, predictions.tolist(), strict=True)
-                _write_rows(file, [[name, *values] for name, values in pairs])
-            else:
-                np.savetxt(file, predictions, fmt="%.17g", delimiter="\t")
+                writer.write_header([*id_names, *header])
+            writer.write(predictions, names)
             rows += len(predictions)
-    logger.info("Wrote %s: %d rows", output, rows)
+        if not rows:
+            raise codes.BAD_TABLE.refusal(
+                place=data, problem="It has no rows.", remedy="Check the path, or set header."
+            )
+    writer.report(path)
+    logger.info("Wrote %s: %d rows", path, rows)
+
+
+def _order(
+    table: Table, schema: Schema, used: Any, given: Mapping[str, Any], ids: Sequence[int]
+) -> list[int]:
+    """The model's features: by name where both have names, otherwise by position."""
+    no_features = {*table.index, *ids, *unnamed_columns(table)}
+    plain = [column for column in range(table.columns) if column not in no_features]
+    if table.names and schema.names:
+        order = _by_name(table, schema.names, used)
+    else:
+        order = _by_position(table, plain, len(used), _label(table, schema, given, plain))
+    if dropped := [table.describe(column) for column in plain if column not in order]:
+        finding = codes.COLUMN_DROPPED(
+            place=table.path,
+            problem=f"The model has no feature for {quoted(dropped)}.",
+            remedy="They are left out.",
+            value=dropped,
+        )
+        logger.info("%s", finding)
+    return order
+
+
+def _by_name(table: Table, wanted: Sequence[str], used: Any) -> list[int]:
+    """An absent feature that no tree uses gets -1."""
+    names = [feature_name(name) for name in table.names or ()]
+    present = {name: column for column, name in enumerate(names)}
+    needed = [name for name, is_used in zip(wanted, used, strict=True) if is_used]
+    if missing := [name for name in needed if name not in present]:
+        raise codes.BAD_TABLE.refusal(
+            place=table.path,
+            problem=f"It lacks the columns {quoted(missing)}, which the model uses.",
+            remedy="Add them.",
+            value=missing,
+        )
+    if repeated := sorted({name for n, name in enumerate(names) if present[name] != n} & {*needed}):
+        raise codes.BAD_TABLE.refusal(
+            place=table.path,
+            problem=f"Several columns are called {quoted(repeated)}.",
+            remedy="Keep one of each.",
+            value=repeated,
+        )
+    return [present.get(name, -1) for name in wanted]
+
+
+def _label(table: Table, schema: Schema, given: Mapping[str, Any], plain: list[int]) -> int | None:
+    """The label's column if the table has one, as the config or the model says."""
+    every = [column for column in range(table.columns) if column not in table.index]
+    if given.get("label_column") is None:
+        if schema.label_index is None or table.blank_columns:
+            return None
+        return next(iter(plain[schema.label_index :]), None)
+    if len(plain) + table.blank_columns <= (schema.width or 0):
+        return None
+    with Options(str(table.path)) as options:
+        found = find_columns(table, "label_column", given["label_column"], every, options)
+    return next(iter(found), None)
+
+
+def _by_position(table: Table, plain: list[int], width: int, label: int | None) -> list[int]:
+    # An empty last column is a trailing delimiter, or a feature that no row has.
+    blank = list(range(table.columns, table.columns + (0 if table.names else table.blank_columns)))
+    may_lack_label = len(plain) <= width <= len(plain) + len(blank)
+    may_have_label = len(plain) <= width + 1 <= len(plain) + len(blank)
+    if may_have_label and label is not None:
+        return [column for column in (*plain, *blank) if column != label][:width]
+    if may_have_label:
+        raise codes.UNCLEAR_TABLE.refusal(
+            place=table.path,
+            problem=f"It has a column more than the model's {width:,} features, "
+            "and no names say which.",
+            remedy="Set label_column, as in label_column=0, or delete the extra column.",
+        )
+    if may_lack_label:
+        return [*plain, *blank][:width]
+    raise codes.BAD_TABLE.refusal(
+        place=table.path,
+        problem=f"It has {len(plain):,} columns for a model of {width:,} features.",
+        remedy="Give the training data's columns, with or without the label.",
+        value=len(plain),
+    )
 
 
 def _features(
-    table: Table, booster: Booster, schema: Schema, given: Mapping[str, Any], ids: int | None
-) -> Iterator[tuple[Any, list[Any]]]:
-    """The model's features: by name where both have names, otherwise by position."""
-    used = booster.feature_importance() > 0
-    plain = [c for c in range(table.columns) if c not in table.index and c != ids]
-    by_name = bool(table.names and schema.names)
-    if by_name:
-        present = {feature_name(name): column for column, name in enumerate(table.names or ())}
-        order = [present.get(name, -1) for name in schema.names]
-        if missing := [
-            n for n, c, needed in zip(schema.names, order, used, strict=True) if needed and c < 0
-        ]:
-            problem, remedy = "lacks columns that the model uses", "Add them."
-            raise BadValueError(error("bad-table", table.path, missing, problem, remedy))
-    elif len(plain) == len(used):
-        order = plain
-    elif len(plain) == len(used) + 1:
-        order = Columns(table, given).features
-    else:
-        problem = f"has {len(plain)} columns for a model of {len(used)} features"
-        remedy = "Give the training data's columns, with or without the label."
-        raise BadValueError(error("bad-table", table.path, NO_VALUE, problem, remedy))
-    if dropped := [table.describe(column) for column in plain if column not in order]:
-        guessed = not by_name and given.get("label_column") is None
-        problem = f"has {VALUE} left out" + (", taken for the label" if guessed else "")
-        remedy = (
-            "If the label is elsewhere, set label_column."
-            if guessed
-            else "The model has no such feature."
+    table: Table, schema: Schema, used: Any, order: list[int], ids: Sequence[int]
+) -> Iterator[tuple[Any, list[Any] | None]]:
+    """Blocks of features, each with its ids.
+
+    A row of bare delimiters keeps its place, as only its position says whose a prediction is.
+    Where there are ids, it is left out.
+    """
+    codings = {order[n]: Coding(known) for n, known in schema.categories.items() if used[n]}
+    needed = sorted({column for column, is_used in zip(order, used, strict=True) if is_used})
+    empty = 0
+    for block in coded_blocks(table, needed, codings, ids=ids):
+        # No tree looks at an absent feature, so any column can stand in for it.
+        features, names = block.numbers[:, order], None
+        if ids:
+            values = block.values[ids[0]]
+            has_id = np.array([value not in (None, "") for value in values.distinct])
+            filled = has_id[values.positions] | ~np.isnan(features).all(1)
+            features = features[filled]
+            names = [values.distinct[position] for position in values.positions[filled]]
+            empty += len(filled) - len(features)
+        if len(features):
+            yield features, names
+    if empty:
+        finding = codes.EMPTY_ROWS(
+            place=table.path,
+            problem=f"It has {empty:,} rows with no id and no values.",
+            remedy="They are left out.",
+            value=empty,
         )
-        finding = (warning if guessed else info)(
-            "column-dropped", table.path, dropped, problem, remedy
-        )
-        logger.log(logging.WARNING if guessed else logging.INFO, "%s", finding)
-    schema.place_categories(table, order)
-    codes = {
-        order[feature]: values for feature, values in schema.categories.items() if used[feature]
-    }
-    needed = {column for column, is_used in zip(order, used, strict=True) if is_used}
-    if not needed:
-        # One column has to be read, to count the rows, and it may hold anything.
-        for batch in table.batches([ids or 0], text=[ids or 0]):
-            names = batch[ids or 0].to_pylist()
-            yield from [(np.zeros((len(names), len(used))), names)] if names else ()
-        return
-    # No tree looks at an absent feature, so any column can stand in for it.
-    for block, names in with_ids(table, set(range(table.columns)) - needed, codes, ids):
-        if len(block):
-            yield block[:, order], names
+        logger.info("%s", finding)
 
 
 def _header(
@@ -140,9 +217,3 @@ def _header(
         terms = [*booster.feature_name(), "expected_value"]
         return terms if outputs == 1 else [f"{name}:{term}" for name in classes for term in terms]
     return classes if schema.classes or outputs > 1 else ["prediction"]
-
-
-def _write_rows(file: BinaryIO, rows: list[list[Any]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
-    file.write(text.getvalue().encode())

@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightgbm import Booster
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, error
-from checkrail.core.io.files import reading
+from checkrail.core.findings import quoted
+from checkrail.lightgbm.fitting.cells import is_number, is_word
+from checkrail.lightgbm.fitting.model_file import read_model_text
 from checkrail.lightgbm.fitting.parameters import listed
-from checkrail.lightgbm.fitting.record import Record, parameter_in, record_in
+from checkrail.lightgbm.fitting.record import KEY, Record, parameter_in, record_in
+from checkrail.lightgbm.fitting.stored_categories import vacant
+from checkrail.lightgbm.runner import codes
+from checkrail.lightgbm.runner.categories import (
+    Coding,
+    are_own_codes,
+    by_frequency,
+    count_values,
+    spellings,
+)
+from checkrail.lightgbm.runner.columns import Columns
 from checkrail.lightgbm.runner.tables import Table
+from checkrail.lightgbm.runner.text_layout import feature_name
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -29,6 +46,83 @@ class Schema:
     unplaced: list[list[Any]] = field(default_factory=list)
     """A model's pandas categories, which do not say whose they are."""
 
+    label_index: int | None = None
+    """Where the label stood among features that have no names."""
+
+    def order_in(self, table: Table, columns: Columns) -> list[int]:
+        """The table's feature columns, in the order of the model or of the training data."""
+        if self.names and table.names:
+            index = {feature_name(table.names[column]): column for column in columns.index}
+            present = dict(zip(columns.names, columns.features, strict=True))
+            present |= {name: column for name, column in index.items() if name in self.names}
+            if differing := sorted(set(self.names) ^ set(present)):
+                raise codes.BAD_TABLE.refusal(
+                    place=table.path,
+                    problem=f"It and the training data differ in the columns {quoted(differing)}.",
+                    remedy="Give both the same ones.",
+                    value=differing,
+                )
+            return [present[name] for name in self.names]
+        found = len(columns.features)
+        lacking = 0 if self.width is None else self.width - found
+        if not 0 <= lacking <= table.blank_columns:
+            raise codes.BAD_TABLE.refusal(
+                place=table.path,
+                problem=f"It has {found:,} features, but the training data has {self.width:,}.",
+                remedy="Give both the same ones.",
+                value=found,
+            )
+        return [*columns.features, *range(table.columns, table.columns + lacking)]
+
+    def learn(self, table: Table, columns: Columns, order: list[int], num_class: object) -> None:
+        """Give codes to the label's text, and to the columns that are declared categorical."""
+        is_new = self.width is None
+        self.width, self.names = len(order), self.names or columns.names
+        if not (self.names or table.blank_columns):
+            self.label_index = sum(column < columns.label for column in order)
+        self.place_categories(table, order)
+        wanted = {order[n] for n in self.categories if n in self.categorical}
+        if is_new:
+            wanted |= set(columns.categorical) & set(order)
+        wanted -= {*columns.ignored, *columns.weight, *columns.group}
+        # One block tells, so that a table of numbers is not read twice.
+        if is_new and _are_classes(count_values(table, [columns.label], 1)[columns.label]):
+            wanted.add(columns.label)
+        for column, counts in count_values(table, sorted(wanted)).items():
+            place = f"{table.path}, {table.describe(column)}"
+            if column == columns.label:
+                self._learn_classes(place, counts, num_class)
+            elif not (is_new and are_own_codes(table, counts)):
+                self._learn_categories(place, order.index(column), by_frequency(table, counts))
+
+    def _learn_classes(self, place: str, counts: Counter[str], num_class: object) -> None:
+        self.classes = sorted(counts)
+        if (alike := spellings(self.classes)) and str(num_class) != str(len(counts)):
+            raise codes.UNCLEAR_TABLE.refusal(
+                place=place,
+                problem=f"{quoted(alike)} may be spellings of one class.",
+                remedy=f"Spell them alike. If they are classes, set num_class={len(counts)}.",
+                value=alike,
+            )
+
+    def _learn_categories(self, place: str, feature: int, values: list[Any]) -> None:
+        """New values first take the codes that a saved model left vacant."""
+        known = self.categories.setdefault(feature, [])
+        coding = Coding(known)
+        free = [code for code, value in enumerate(known) if value == vacant(code)]
+        new = [value for value in values if np.isnan(coding.code(value))]
+        for code, value in zip(free, new, strict=False):
+            known[code] = value
+        known += new[len(free) :]
+        if alike := spellings(values):
+            finding = codes.SIMILAR_CATEGORIES(
+                place=place,
+                problem=f"It keeps {quoted(alike)} apart.",
+                remedy="If they are one value, spell them alike.",
+                value=alike,
+            )
+            logger.warning("%s", finding)
+
     def place_categories(self, table: Table, order: Sequence[int]) -> None:
         """They belong to the frame's category columns, or else to the categorical features."""
         if not self.unplaced:
@@ -36,12 +130,16 @@ class Schema:
         typed = [n for n, column in enumerate(order) if column in table.pandas_categorical]
         for features in (typed, self.categorical):
             if len(features) == len(self.unplaced):
-                self.categories = {n: v for n, v in zip(features, self.unplaced, strict=True) if v}
+                self.categories = dict(zip(features, self.unplaced, strict=True))
                 self.unplaced = []
                 return
-        problem = f"does not show which features are the model's {VALUE} pandas categories"
-        remedy = "Save the frame as Parquet with its category types, or predict in Python."
-        raise BadValueError(error("bad-table", table.path, len(self.unplaced), problem, remedy))
+        raise codes.BAD_TABLE.refusal(
+            place=table.path,
+            problem=f"It does not show which features are the model's {len(self.unplaced):,} "
+            "pandas categories.",
+            remedy="Save the frame as Parquet with its category types, or predict in Python.",
+            value=len(self.unplaced),
+        )
 
     @property
     def pandas_categorical(self) -> list[list[Any]] | None:
@@ -50,20 +148,34 @@ class Schema:
 
     @property
     def notes(self) -> Record:
-        notes = {"classes": self.classes, "coded_features": sorted(self.categories)}
-        return {key: value for key, value in notes.items() if value}
+        notes = {
+            "classes": self.classes or None,
+            "coded_features": sorted(self.categories) or None,
+            "label_index": self.label_index,
+        }
+        return {key: value for key, value in notes.items() if value is not None}
 
 
 def read_model(path: Path) -> tuple[Booster, Schema]:
-    with reading(path):
-        text = path.read_text(encoding="utf-8")
+    text = read_model_text(path)
     booster, record = Booster(model_str=text), record_in(text)
     names, lists = booster.feature_name(), booster.pandas_categorical or []
     declared = listed(parameter_in(text, "categorical_feature"))
     schema = Schema(len(names), [] if names[0] == "Column_0" else names, record.get("classes", []))
     schema.categorical = sorted(int(entry) for entry in declared if entry.isdecimal())
+    schema.label_index = record.get("label_index")
+    stated = re.search(r"^label_index=([0-9]{1,9})$", text, re.MULTILINE)
+    if stated and parameter_in(text, KEY) and not record:
+        # LightGBM's own command line trained it. In Python, this line is always 0.
+        schema.label_index = int(stated[1])
     if len(coded := record.get("coded_features", [])) == len(lists):
         schema.categories = dict(zip(coded, lists, strict=True))
     else:
         schema.unplaced = lists
     return booster, schema
+
+
+def _are_classes(values: Collection[Any]) -> bool:
+    """A word among numbers is a fault, which reading them as numbers will place."""
+    texts = [value for value in values if isinstance(value, str)]
+    return any(map(is_word, texts)) and 2 * sum(map(is_number, texts)) < len(texts)

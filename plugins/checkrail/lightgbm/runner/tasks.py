@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-import tempfile
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,22 +13,26 @@ from typing import Any
 import lightgbm
 
 from checkrail.core.console.progress import progress
-from checkrail.core.findings import NO_VALUE, warning
-from checkrail.core.io.outputs import atomic_write, writing
+from checkrail.core.findings import printable, quoted
+from checkrail.core.io.cache import temporary
+from checkrail.core.io.outputs import Output
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.lightgbm.checks.preflight import run_preflight
-from checkrail.lightgbm.fitting.binning import construct, is_binary_file
+from checkrail.lightgbm.fitting.binning import BINARY_FILE, construct, is_binary_file
 from checkrail.lightgbm.fitting.calibration import HeldOut
+from checkrail.lightgbm.fitting.model_file import MODEL_FILE
 from checkrail.lightgbm.fitting.parameters import (
     importance_type,
     is_on,
     listed,
     number,
+    read_flag,
     with_alpha_by_number,
 )
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
+from checkrail.lightgbm.fitting.stored_categories import without_unused_categories
 from checkrail.lightgbm.runner.columns import FILE_KEYS, TABLE_KEYS
 from checkrail.lightgbm.runner.config import INPUT_FILES, Config, refusing_as_checkrail
 from checkrail.lightgbm.runner.datasets import read_dataset
@@ -58,8 +62,8 @@ class Training:
     setup: Setup
     train_set: lightgbm.Dataset
     valid: dict[str, lightgbm.Dataset]
-    output: Path
-    binary_files: dict[Path, lightgbm.Dataset]
+    output: Output
+    binary_files: list[tuple[Output, lightgbm.Dataset]]
 
     @classmethod
     def load(cls, config: Config) -> Training:
@@ -71,18 +75,27 @@ class Training:
             data = config.input_path(options.path("data", given.get("data")))
             valid = [config.input_path(path) for path in listed(given.get("valid"))]
             model = config.input_path(given["input_model"]) if given.get("input_model") else None
-            output = config.output_path(
-                "output_model", "LightGBM_model.txt", [data, *valid], options
-            )
-            params["output_model"] = output
+            path = options.path("output_model", given.get("output_model") or "LightGBM_model.txt")
+            params["output_model"] = path
             for key in filter(given.get, INPUT_FILES):
                 params[key] = os.path.relpath(config.input_path(given[key]))
                 if " " in params[key] or not os.path.isfile(params[key]):
-                    remedy = "Give a file whose path has no spaces, at which LightGBM would cut it."
-                    options.refuse(key, params[key], "cannot be read", remedy)
+                    options.refuse(
+                        key,
+                        params[key],
+                        problem=f"{quoted(params[key])} cannot be read.",
+                        remedy="Give a file whose path has no spaces, where LightGBM would cut it.",
+                    )
             _check_run(given, bool(valid), options)
             with options.including():
                 make_setup(_apart_from_classes(params), model)
+        inputs = [*config.inputs([data]), *([model] if model else [])]
+        output = Output(path, MODEL_FILE, inputs)
+        binary_outputs = {
+            source: Output(Path(f"{source}.bin"), BINARY_FILE, [*inputs, path])
+            for source in ([data, *valid] if is_on(given, "save_binary") else ())
+            if source.is_dir() or not is_binary_file(source)
+        }
         with refusing_as_checkrail():
             schema = Schema() if model is None else read_model(model)[1]
         train_set = read_dataset(data, given, None, schema)
@@ -94,9 +107,9 @@ class Training:
         with Options(config.name) as options, config.importing():
             setup = make_setup(_for_classes(params, schema.classes), model, schema.notes)
             _check_schema(given, setup, schema, options)
-        setup.importance = importance_type(given)
+        setup.importance, setup.validates = importance_type(given), bool(valid_sets)
         sources = dict(zip([data, *valid], [train_set, *others], strict=True))
-        binary_files = sources if is_on(given, "save_binary") else {}
+        binary_files = [(binary, sources[source]) for source, binary in binary_outputs.items()]
         return cls(config, setup, train_set, valid_sets, output, binary_files)
 
     def check(self) -> Report:
@@ -112,10 +125,6 @@ class Training:
         return report
 
     def run(self) -> lightgbm.Booster:
-        # Find out now, not after hours, that the model cannot be saved.
-        with writing(self.output):
-            self.output.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.output.parent).close()
         period = max(1, int(number(self.setup.params, "metric_freq", 1)))
         rounds = int(number(self.setup.params, "num_iterations", 100))
         with refusing_as_checkrail(), progress("Training", rounds, "round") as bar:
@@ -129,56 +138,81 @@ class Training:
             with self.config.importing():
                 sets, names = list(self.valid.values()), list(self.valid)
                 booster = train_with(self.setup, self.train_set, 100, sets, names, callbacks=[show])
-        with atomic_write(self.output) as file:
-            file.write(booster.model_to_string(importance_type=self.setup.importance).encode())
-        logger.info("Wrote %s: %d rounds", self.output, booster.current_iteration())
-        for source, dataset in self.binary_files.items():
-            self._save_binary(source, dataset)
+        text = booster.model_to_string(importance_type=self.setup.importance)
+        self.output.write(without_unused_categories(text))
+        logger.info("Wrote %s: %d rounds", self.output.path, booster.current_iteration())
+        for output, dataset in self.binary_files:
+            self._save_binary(output, dataset)
         return booster
 
-    def _save_binary(self, source: Path, dataset: lightgbm.Dataset) -> None:
-        target = Path(f"{source}.bin")
-        if target.exists() or (source.is_file() and is_binary_file(source)):
-            problem, remedy = "is not written, as a binary file is there", "Remove that first."
-            logger.warning("%s", warning("option-ignored", target, NO_VALUE, problem, remedy))
-            return
-        with writing(target), tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            with refusing_as_checkrail():
-                construct(dataset, self.setup.params).save_binary(Path(folder, "draft"))
-            os.replace(Path(folder, "draft"), target)
-        logger.info("Wrote %s", target)
+    def _save_binary(self, output: Output, dataset: lightgbm.Dataset) -> None:
+        # LightGBM writes only to a path, and only to one that is free.
+        scratch = temporary()
+        with refusing_as_checkrail():
+            construct(dataset, self.setup.params).save_binary(scratch.folder / "data")
+        with output.open() as file, (scratch.folder / "data").open("rb") as saved:
+            shutil.copyfileobj(saved, file)
+        logger.info("Wrote %s", output.path)
 
 
 def _check_run(given: Mapping[str, Any], validates: bool, options: Options) -> None:
     options.choice("task", given.get("task", "train"), ("train", "training"))
     for key, (default, remedy) in UNSUPPORTED.items():
         if given.get(key) not in (None, default):
-            options.refuse(key, given[key], "is not supported", remedy)
+            problem = f"{quoted(given[key])} is not supported."
+            options.refuse(key, given[key], problem=problem, remedy=remedy)
+    for key in ("save_binary", "is_provide_training_metric"):
+        read_flag(given, key, options)
+    if given.get("saved_feature_importance_type") is not None:
+        kind = str(given["saved_feature_importance_type"])
+        options.choice("saved_feature_importance_type", kind, ("0", "1"))
     for key, is_set in {
         "early_stopping_round": number(given, "early_stopping_round", 0) > 0,
         "calibrate": is_on(given, "calibrate"),
     }.items():
         if is_set and not validates:
-            remedy = "Give a validation file as `valid`."
-            options.refuse(key, given[key], "needs validation data", remedy)
+            options.refuse(
+                key,
+                given[key],
+                problem=f"{quoted(given[key])} needs validation data.",
+                remedy="Give a validation file as `valid`.",
+            )
     shared = given.get("machines") and is_on(given, "pre_partition")
     if number(given, "num_machines", 1) > 1 and not shared:
-        remedy = "List `machines`, give each its own data and set pre_partition, or use Dask."
-        options.refuse("num_machines", given["num_machines"], "would train alone", remedy)
+        options.refuse(
+            "num_machines",
+            given["num_machines"],
+            problem=f"Each of the {given['num_machines']} machines would train alone.",
+            remedy="List `machines`, give each its own data and set pre_partition, or use Dask.",
+        )
 
 
 def _check_schema(given: Mapping[str, Any], setup: Setup, schema: Schema, options: Options) -> None:
     if schema.classes and not setup.classifies:
-        remedy = "Choose a classification objective, or set label_column."
-        options.refuse("the label", schema.classes, "is text", remedy)
+        options.refuse(
+            "the label",
+            schema.classes,
+            problem=f"{quoted(schema.classes)} is text.",
+            remedy="Choose a classification objective, or set label_column.",
+        )
     elif schema.classes and len(schema.classes) != max(setup.outputs, 2):
-        problem = f"does not fit the {len(schema.classes)} classes {schema.classes!s:.200}"
-        options.refuse("num_class", setup.outputs, problem, "Correct it or the labels.")
+        options.refuse(
+            "num_class",
+            setup.outputs,
+            problem=f"{setup.outputs} does not fit the {len(schema.classes):,} classes "
+            f"{quoted(schema.classes)}.",
+            remedy="Correct it or the labels.",
+        )
     elif schema.classes:
-        logger.info("The classes are %s", ", ".join(schema.classes))
-    if is_on(given, "save_binary") and (schema.notes or given.get("max_categories")):
-        problem = "cannot keep the codes of text, nor max_categories"
-        options.refuse("save_binary", given["save_binary"], problem, "Use Parquet.")
+        logger.info("The classes are %s", printable(", ".join(schema.classes)))
+    is_recoded = schema.categories or schema.classes or given.get("max_categories")
+    if is_on(given, "save_binary") and is_recoded:
+        options.refuse(
+            "save_binary",
+            given["save_binary"],
+            problem="A binary file keeps neither the codes of text nor max_categories.",
+            remedy="Use Parquet.",
+        )
 
 
 def _for_classes(params: dict[str, Any], classes: list[str]) -> dict[str, Any]:

@@ -1,169 +1,231 @@
-"""Work out how a text table is written, and read it in blocks of whole lines."""
+"""Read CSV and TSV with Arrow's strict parser."""
 
 from __future__ import annotations
 
-import codecs
-import csv
-import gzip
-import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
-from statistics import median_high
-from typing import IO, Any
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
-from checkrail.core.io.files import encoding_of, reading
+import numpy as np
+from numpy.typing import NDArray
 
-MAX_LINE_BYTES = 2**22
-# As pandas, R, SQL exports, spreadsheets and the UCI tables write it.
-MISSING_TEXT = [
-    "",
-    *r"na NA N/A n/a #N/A #NA <NA> nan NaN NAN -nan -NaN null Null NULL \N ?".split(),
-]
-# In a column of text, these may well be a category.
-MISSING = [*MISSING_TEXT, "None", "none", "NONE"]
+from checkrail.core.findings import quoted
+from checkrail.lightgbm.fitting.cells import MISSING, MISSING_TEXT, is_number, number_pattern
+from checkrail.lightgbm.runner import codes
+from checkrail.lightgbm.runner.tables import TEXT_REMEDY, Table
+from checkrail.lightgbm.runner.text_layout import MAX_ROW_BYTES, Row, TextFile
 
-_SAMPLE_LINES = 200
-_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_BLANK_LINE = re.compile(r"\n[ \t,;]+(?=\n)")
-_SPARSE_ROW = re.compile(r"[-+\d.eE]*(\s+(qid|\d+):\S+)+\s*")
+logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Dialect:
-    encoding: str
-    delimiter: str
-    decimal_point: str
-    skipped_lines: int
-    columns: int
-    names: list[str] | None
+class TextTable(Table):
+    is_typed = False
+
+    def __init__(self, file: TextFile) -> None:
+        super().__init__(file.path)
+        self._file, self._layout = file, file.layout()
+        self._decimal_point = file.stated.decimal_point
+        self._quotes_are_clear = False
+        self.names, self.columns = self._layout.names, self._layout.seen_columns
+        if self.columns < self._layout.width:
+            self._find_late_values()
+        self.blank_columns = self._layout.width - self.columns
+        if titles := self._layout.title_rows:
+            finding = codes.TITLE_ROWS(
+                place=self.path,
+                problem=f"Its header is below {titles:,} rows of title.",
+                remedy="They are left out.",
+                value=titles,
+            )
+            logger.info("%s", finding)
+
+    def meaning(self, value: str) -> str | None:
+        text = value.strip()
+        return None if text in MISSING_TEXT else text
+
+    def place(self, row: int, column: int) -> str:
+        return f"{self.path}, line {self._row(row).line}, {self.describe(column)}"
+
+    def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Any]]:
+        from pyarrow import csv
+
+        file, layout = self._file, self._layout
+        names = [str(column) for column in range(layout.width)]
+        reading = csv.ReadOptions(
+            column_names=names,
+            skip_rows=layout.skipped_lines,
+            block_size=MAX_ROW_BYTES,
+            encoding="utf8" if file.encoding == "utf-8-sig" else file.encoding,
+            use_threads=False,
+        )
+        parsing = csv.ParseOptions(
+            delimiter=layout.delimiter,
+            quote_char='"' if file.stated.quote is None else file.stated.quote or False,
+            newlines_in_values=True,
+            invalid_row_handler=self._skip_if_blank,
+        )
+        converting = csv.ConvertOptions(column_types=dict.fromkeys(names, "string"))
+        compression = "gzip" if file.is_gzip else None
+        with file.refusing(), self.arrow.input_stream(self.path, compression) as stream:
+            try:
+                for batch in csv.open_csv(stream, reading, parsing, converting):
+                    if not self._quotes_are_clear and any(map(_has_line_break, batch.columns)):
+                        self._check_quotes()
+                    yield {column: batch.column(column) for column in wanted}
+            except self.arrow.ArrowInvalid as cause:
+                self._explain(cause)
+
+    def _skip_if_blank(self, row: Any) -> str:
+        return "error" if row.text.replace(self._layout.delimiter, "").strip() else "skip"
+
+    def _rows(self, *, strict: bool = False) -> Iterator[Row]:
+        """The rows that Arrow gives or fails on."""
+        layout = self._layout
+        for row in self._file.rows(layout.delimiter, strict=strict):
+            if row.line > layout.skipped_lines and (len(row.cells) == layout.width or row.filled):
+                yield row
+
+    def _row(self, number: int) -> Row:
+        return next(islice(self._rows(), number, None))
+
+    def _explain(self, cause: Exception) -> None:
+        """Refuse what Arrow failed on, unless it failed for want of rows."""
+        row, width = None, self._layout.width
+        for row in self._rows():
+            if len(row.cells) != width:
+                remedy = "Give every row the same columns, with no title or note, or set delimiter."
+                if row.last_line > row.line:
+                    remedy = "A quote there joins lines. If it is plain text, set quote=none."
+                raise codes.BAD_TABLE.refusal(
+                    place=f"{self.path}, line {row.line}",
+                    problem=f"{quoted(row.cells)} has {len(row.cells):,} cells, not {width:,}.",
+                    remedy=remedy,
+                    value=row.cells,
+                )
+        if row is not None:
+            raise codes.BAD_TABLE.refusal(
+                place=self.path, problem=f"Arrow cannot read it ({cause}).", remedy="Use Parquet."
+            )
+
+    def _check_quotes(self) -> None:
+        """A cell has a line break. Arrow makes one of all the rows between two stray quotes."""
+        doubtful: list[Row] = []
+        is_prose = self._file.stated.quote is not None
+        for row in self._rows(strict=True):
+            text = "".join(row.cells)
+            if row.last_line > row.line and not is_prose:
+                breaks = len([line for line in text.split("\n") if line.strip()]) - 1
+                is_prose = text.count(self._layout.delimiter) < breaks * (self._layout.width - 1)
+                doubtful = doubtful or ([row] if breaks else [])
+        if doubtful and not is_prose:
+            raise codes.UNCLEAR_TABLE.refusal(
+                place=f"{self.path}, lines {doubtful[0].line} to {doubtful[0].last_line}",
+                problem="They may be one row with a quoted cell, or rows with stray quotes.",
+                remedy="Set quote to double for the first, or to none for the second.",
+            )
+        self._quotes_are_clear = True
+
+    def _find_late_values(self) -> None:
+        """Tell a trailing delimiter from a last column that is seldom filled."""
+        for block in self.blocks((), range(self.columns, self._layout.width)):
+            for column, values in block.values.items():
+                if filled := [n for n, text in enumerate(values.distinct) if text.strip()]:
+                    if self.names is not None:
+                        row = self._row(block.start + int(np.argmax(values.positions == filled[0])))
+                        raise codes.BAD_TABLE.refusal(
+                            place=f"{self.path}, line {row.line}",
+                            problem=f"{quoted(row.cells[column])} is in a column with no name.",
+                            remedy="Name every column, or delete the cell.",
+                            value=row.cells[column],
+                        )
+                    self.columns = max(self.columns, column + 1)
+
+    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> NDArray[Any]:
+        compute = self.arrow.compute
+        cells = self._cells(batch, wanted)
+        if self._decimal_point is None and _contains(cells, b".", b","):
+            self._decimal_point = self._prove_decimal_point(wanted)
+        mark, floats = self._decimal_point or ".", None
+        if mark == ".":
+            with suppress(self.arrow.ArrowInvalid):
+                floats = cells.cast("float64")
+        if floats is None:
+            for word, digit in (("true", "1"), ("false", "0")):
+                cells = compute.if_else(
+                    compute.equal(compute.ascii_lower(cells), word), digit, cells
+                )
+            bad = compute.index(self._fits(cells, mark), False).as_py()
+            if bad >= 0:
+                position, row = divmod(bad, len(batch[wanted[0]]))
+                raise self._no_number(start + row, wanted[position])
+            cells = compute.replace_substring(cells, "," if mark == "." else ".", "")
+            floats = compute.replace_substring(cells, mark, ".").cast("float64")
+        return floats.to_numpy(zero_copy_only=False).reshape(len(wanted), -1).T
+
+    def _cells(self, batch: dict[int, Any], wanted: Sequence[int]) -> Any:
+        """One column after another, with nulls for what is missing."""
+        compute = self.arrow.compute
+        cells = self.arrow.concat_arrays([batch[column] for column in wanted])
+        if _contains(cells, b" ", b"\t", b"\n", "\xa0".encode()):
+            cells = compute.utf8_trim_whitespace(cells)
+        is_missing = compute.is_in(cells, self.arrow.array(sorted(MISSING)))
+        return compute.if_else(is_missing, None, cells) if is_missing.true_count else cells
+
+    def _fits(self, cells: Any, mark: str) -> Any:
+        return self.arrow.compute.match_substring_regex(cells, number_pattern(mark))
+
+    def _prove_decimal_point(self, wanted: Sequence[int]) -> str:
+        """The first number that only one mark can explain. `1.200` may be 1.2 or 1200."""
+        compute, doubtful = self.arrow.compute, None
+        for batch in self._batches(wanted):
+            cells = self._cells(batch, wanted).unique()
+            cells = cells.filter(compute.match_substring_regex(cells, "[.,]"))
+            point, comma = self._fits(cells, "."), self._fits(cells, ",")
+            if point.true_count != comma.true_count:
+                return "." if point.true_count > comma.true_count else ","
+            if not point.equals(comma):
+                return "."
+            if doubtful is None and point.true_count:
+                doubtful = cells.filter(point)[0].as_py()
+            if doubtful and self._file.stated.is_companion:
+                return "." if "." in doubtful else ","
+            if doubtful and "." in doubtful and self._layout.delimiter == ",":
+                # Programs that write decimal commas separate their cells with something else.
+                return "."
+        if doubtful is None:
+            return "."
+        raise codes.UNCLEAR_TABLE.refusal(
+            place=self.path,
+            problem=f"In numbers such as {quoted(doubtful)}, the mark may be for decimals "
+            "or for thousands.",
+            remedy="Set decimal_point to . or to a comma. The other one then groups thousands.",
+            value=doubtful,
+        )
+
+    def _no_number(self, number: int, column: int) -> Exception:
+        row = self._row(number)
+        cell, problem, remedy = row.cells[column], "is no number", TEXT_REMEDY
+        if is_number(cell):
+            problem = f"is no number where {self._decimal_point!r} marks decimals"
+            remedy = "Write all numbers alike, or set decimal_point."
+        elif len(row.filled) > 1 and not any(map(is_number, row.cells)):
+            remedy += " If this is the header, set header=true and delete any title above it."
+        return codes.BAD_TABLE.refusal(
+            place=f"{self.path}, line {row.line}, {self.describe(column)}",
+            problem=f"{quoted(cell)} {problem}.",
+            remedy=remedy,
+            value=cell,
+        )
 
 
-@dataclass(frozen=True)
-class Stated:
-    """What the config says of its text tables."""
-
-    header: bool | None = None
-    delimiter: str | None = None
-    decimal_point: str | None = None
-    encoding: str | None = None
+def _contains(strings: Any, *pieces: bytes) -> bool:
+    """Searching all of an array's bytes at once is many times faster than searching each string."""
+    data = strings.buffers()[2]
+    text = b"" if data is None else data.to_pybytes()
+    return any(piece in text for piece in pieces)
 
 
-@contextmanager
-def _opened(path: Path, mode: str, encoding: str | None = None) -> Iterator[IO[Any]]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path):
-        try:
-            with opener(path, mode, encoding=encoding) as file:
-                yield file
-        except (EOFError, zlib.error) as cause:
-            raise OSError(str(cause)) from cause
-        except UnicodeError as cause:
-            problem = "is not UTF-8 text, or not in the encoding that is given"
-            remedy = "Set encoding, as in encoding=cp1252, or save it as UTF-8."
-            raise BadValueError(error("bad-encoding", path, str(cause), problem, remedy)) from None
-
-
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def sniff(path: Path, stated: Stated) -> Dialect | None:
-    """None for LibSVM's sparse format. With `header` unset, a first row of names is a header."""
-    with _opened(path, "rb") as file:
-        head = file.read(MAX_LINE_BYTES)
-        encoding = stated.encoding or encoding_of(head)
-        text = codecs.getincrementaldecoder(encoding)().decode(head)
-        lines = re.split(r"\r\n|\n|\r", text.removeprefix("\ufeff"))
-    if len(head) == MAX_LINE_BYTES:
-        lines.pop()
-    numbered = [(n, line) for n, line in enumerate(lines[:_SAMPLE_LINES], 1) if line.strip(" \t,;")]
-    if not numbered:
-        problem = f"is empty, or has a first line of over {MAX_LINE_BYTES:,} bytes"
-        raise BadValueError(error("bad-table", path, NO_VALUE, problem, "Check the path."))
-    if any(_SPARSE_ROW.fullmatch(line) for _, line in numbered[:20]):
-        return None
-    if re.fullmatch(r"sep=.", numbered[0][1]) and len(numbered) > 1:
-        del numbered[0]
-    texts = [line for _, line in numbered]
-    # A comma may be a decimal comma, so it is a delimiter only where no other one is.
-    delimiter = next((d for d in "\t;|, " if 2 * sum(d in t for t in texts) > len(texts)), ",")
-    delimiter = stated.delimiter or delimiter
-    try:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(texts, delimiter=delimiter)]
-    except csv.Error as cause:
-        remedy = "Check that its quotes are closed."
-        raise BadValueError(error("bad-table", path, str(cause), "is no table", remedy)) from None
-
-    first_line, first = numbered[0][0], rows[0]
-    header = _has_header(rows, stated.header, f"{path}, line {first_line}", texts[0])
-    commas = [cell for row in rows[header:] for cell in row if _DECIMAL_COMMA.fullmatch(cell)]
-    unclear = commas and all(map(_MAYBE_THOUSANDS.fullmatch, commas)) and delimiter != ";"
-    if unclear and not stated.decimal_point:
-        problem = "has commas that may mark decimals or thousands"
-        remedy = "Set decimal_point, or save numbers with a decimal point and no grouping."
-        raise BadValueError(error("bad-table", path, commas[0], problem, remedy))
-    decimal_point = stated.decimal_point or ("," if commas else ".")
-    skipped = first_line - 1 + header
-    return Dialect(
-        encoding, delimiter, decimal_point, skipped, len(first), first if header else None
-    )
-
-
-def text_blocks(path: Path, dialect: Dialect) -> Iterator[tuple[int, str]]:
-    """The rows in pieces that can be parsed apart, each with the number of its first line."""
-
-    def emptied(line: re.Match[str]) -> str:
-        return line[0] if line[0].count(dialect.delimiter) == dialect.columns - 1 else "\n"
-
-    with _opened(path, "rt", dialect.encoding) as file:
-        for _ in range(dialect.skipped_lines):
-            file.readline()
-        number = dialect.skipped_lines + 1
-        while text := file.read(MAX_LINE_BYTES):
-            lines, room, quotes = [text], MAX_LINE_BYTES, text.count('"')
-            # On to the end of the line, and of a quoted cell that holds line breaks.
-            while room > 0 and (quotes % 2 or not lines[-1].endswith("\n")):
-                if not (line := file.readline(MAX_LINE_BYTES)):
-                    break
-                lines.append(line)
-                room, quotes = room - len(line), quotes + line.count('"')
-            text = "".join(lines).removeprefix("\ufeff")
-            if len(text) - text.rfind("\n", 0, -1) > MAX_LINE_BYTES:
-                number += text.count("\n", 0, -1)
-                place = f"{path}, line {number}"
-                problem = f"is longer than {MAX_LINE_BYTES:,} characters"
-                raise BadValueError(error("bad-table", place, NO_VALUE, problem, "Use Parquet."))
-            yield number, _BLANK_LINE.sub(emptied, f"\n{text}\n")[1:]
-            number += text.count("\n")
-
-
-def _has_header(rows: list[list[str]], stated: bool | None, place: str, text: str) -> bool:
-    """Refuses a first row that is neither clearly a header nor clearly data."""
-    first = rows[0]
-    words = [sum(c not in MISSING and not _NUMBER.fullmatch(c) for c in row) for row in rows]
-    above_header = len(rows) > 2 and words[1] > max(words[2], words[0])
-    alone = not any(first[1:]) and median_high(sum(map(bool, row)) for row in rows) > 1
-    short = len(first) < median_high(map(len, rows))
-    if words[0] and (short or alone or (above_header and not all(first))):
-        problem = "is a title above the table, or a header that lacks names"
-        remedy = "Delete the lines above the header, and name every column."
-        raise BadValueError(error("bad-table", place, text, problem, remedy))
-    if stated is not None or not (words[0] > words[-1] or words[0] == len(first)):
-        return bool(stated)
-    # Names that are numbers count up, as pandas' defaults and years do.
-    numbers = [cell for cell in first if _NUMBER.fullmatch(cell)]
-    if not all(cell.isdecimal() and len(cell) < 9 for cell in numbers) or (
-        numbers and {int(after) - int(before) for before, after in pairwise(numbers)} != {1}
-    ):
-        problem = "may be a header, or data with a cell that is no number"
-        remedy = "Set header to true or false, or correct the cell."
-        raise BadValueError(error("bad-table", place, text, problem, remedy))
-    return True
+def _has_line_break(strings: Any) -> bool:
+    return _contains(strings, b"\n", b"\r")

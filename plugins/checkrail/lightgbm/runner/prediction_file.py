@@ -1,0 +1,90 @@
+"""The file that `predict` writes: a row of tab-separated values for each row of data."""
+
+from __future__ import annotations
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.core.findings import quoted
+from checkrail.core.io.outputs import FileKind
+from checkrail.lightgbm.runner import codes
+
+logger = logging.getLogger(__name__)
+
+_DIGITS = "%.17g"
+_OWN_NAME = re.compile(r"prediction|(class|tree)_[0-9]+|(.*:)?expected_value")
+# Signs also start negative numbers and random ids, so they count only before a call or a reference.
+_FORMULA = re.compile(r"\s*(=|[-+@].*[(|!])", re.DOTALL)
+
+
+def prediction_kind(classes: Collection[str], of_leaves: bool) -> FileKind:
+    """Tables of numbers are common, but few have our header, or print 17 digits of each."""
+
+    def matches(path: Path) -> bool:
+        with path.open(encoding="utf-8") as file:
+            lines = file.read(2**22).splitlines()[:200]
+        last = lines[0].split("\t")[-1]
+        if _OWN_NAME.fullmatch(last):
+            return True
+        if last in map(_as_text, classes):
+            # A table whose last column is the label has a class there on its second line too.
+            return len(lines) > 1 and lines[1].split("\t")[-1] not in classes
+        cells = [cell for line in lines[:-1] or lines for cell in line.split("\t")]
+        try:
+            is_full = all(_DIGITS % float(cell) == cell for cell in cells)
+        except ValueError:
+            return False
+        return is_full and (of_leaves or max(map(len, cells)) > 15)
+
+    return FileKind("a file of this model's predictions", matches)
+
+
+class PredictionWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._formulas = 0
+        self._example = ""
+
+    def write_header(self, names: Sequence[str]) -> None:
+        self._write([[self._text(name) for name in names]])
+
+    def write(self, predictions: NDArray[Any], ids: Sequence[Any] | None) -> None:
+        if ids is None:
+            np.savetxt(self._file, predictions, fmt=_DIGITS, delimiter="\t")
+        else:
+            pairs = zip(ids, predictions.tolist(), strict=True)
+            self._write([[self._text(name), *values] for name, values in pairs])
+
+    def report(self, place: Path) -> None:
+        if self._formulas:
+            finding = codes.FORMULA_QUOTED(
+                place=place,
+                problem=f"A spreadsheet would run {self._formulas:,} cells such as "
+                f"{quoted(self._example)}.",
+                remedy="Each has an apostrophe before it, which a program has to take off.",
+                value=self._formulas,
+            )
+            logger.warning("%s", finding)
+
+    def _text(self, value: Any) -> Any:
+        if not (isinstance(value, str) and _FORMULA.match(value)):
+            return value
+        self._formulas, self._example = self._formulas + 1, value
+        return _as_text(value)
+
+    def _write(self, rows: list[list[Any]]) -> None:
+        text = io.StringIO()
+        csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+        self._file.write(text.getvalue().encode())
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
