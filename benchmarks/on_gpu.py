@@ -168,7 +168,7 @@ def preflight_rows(device: torch.device, small: bool, deadline: float) -> Iterat
     def row(name: str) -> Row:
         case = CASES[name]
         trigger, *controls = (run(name, number) for number in range(1 + len(case.controls)))
-        return [name, f"`{case.code}`, {case.severity}", trigger, "; ".join(controls)]
+        return [name, f"`{case.code}`", trigger, "; ".join(controls)]
 
     with ThreadPoolExecutor(4) as pool:
         yield from pool.map(row, list(CASES)[:1] if small else CASES)

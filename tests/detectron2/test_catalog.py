@@ -259,3 +259,12 @@ def test_the_manuals_examples():
         SerializedList,
     )
     assert next(iter(instantiate(config.sampler))) in range(4)
+
+
+def test_names_in_the_datasets_file_stay_as_typed():
+    Path("checkrail_datasets.yaml").write_text(
+        "1.10: {json_file: 010, image_root: no, metadata: {thing_classes: [yes, 1.10], size: 3}}"
+    )
+    declared = read_declarations()["1.10"]
+    assert (Path(declared.json_file).name, Path(declared.image_root).name) == ("010", "no")
+    assert declared.metadata == {"thing_classes": ["yes", "1.10"], "size": 3}

@@ -201,7 +201,12 @@ def test_stock_loses_or_misreads_an_annotation_without_a_word():
         ({"bbox": [1, 1, 0, 0]}, "empty-box", "annotation id 5", 3),
         ({"bbox": [5, 1, 2, 2]}, "empty-box", "annotation id 5", 3),
         ({"keypoints": [1, 1, 2]}, "coco-keypoints", "annotation id 7", 3),
-        ({"segmentation": {"size": [4, 5], "counts": [2, 3]}}, "coco-box-only", "annotation id 5", 3),
+        (
+            {"segmentation": {"size": [4, 5], "counts": [2, 3]}},
+            "coco-box-only",
+            "annotation id 5",
+            3,
+        ),
         ({"image_id": 1}, "coco-unknown-image", "annotation id 5", 2),
     ],
 )
@@ -266,8 +271,9 @@ def test_the_cache_follows_content_and_options():
 
 def test_a_damaged_cache_is_rebuilt(logged):
     path = load_coco(write(), "r").path
+    size = path.stat().st_size
     path.unlink()
-    path.write_bytes(b"junk")
+    path.write_bytes(b"?" * size)
     assert len(load_coco("coco.json", "r")) == 3
     assert "Rebuilding" in logged.text
 

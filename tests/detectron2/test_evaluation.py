@@ -119,9 +119,22 @@ def test_repair_changes_only_what_it_lists():
     first["id"], second["area"], third["area"], third["num_keypoints"] = 5, 20, 3, 1
     assert json.loads(Path("fixed.json").read_text()) == data | {"licenses": [{"id": 1}]}
     assert (result["summary"]["changed"], result["counts"]["coco-changed"]) == (4, 4)
-    assert set(check("detectron2", "check", "fixed.json")["counts"]) == {"coco-box-only"}
-    assert check("detectron2", "repair", "coco.json", "--output", "coco.json")["errors"] == 1
+    left = check("detectron2", "check", "fixed.json")["counts"]
+    assert set(left) == {"coco-box-only", "coco-run-length"}
     assert Path("coco.json").read_bytes() == before
+
+
+@pytest.mark.parametrize("command", [["repair"], ["pack", "images"]])
+def test_an_output_replaces_only_an_earlier_one(command):
+    data = content(lambda a: {})
+    for name in ("coco.json", "val.json"):
+        Path(name).write_text(json.dumps(data))
+    arguments = "detectron2", command[0], "coco.json", *command[1:], "--output"
+    for name in ("coco.json", "val.json"):
+        assert "output-taken" in check(*arguments, name)["counts"]
+        assert Path(name).read_text() == json.dumps(data)
+    for _ in range(2):
+        assert check(*arguments, "result")["errors"] == 0
 
 
 def test_annotations_of_two_images_with_one_id_go_to_neither(logged):

@@ -97,7 +97,7 @@ def test_a_wild_index_is_explained_through_detectron2s_wrappers_and_a_worker():
     wrapped = MapDataset(
         DatasetFromList(SerializedList(RECORDS), copy=False, serialize=False), dict
     )
-    with pytest.raises(IndexError, match=r"(?s)length 6: 1412515039.*PlainIndexSampler") as caught:
+    with pytest.raises(IndexError, match=r"(?s)1412515039.*length 6.*PlainIndexSampler") as caught:
         list(DataLoader(wrapped, sampler=[1412515039], num_workers=1))
     assert isinstance(caught.value, CheckrailError)
 
@@ -161,11 +161,11 @@ def test_a_forked_child_that_exits_normally_leaves_the_store():
     assert not Path(path.splitlines()[-1]).exists()
 
 
-def test_a_reference_to_a_rebuilt_store_is_refused():
+def test_a_reference_to_a_rebuilt_store_gives_its_own_records_or_is_refused():
     reference = pickle.dumps(SerializedList([1], "s"))
     SerializedList([2], "s")
-    with refused("store-replaced"):
-        pickle.loads(reference)
+    assert list(pickle.loads(reference)) == [1]
+    assert "[store-replaced]" in python(f"import pickle; pickle.loads({reference!r})", status=1)
 
 
 def test_pickle_needs_consent_unless_the_store_is_temporary():

@@ -137,7 +137,7 @@ def test_chunks_do_not_fault_their_scratch_in_again(monkeypatch):
         (
             lambda s, y: (s / (s != 7), s * 0 + 1),
             "objective-not-finite",
-            "row 33: has NaN or infinity in its gradient",
+            "row 33: Its gradient",
         ),
         (lambda s, y: (s, s * 0), "hessian-zero", "rows 0 to 49"),
         (lambda s, y: (s.T, s.T), "objective-shape", "(3, 10)"),

@@ -68,13 +68,13 @@ def test_a_metric_that_may_expect_raw_scores_is_told(problem, caplog):
     assert "[feval-probabilities]" in caplog.text
 
 
-def test_a_bare_function_is_stock_and_names_the_cure_for_its_metric(problem, caplog):
+def test_a_bare_function_is_stock_and_names_the_cure_for_its_metric(problem):
     metric = "multi_logloss" if problem.built_in == "multiclass" else "binary_logloss"
     params = {**problem.params, "objective": log_loss, "metric": metric}
     ours, stock = (run(params, problem.dataset(), 3) for run in (train, lgb.train))
     np.testing.assert_array_equal(ours.predict(problem.X), stock.predict(problem.X))
-    assert "from_fobj" in caplog.text
-    assert "[metric-on-raw-scores]" in caplog.text
+    with refused("metric-on-raw-scores", "from_fobj"):
+        train(params, problem.dataset(), 3, valid_sets=[problem.held_out()])
 
 
 def test_a_function_of_a_dataset_is_pointed_to_from_fobj(problem):
@@ -109,12 +109,12 @@ def test_a_function_that_holds_values_for_every_row_is_refused():
 
 
 @pytest.mark.parametrize("problem", [4], indirect=True)
-def test_results_flattened_row_by_row_are_noticed(problem, caplog):
+def test_results_flattened_row_by_row_are_refused(problem):
     with refused("objective-order", "order='F'"):
         chunked = ChunkedObjective.from_fobj(flattened("C"))
         train({**problem.params, "objective": chunked}, problem.dataset(), 1)
-    train({**problem.params, "objective": flattened("C")}, problem.dataset(), 1)
-    assert "[objective-order]" in caplog.text
+    with refused("objective-order", "order='F'"):
+        train({**problem.params, "objective": flattened("C")}, problem.dataset(), 1)
 
 
 @pytest.mark.parametrize("fobj", [squared_error, ChunkedObjective.from_fobj(squared_error)])
@@ -196,4 +196,4 @@ def test_an_option_of_built_in_objectives_is_reported_unless_a_metric_reads_it(
 ):
     params = {**QUIET, "objective": squared_error, "alpha": 0.5, "metric": metric}
     codes = [finding.code for finding in preflight(params, problem.dataset())]
-    assert codes == ["option-ignored"] * ignored
+    assert codes == ["option-unused"] * ignored

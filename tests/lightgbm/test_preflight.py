@@ -24,7 +24,7 @@ REPORTED = Run(table(), outputs=4, leaves=255)
 
 def found(findings):
     return {
-        f.code: f.severity for f in findings if f.code != "cuda-missing" and f.severity != "info"
+        f.code: f.severity for f in findings if f.code != "cuda-not-here" and f.severity != "info"
     }
 
 
@@ -63,10 +63,10 @@ def test_the_reported_size_alone_breaks_no_rule():
             {"table": table(9, 600, 12)},
             {"table": table(9, 600, 11)},
             "cuda-too-many-columns",
-            "warning",
+            "error",
         ),
         ({"leaves": 447_392}, {"leaves": 447_393}, "cuda-histogram-overflow", "error"),
-        ({"max_depth": 254}, {"max_depth": 15}, "cuda-max-depth", "warning"),
+        ({"max_depth": 254}, {"max_depth": 15}, "cuda-max-depth", "error"),
         ({"card_bytes": 12 * 2**30}, {"card_bytes": 4 * 2**30}, "cuda-memory", "warning"),
     ],
 )
@@ -83,12 +83,13 @@ def test_quantized_indices_overflow():
 
 @pytest.mark.parametrize("name", CASES)
 def test_each_known_fault_is_found_and_its_controls_pass(name):
-    code, severity, trigger, controls = CASES[name]
-    assert found(preflight(*trigger()[:2])) == {code: severity}
+    code, trigger, controls = CASES[name]
+    assert found(preflight(*trigger()[:2])) == {code: "error"}
     for control in controls:
         assert found(preflight(*control()[:2])) == {}
-    with refused(code if severity == "error" else "cuda-missing"):
-        train(*trigger()[:2])
+    params, data, *_ = trigger()
+    with refused(code):
+        train(params, data, valid_sets=[data])
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_a_binary_file_and_a_dataset_without_its_raw_data_are_read_too():
     data.params = {"device_type": "cuda", "verbosity": -1}
     data.construct().save_binary("rows.bin")
     for each in (data, lgb.Dataset("rows.bin")):
-        assert found(preflight(params, each)) == {"cuda-missing-values": "warning"}
+        assert found(preflight(params, each)) == {"cuda-missing-values": "error"}
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -207,10 +208,10 @@ def test_scores_overflow_on_any_device():
         (900, {"max_categories": 200}, {}),
         (900, {"preflight_ignore": "cuda-too-many-bins"}, {}),
         (900, {"device": "cpu"}, {}),
-        (33, {}, {"cuda-category-bitset": "warning"}),
+        (33, {}, {"cuda-category-bitset": "error"}),
         (10, {"max_bins": 400}, {"cuda-too-many-bins": "error"}),
         (10, {"boosting_type": "goss"}, {"cuda-goss": "error"}),
-        (10, {"data_sample_strategy": "goss", "num_trees": 10}, {"cuda-goss": "warning"}),
+        (10, {"data_sample_strategy": "goss", "num_trees": 10}, {"cuda-goss": "error"}),
     ],
 )
 def test_rules_read_real_data_and_leave_it_unconstructed(categories, params, expected):
@@ -251,3 +252,11 @@ def test_limited_categories_need_no_mapping_and_alter_no_data(as_frame):
     assert booster.feature_importance()[1] > 0
     same = Classifier(**params, n_estimators=10).fit(data, y, categorical_feature=columns)
     np.testing.assert_allclose(same.predict_proba(data)[:, 1], booster.predict(data))
+
+
+@pytest.mark.parametrize("name", ["NaN and negatives", "the metric tweedie"])
+def test_a_fault_of_metrics_stops_no_run_that_computes_none(name):
+    code, trigger, _ = CASES[name]
+    with refused("cuda-missing") as caught:
+        train(*trigger()[:2])
+    assert code not in str(caught.value)

@@ -102,8 +102,18 @@ def test_refitting_does_not_fall_back_to_log_loss(problem):
 def test_going_on_with_another_objective_is_reported(problem, caplog):
     first = train({**problem.params, **FOCAL}, problem.dataset(), 2)
     train({**problem.params, "objective": problem.built_in}, problem.dataset(), 1, init_model=first)
-    assert "focal(gamma=1.0, alpha=balanced" in caplog.text
-    assert "[objective-changed]" in caplog.text
+    assert "focal(alpha=balanced, gamma=1.0" in caplog.text
+    assert "[objective-replaced]" in caplog.text
+    with refused("objective-changed", "gamma=1.0", "gamma=2.0"):
+        train({**problem.params, "objective": "focal"}, problem.dataset(), 1, init_model=first)
+
+
+def test_short_runs_with_sampling_do_not_repeat_their_draws(problem):
+    params = {**problem.params, **FOCAL, "feature_fraction": 0.13}
+    booster = None
+    for _ in range(8):
+        booster = train(params, problem.dataset(), 1, init_model=booster)
+    assert (booster.feature_importance() > 0).sum() > booster.num_model_per_iteration()
 
 
 @pytest.mark.parametrize(("damage", "words"), [("%3A2", "Upgrade"), ("%3A", "damaged")])

@@ -190,15 +190,18 @@ def test_stock_spoils_such_a_dart_model_and_a_bare_function_is_kept_from_it():
 
 @pytest.mark.parametrize("boosting", ["dart", "gbdt"])
 @pytest.mark.parametrize("name", ["focal", "binary"])
-def test_a_kept_booster_is_warned_of_just_when_eval_train_would_change_it(name, boosting, caplog):
+def test_a_kept_booster_is_refused_just_when_eval_train_would_change_it(name, boosting):
     X, y = np.arange(300.0)[:, None], np.arange(300) // 150
     params = DART | {"objective": name, "boosting": boosting, "verbosity": -1}
+    is_refused = name == "focal" and boosting == "dart"
+    if is_refused:
+        with refused("dart-kept-booster"):
+            train(params, lgb.Dataset(X, y), 8, keep_training_booster=True)
+        params["preflight_ignore"] = "dart-kept-booster"
     booster = train(params, lgb.Dataset(X, y), 8, keep_training_booster=True)
     before = booster.predict(X)
     booster.eval_train(lambda scores, _: ("mean", scores.mean(), True))
-    is_changed = not np.array_equal(booster.predict(X), before)
-    is_warned = "[dart-kept-booster]" in caplog.text
-    assert is_warned == is_changed == (name == "focal" and boosting == "dart")
+    assert np.array_equal(booster.predict(X), before) != is_refused
 
 
 @pytest.mark.parametrize(
@@ -240,11 +243,23 @@ def test_data_that_cannot_be_split(problem):
         train(problem.params | OURS | {"min_data_in_leaf": 800}, problem.dataset())
 
 
-def test_options_that_a_custom_objective_ignores_are_reported(problem, caplog):
-    train(
-        problem.params | OURS | {"neg_bagging": 0.5, "scale_pos_weight": 1.0}, problem.dataset(), 1
-    )
-    assert [record.message.split(":")[0] for record in caplog.records] == ["neg_bagging_fraction"]
+def test_options_that_a_custom_objective_ignores_are_refused(problem):
+    params = problem.params | OURS | {"neg_bagging": 0.5, "scale_pos_weight": 1.0}
+    with refused("option-unused") as caught:
+        train(params, problem.dataset(), 1)
+    assert [finding.place for finding in caught.value.findings] == ["neg_bagging_fraction"]
+
+
+@pytest.mark.parametrize("problem", [2], indirect=True)
+@pytest.mark.parametrize("option", [{"is_unbalance": True}, {"scale_pos_weight": 3}])
+def test_the_options_for_rare_classes_raise_recall_as_in_stock(problem, option):
+    def recall(run, params):
+        booster = run(problem.params | params, problem.dataset(), 30)
+        return (booster.predict(problem.X[900:])[problem.y[900:] == 1] > 0.5).mean()
+
+    stock = recall(lgb.train, {"objective": "binary", **option})
+    assert recall(train, OURS | option) == pytest.approx(stock, abs=0.03)
+    assert recall(train, OURS) < stock - 0.03
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_every_format_is_converted_back_from_what_stock_makes_of_it(name, shape)
 
 
 def test_targets_that_a_transform_has_converted_already_are_refused():
-    with refused("swapped-layout", "are not XYXY_LABEL", "output_format"):
+    with refused("swapped-layout", "is not XYXY_LABEL", "output_format"):
         CheckedDetectionCollateFN("XYXY_LABEL")(
             [(np.zeros((64, 96, 3)), ROWS * [1, 1, 1, 0.01, 1])]
         )
@@ -76,3 +76,8 @@ def test_empty_labels_of_any_shape(empty):
 def test_images_of_two_sizes():
     with refused("image-shape", "image 1", "DetectionPaddedRescale"):
         CheckedDetectionCollateFN()([(np.zeros((4, 4, 3)), []), (np.zeros((4, 5, 3)), [])])
+
+
+def test_pixels_given_as_fractions_are_refused():
+    with refused("target-not-normalized", "it is in pixels"):
+        CheckedDetectionCollateFN("LABEL_NORMALIZED_CXCYWH")([(np.zeros((64, 96, 3)), ROWS)])

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -82,7 +83,8 @@ def test_a_bad_line_stops_training_or_is_skipped_and_listed(line, code, caplog):
         dataset()
     assert problems() == [("error", code, "labels/x.txt, line 3")]
     np.testing.assert_allclose(dataset(ignore_invalid_labels=True)[0][1], BOXES)
-    assert f"{line}'. Skipped." in caplog.text
+    assert line in caplog.text
+    assert "Skipped." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -102,7 +104,11 @@ def test_a_useless_line_is_reported_and_left_out(line, code):
 def test_background_images_are_kept_and_counted():
     one_image("")
     shutil.copy("images/x.jpg", "images/y.jpg")
-    assert [len(boxes) for _, boxes in dataset()] == [0, 0]
+    with refused("no-labels", "no usable box"):
+        dataset()
+    shutil.copy("images/x.jpg", "images/z.jpg")
+    Path("labels/z.txt").write_text(CLEAN)
+    assert [len(boxes) for _, boxes in dataset()] == [0, 0, 2]
     assert (
         check("super-gradients", "check", "data.yaml")["summary"]["train"]["background_images"] == 2
     )
@@ -151,13 +157,29 @@ def test_clean_data_equals_stock(tmp_path):
             np.testing.assert_array_equal(mine, theirs)
 
 
-@given(st.binary(max_size=60) | st.text("0123456789.,;- \n\te", max_size=60).map(str.encode))
-def test_any_bytes_give_sound_boxes_or_findings(content):
-    Path("x.txt").write_bytes(content)
-    report = Report()
-    boxes = read_labels(Path("x.txt"), LabelFormat(3), report, Doubts())
-    assert report.findings if boxes is None else np.isin(boxes[:, 0], range(3)).all()
-    assert boxes is None or (np.isfinite(boxes).all() and (boxes[:, 3:] > 0).all())
+_LINES = st.tuples(st.integers(0, 2), *[st.floats(0.2, 0.4)] * 4).map(
+    lambda values: " ".join(map(str, values)).encode()
+)
+_JUNK = st.binary(max_size=20) | st.text("0123456789.,;- \te", max_size=30).map(str.encode)
+
+
+@given(st.lists(_LINES, min_size=1, max_size=4, unique=True), _JUNK)
+def test_sound_lines_beside_any_bytes_give_their_boxes_or_findings(lines, junk):
+    def read(content):
+        Path("x.txt").write_bytes(content)
+        report = Report()
+        return read_labels(Path("x.txt"), LabelFormat(3), report, Doubts()), report.findings
+
+    expected = np.array([line.split() for line in lines], float)
+    np.testing.assert_array_equal(read(b"\n".join(lines))[0], expected)
+    boxes, findings = read(b"\n".join([*lines, junk]))
+    if boxes is None:
+        assert findings
+    else:
+        np.testing.assert_array_equal(boxes[: len(lines)], expected)
+        assert np.isin(boxes[:, 0], range(3)).all()
+        assert np.isfinite(boxes).all()
+        assert (boxes[:, 3:] > 0).all()
 
 
 @pytest.mark.parametrize(
@@ -186,7 +208,7 @@ def test_data_yaml_as_its_tools_write_it(tmp_path, yaml):
     [
         ("train: images\nnc: 2\nnames: [a]", "differs from the 1 names"),
         ("train: images\nnames: {0: a, 2: b}", "has gaps"),
-        ("names: [a]", "train: is not set"),
+        ("names: [a]", "train: It is not set"),
         ("train: nowhere\nnames: [a]", "does not exist"),
     ],
 )
@@ -201,3 +223,21 @@ def test_the_balance_is_printed_and_plotted_with_names_as_text():
     Path("data.yaml").write_text("train: images\nnames: ['$\\oops{$', b, c]")
     assert "50.00%" in cli("super-gradients", "check", "data.yaml", "--plot", "b.png").stdout
     assert Image.open("b.png").format == "PNG"
+
+
+def test_class_names_stay_as_typed_and_cannot_drive_the_terminal():
+    one_image(CLEAN)
+    Path("data.yaml").write_text('train: images\nnames: [yes, 010, 1.10, "a\\e[2J"]')
+    names = check("super-gradients", "check", "data.yaml")["summary"]["train"]["names"]
+    assert names == ["yes", "010", "1.10", "a\x1b[2J"]
+    printed = cli("super-gradients", "check", "data.yaml").stdout
+    assert "a\\x1b[2J" in printed
+    assert "\x1b" not in printed
+
+
+def test_a_plot_goes_neither_over_an_image_nor_among_them():
+    one_image(CLEAN)
+    cv2.imwrite("photo.png", np.zeros((4, 4)))
+    for path, errors in [("photo.png", 1), ("images/new.png", 1), ("p.png", 0), ("p.png", 0)]:
+        assert check("super-gradients", "check", "data.yaml", "--plot", path)["errors"] == errors
+    assert cv2.imread("photo.png").shape == (4, 4, 3)

@@ -112,5 +112,5 @@ def test_own_transforms_without_a_format_still_give_stocks_targets():
 def test_names_as_a_map_and_folders_beside_a_data_yaml():
     params = {"data_dir": "data", "split": "valid", "classes": {1: "b", 0: "a", 2: "c"}}
     assert checked_yolo_val(params).dataset.classes == ["a", "b", "c"]
-    with refused("bad-option", "data_dir: conflicts with data_yaml"):
+    with refused("bad-option", "data_dir: 'elsewhere' conflicts with data_yaml"):
         checked_yolo_val({**YAML, "data_dir": "elsewhere"})

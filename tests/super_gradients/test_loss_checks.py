@@ -29,12 +29,13 @@ def convert(rows, name):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_every_format_gives_the_same_loss(name):
+def test_every_format_gives_the_same_loss_through_the_collate_function(name):
     outputs, rows = predictions(size=(160, 128)), targets(size=(160, 128))
-    expected = PPYoloELoss(5)(outputs, rows)[1]
-    for given in (name, FORMATS[name]):
-        items = CheckedPPYoloELoss(5, target_format=given)(outputs, convert(rows, name))[1]
-        torch.testing.assert_close(items, expected, rtol=1e-4, atol=0)
+    expected, converted = PPYoloELoss(5)(outputs, rows)[1], convert(rows, name).numpy()
+    images = range(int(rows[:, 0].max()) + 1)
+    batch = [(np.zeros((128, 160, 3)), converted[converted[:, 0] == n, 1:]) for n in images]
+    items = CheckedPPYoloELoss(5)(outputs, CheckedDetectionCollateFN(name)(batch)[1])[1]
+    torch.testing.assert_close(items, expected, rtol=1e-4, atol=0)
 
 
 def test_swapped_rows_crash_stock_and_are_explained_here():
@@ -57,11 +58,11 @@ def test_swapped_rows_that_pass_every_range_check_are_still_caught(seed):
     assert CheckedPPYoloELoss(200, check_layout=False)(outputs, rows)[0].isfinite()
 
 
-def test_corners_taken_for_centres_draw_one_warning(caplog):
-    loss = CheckedPPYoloELoss(5)
-    for _ in range(2):
-        loss(predictions(), convert(targets(boxes=10), "LABEL_XYXY"))
-    assert caplog.text.count("also fits LABEL_XYXY") == 1
+def test_corners_taken_for_centres_are_refused_once_that_is_clear():
+    loss, rows = CheckedPPYoloELoss(5), convert(targets(boxes=10), "LABEL_XYXY")
+    loss(predictions(), rows)
+    with refused("doubtful-layout", "also fits LABEL_XYXY"):
+        loss(predictions(), rows)
 
 
 @pytest.mark.parametrize(
@@ -85,13 +86,11 @@ def test_a_bad_row_is_named_with_its_value(column, value, code):
         CheckedPPYoloELoss(5)(predictions(), rows)
 
 
-def test_fractions_and_pixels_are_told_apart():
+def test_fractions_are_not_taken_for_pixels():
     with refused("target-normalized", "LABEL_NORMALIZED_CXCYWH"):
         CheckedPPYoloELoss(5)(
             predictions(), convert(targets(size=(160, 128)), "LABEL_NORMALIZED_CXCYWH")
         )
-    with refused("target-not-normalized", "Leave out the loss's target_format"):
-        CheckedPPYoloELoss(5, target_format="LABEL_NORMALIZED_CXCYWH")(predictions(), targets())
 
 
 def test_wrong_shapes():
@@ -102,11 +101,9 @@ def test_wrong_shapes():
 
 
 def test_bad_options_come_together():
-    with refused("bad-option", "Did you mean 'XYXY_LABEL'") as caught:
-        CheckedPPYoloELoss(
-            3, target_format="XYXY_LABELS", class_weights=[1, 2], iou_loss_weight=None
-        )
-    assert len(caught.value.findings) == 3
+    with refused("bad-option", "class_weights", "iou_loss_weight") as caught:
+        CheckedPPYoloELoss(3, class_weights=[1, 2], iou_loss_weight=None)
+    assert len(caught.value.findings) == 2
 
 
 def overflowed(dtype):
@@ -191,10 +188,3 @@ def test_other_heads_are_refused(name, training):
     outputs = models.get(name, num_classes=3).train(training)(torch.rand(2, 3, 64, 64))
     with refused("other-head", "YOLO-NAS or PP-YOLOE"):
         CheckedPPYoloELoss(3)(outputs, torch.tensor([[0, 1, 30, 30, 20, 20.0]]))
-
-
-def test_its_own_target_format_warns_of_the_metrics(caplog):
-    CheckedPPYoloELoss(3)
-    assert "metrics-format" not in caplog.text
-    CheckedPPYoloELoss(3, target_format="XYXY_LABEL")
-    assert "mAP will be wrong. Move target_format to CheckedDetectionCollateFN" in caplog.text

@@ -70,10 +70,10 @@ def test_absent_classes_do_not_turn_balancing_off():
 
 
 @pytest.mark.parametrize("aggressiveness", [3, 12, 500])
-def test_runaway_factors_are_capped_with_a_warning_and_add_no_length(aggressiveness, caplog):
+def test_runaway_factors_are_capped_relative_to_the_least(aggressiveness, caplog):
     sampler = RepeatFactorSampler(one_rare_image(boxes=1), None, 2.5, aggressiveness)
-    assert Counter(sampler) == dict.fromkeys(range(100), 1)
-    assert "capped 100 images at 10 repeats" in caplog.text
+    assert Counter(sampler) == dict.fromkeys(range(100), 1) | {0: 10}
+    assert "capped 1 images at 10 repeats" in caplog.text
 
 
 def test_fractional_factors_hold_on_average_in_epochs_of_one_length():
@@ -89,23 +89,19 @@ def test_draws_are_in_proportion_to_the_factors_at_any_length(sizes, length):
     table = np.eye(len(sizes), dtype=int).repeat(sizes, axis=0)
     sampler = RepeatFactorSampler(Counts(table), oversample_threshold=0.5, num_samples=length)
     factors, draws = sampler.repeat_factors, np.bincount(list(sampler), minlength=len(table))
-    least, low, high = int(length >= len(table)), 0, length
-    for _ in range(60):
-        scale = (low + high) / 2
-        too_many = np.maximum(scale * factors, least).sum() > length
-        low, high = (low, scale) if too_many else (scale, high)
+    shows_all = length >= factors.sum() / factors.min()
     assert draws.sum() == length
-    assert draws.min() >= least
-    assert np.abs(draws - np.maximum(scale * factors, least)).max() < 1 + 1e-6
+    assert draws.min() >= shows_all
+    assert np.abs(draws - length * factors / factors.sum()).max() < 1.5
 
 
-@pytest.mark.parametrize(
-    ("length", "rare", "warned"), [(100, 1, True), (103, 4, True), (1061, 71, False)]
-)
-def test_it_says_when_showing_every_image_costs_balance(length, rare, warned, caplog):
-    draws = Counter(RepeatFactorSampler(one_rare_image(), num_samples=length))
-    assert draws[0] == pytest.approx(rare, abs=1)
-    assert ("not 7.1 times. Leave out num_samples, or raise it to 106" in caplog.text) == warned
+@pytest.mark.parametrize(("length", "rare"), [(100, 7), (103, 7), (1061, 71)])
+def test_a_short_epoch_keeps_the_balance_and_later_ones_show_the_rest(length, rare, caplog):
+    sampler = RepeatFactorSampler(one_rare_image(), num_samples=length)
+    epochs = [Counter(sampler) for _ in range(5)]
+    assert epochs[0][0] == pytest.approx(rare, abs=1)
+    assert len(sum(epochs, Counter())) == 100
+    assert ("raise it to 106" in caplog.text) == (length < 106)
 
 
 def test_joined_and_cut_datasets_are_sampled_as_one(tmp_path):
@@ -122,7 +118,7 @@ def test_joined_and_cut_datasets_are_sampled_as_one(tmp_path):
         RepeatFactorSampler(ConcatDataset([data, renamed]))
 
 
-@given(st.integers(1, 7), st.integers(0, 5), st.none() | st.integers(100, 300))
+@given(st.integers(1, 7), st.integers(0, 5), st.none() | st.integers(106, 300))
 def test_ranks_take_equal_shares_of_one_order(replicas, epoch, num_samples):
     def order(**options):
         sampler = RepeatFactorSampler(one_rare_image(), seed=3, **options)

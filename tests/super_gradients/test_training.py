@@ -1,4 +1,3 @@
-import logging
 import re
 import shutil
 from pathlib import Path
@@ -86,7 +85,7 @@ def train(name, epochs, wrapped=False, told=False, **extra):
     dataset = CheckedYoloDataset(".", "train/images", "train/labels", 3)
     named = {
         "sampler": "RepeatFactorSampler",
-        "collate_fn": "CheckedDetectionCollateFN",
+        "collate_fn": {"CheckedDetectionCollateFN": {"target_format": "XYXY_LABEL"}},
         "batch_size": 5,
     }
     loader, recorder = dataloaders.get(dataset=dataset, dataloader_params=named), Recorder()
@@ -102,7 +101,7 @@ def train(name, epochs, wrapped=False, told=False, **extra):
         "lr_knots": [0, 1, 2],
         "lr_values": [0.2, 1, 0],
         "loss": "CheckedPPYoloELoss",
-        "criterion_params": {"num_classes": 3, "target_format": "XYXY_LABEL"},
+        "criterion_params": {"num_classes": 3},
         "metric_to_watch": "CheckedPPYoloELoss/loss",
         "greater_metric_to_watch_is_better": False,
         "average_best_models": False,
@@ -116,7 +115,7 @@ def train(name, epochs, wrapped=False, told=False, **extra):
     return recorder
 
 
-def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatch, caplog):
+def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatch):
     # SuperGradients' checkpoints hold more than weights.
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
     sample_data.shapes(tmp_path, train=8, valid=0, size=96)
@@ -127,18 +126,14 @@ def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatc
     assert resumed.batches == whole.batches[2:] != whole.batches[:2]
     assert resumed.rates == whole.rates[2:]
 
-    # The trainer replaces the root logger's handlers, and caplog's with them.
-    monkeypatch.setattr(logging.getLogger("checkrail"), "handlers", [caplog.handler])
     train("wrapped", 1, wrapped=True)
     shutil.copytree("wrapped", "untold")
     assert train("wrapped", 2, wrapped=True, told=True, resume=True).batches == whole.batches[2:]
-    assert "epoch-replayed" not in caplog.text
-    assert train("untold", 2, wrapped=True, resume=True).batches != whole.batches[2:]
-    assert "in the trainer's epoch 1. Add SamplerEpochCallback" in caplog.text
+    assert train("untold", 2, wrapped=True, resume=True).batches == whole.batches[2:]
 
 
 def test_a_schedule_with_unset_entries_is_refused():
-    with refused("bad-option", "values[1]: is not set", "initial_lr"):
+    with refused("bad-option", "values[1]: It is not set", "initial_lr"):
         PiecewiseLinearLRScheduler(lr_knots=[0, 1], lr_values=[1, None], initial_lr=None)
 
 
@@ -147,9 +142,9 @@ def test_a_tiny_dataset_is_overfitted_with_target_format_and_no_transform(tmp_pa
     dataset = CheckedYoloDataset(
         sample_data.shapes(tmp_path, 2, 0, 96), "train/images", "train/labels", 3
     )
-    images, rows = CheckedDetectionCollateFN()(list(dataset))
+    images, rows = CheckedDetectionCollateFN("XYXY_LABEL")(list(dataset))
     model = models.get("yolo_nas_s", num_classes=3)
-    loss = CheckedPPYoloELoss(3, use_static_assigner=False, target_format="XYXY_LABEL")
+    loss = CheckedPPYoloELoss(3, use_static_assigner=False)
     optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     for _ in range(60):
         optimizer.zero_grad()
@@ -157,6 +152,6 @@ def test_a_tiny_dataset_is_overfitted_with_target_format_and_no_transform(tmp_pa
         loss(outputs, rows)[0].backward()
         optimizer.step()
     boxes, scores = outputs[0]
-    for image, *corners, label in rows.tolist():
+    for image, *corners, label in CheckedDetectionCollateFN()(list(dataset))[1].tolist():
         best = boxes[int(image), scores[int(image), :, int(label)].argmax()]
         assert box_iou(best[None], torch.tensor([corners])) > 0.7

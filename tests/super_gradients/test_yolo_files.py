@@ -88,9 +88,9 @@ def test_small_sets_of_polygons_pass_and_of_poses_do_not(points):
             centre, size = rng.uniform(0.3, 0.7, 2), rng.uniform(0.05, 0.6, 2)
             angles = np.sort(rng.uniform(0, 2 * np.pi, points)) + rng.uniform(0, 2 * np.pi)
             outline = centre + size / 2 * np.column_stack([np.cos(angles), np.sin(angles)])
-            polygons.note(outline.ravel().tolist(), "", "")
+            polygons.note_polygon(outline.ravel().tolist(), "", "")
             limbs = centre + size * rng.uniform(-0.5, 0.5, (points + 2, 2))
-            poses.note([*centre, *size, *limbs.ravel()], "", "")
+            poses.note_polygon([*centre, *size, *limbs.ravel()], "", "")
         polygons.raise_if_no_polygons()
         with refused("label-kind"):
             poses.raise_if_no_polygons()
@@ -144,15 +144,15 @@ def test_a_tiff_that_opencv_cannot_load_is_an_error(dtype):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_12_bits_in_16_draw_a_warning(name, channels, caplog):
+def test_12_bits_in_16_are_refused(name, channels):
     case(name=name)
     deep = np.dstack([GREY.astype(np.uint16)] * channels)
     cv2.imwrite(f"train/images/{name}", deep * 257)
     assert codes() == []
     cv2.imwrite(f"train/images/{name}", deep * 16)
     assert codes() == ["dark-image"]
-    assert train_set()[0][0].max() in (15, 16)
-    assert "at most 15 of 255" in caplog.text
+    with refused("dark-image", "at most 15 of 255"):
+        train_set()
 
 
 @pytest.mark.parametrize(
@@ -214,9 +214,31 @@ def test_validation_images_that_are_training_images_under_another_name(caplog):
     assert codes() == []
     shutil.copy("train/images/a.bmp", "valid/images/b.bmp")
     put("valid/labels/b.txt", BOX)
+    assert codes() == ["no-images"]
+    put("train/images/c.png", PICTURE)
+    put("train/labels/c.txt", BOX)
     assert codes() == ["split-overlap"]
-    CheckedYoloDataset.from_data_yaml("data.yaml", "val")
-    assert "shares 1 of its 2 images with train, such as valid/images/b.bmp" in caplog.text
+    assert train_set().images_file_names == ["c.png"]
+    assert len(CheckedYoloDataset.from_data_yaml("data.yaml", "val")) == 2
+    assert "1 of its 2 images are in another split too" in caplog.text
+
+
+def test_the_very_same_folder_may_serve_both_splits():
+    case(yaml="val: train/images")
+    assert (codes(), len(train_set())) == (["same-source"], 1)
+
+
+def test_corners_in_place_of_centres_are_refused():
+    case("\n".join(f"0 0.0{n} 0.1 0.9 0.8" for n in range(6)))
+    assert "label-corners" in codes()
+
+
+def test_labels_under_a_slightly_different_name_do_not_leave_a_background_image():
+    case()
+    put("train/images/b.png", PICTURE)
+    put("train/labels/b.png.txt", BOX)
+    with refused("label-misnamed", "b.png.txt"):
+        train_set()
 
 
 def test_what_training_would_refuse_of_a_data_yaml():
@@ -225,7 +247,7 @@ def test_what_training_would_refuse_of_a_data_yaml():
         CheckedYoloDataset.from_data_yaml("data.yaml", "val")
     with refused("bad-option", "differs from the 1 classes"):
         CheckedYoloDataset.from_data_yaml("data.yaml", "train", classes=3)
-    with refused("bad-option", "images_dir: conflicts with data_yaml"):
+    with refused("bad-option", "images_dir: 'other' conflicts with data_yaml"):
         CheckedYoloDataset.from_data_yaml("data.yaml", "train", images_dir="other")
     put("data.yaml", "train: train/images\nnames: [thing, thing]")
     assert codes() == ["bad-option"]

@@ -34,17 +34,6 @@ class PluginContract:
         for path in PATHS[self.framework].split():
             assert pkgutil.resolve_name(f"checkrail.{path}").__name__ == path.split(":")[1]
 
-    def test_help_describes_each_argument_and_its_example_runs(self):
-        printed = python(f"""
-            import sys, pathlib
-            sys.path[:0] = {[str(ROOT / "tests/support"), str(ROOT / "demos")]}
-            import docstrings, sample_data
-            make = sample_data.speech if "{self.framework}" == "nemo" else sample_data.shapes
-            make(pathlib.Path("data"))
-            print("faults:", docstrings.faults("{self.framework}"))
-        """)
-        assert "faults: []" in printed
-
     def test_list_and_help_import_no_framework(self):
         printed = python(f"""
             import sys
@@ -67,7 +56,9 @@ class PluginContract:
         """)
         assert printed == "[]\n"
 
-    def test_every_plugin_loads_and_nothing_is_assigned_into_the_framework(self):
+    @pytest.mark.slow
+    def test_nothing_is_assigned_into_the_framework_and_each_help_example_runs(self):
+        # One process serves both, as importing a framework takes many seconds.
         printed = python(f"""
             import sys, types
             {self.preload}
@@ -101,7 +92,15 @@ class PluginContract:
             after = attributes()
             replaced = [key for key in code if after.get(key) is not before[key]]
             print("replaced:", replaced, len(code) > 99)
+
+            import pathlib
+            sys.path[:0] = {[str(ROOT / "tests/support"), str(ROOT / "demos")]}
+            import docstrings, sample_data
+            make = sample_data.speech if "{self.framework}" == "nemo" else sample_data.shapes
+            make(pathlib.Path("data"))
+            print("faults:", docstrings.faults("{self.framework}"))
         """)
         assert "plugin-skipped" not in printed
         assert "ours: []" in printed
         assert "replaced: [] True" in printed
+        assert "faults: []" in printed

@@ -44,13 +44,12 @@ _WIDE, _GOSS = (6000, 41), {"data_sample_strategy": "goss"}
 _COMMONEST_TO_192 = [*range(193)] * 3 + [*range(193, 400)]
 _UNBUNDLED = {"enable_bundle": False}
 
-Case = namedtuple("Case", "code severity trigger controls", defaults=[()])
+Case = namedtuple("Case", "code trigger controls", defaults=[()])
 CASES = {
-    "257 bins": Case("cuda-too-many-bins", "error", run({"max_bin": 257}), [run({"max_bin": 256})]),
-    "max_bin 511": Case("cuda-too-many-bins", "error", run({"max_bin": 511}, (3000, 20))),
+    "257 bins": Case("cuda-too-many-bins", run({"max_bin": 257}), [run({"max_bin": 256})]),
+    "max_bin 511": Case("cuda-too-many-bins", run({"max_bin": 511}, (3000, 20))),
     "400 categories": Case(
         "cuda-too-many-bins",
-        "error",
         run({"max_bin": 63}, _WIDE, categories=range(400)),
         [
             run({"max_bin": 63}, _WIDE, categories=range(250)),
@@ -59,62 +58,54 @@ CASES = {
     ),
     **{
         f"largest category {bad}": Case(
-            "cuda-category-bitset", "warning", _with_category(bad), [_with_category(good)]
+            "cuda-category-bitset", _with_category(bad), [_with_category(good)]
         )
         for bad, good in [(32, 31), (96, 95), (128, 33), (4096, 4097)]
     },
     "193 categories": Case(
         "cuda-category-bitset",
-        "warning",
         run(shape=_WIDE, categories=[*range(193), 192]),
         [run({"max_categories": 193}, _WIDE, categories=_COMMONEST_TO_192)],
     ),
-    "GOSS": Case("cuda-goss", "error", run(_GOSS)),
-    "GOSS, one round fewer": Case("cuda-goss", "warning", run(_GOSS | {"num_iterations": 2})),
+    "GOSS": Case("cuda-goss", run(_GOSS)),
+    "GOSS, one round fewer": Case("cuda-goss", run(_GOSS | {"num_iterations": 2})),
     "a Dataset for the CPU": Case(
         "cuda-dataset-device",
-        "error",
         run(on_cpu=True, keep_raw=True),
         [run({"max_bin": 63}, on_cpu=True, keep_raw=True)],
     ),
     "505 features of 5 values": Case(
         "cuda-too-many-columns",
-        "error",
         run(shape=(3000, 505), values=5),
         [run(shape=(3000, 504), values=5), run(_UNBUNDLED | {"max_bin": 12}, (3000, 600))],
     ),
     "1,200 binary features": Case(
         "cuda-too-many-columns",
-        "error",
         run(shape=(3000, 1200), values=2),
         [run(_UNBUNDLED, (3000, 600), values=2)],
     ),
-    "max_depth": Case("cuda-max-depth", "warning", run({"max_depth": 3, "num_leaves": 31})),
-    "quantized gradients": Case("cuda-quantized", "error", run({"use_quantized_grad": True})),
-    "NaN and negatives": Case(
-        "cuda-missing-values", "warning", run(nan=np.positive), [run(nan=np.abs)]
-    ),
+    "max_depth": Case("cuda-max-depth", run({"max_depth": 3, "num_leaves": 31})),
+    "quantized gradients": Case("cuda-quantized", run({"use_quantized_grad": True})),
+    "NaN and negatives": Case("cuda-missing-values", run(nan=np.positive), [run(nan=np.abs)]),
     "NaN, negatives and bagging": Case(
-        "cuda-missing-values", "error", run(BAGGING, nan=np.positive), [run(BAGGING, nan=np.abs)]
+        "cuda-missing-values", run(BAGGING, nan=np.positive), [run(BAGGING, nan=np.abs)]
     ),
     **{
-        name: Case("cuda-option-ignored", severity, run({name: value}), [run({name: neutral})])
-        for name, severity, value, neutral in [
-            ("monotone_constraints", "error", [-1, 0, 0, 0, 0, 0], [0] * 6),
-            ("max_delta_step", "warning", 0.1, 0),
-            ("feature_contri", "warning", [0, 1, 1, 1, 1, 1], [1] * 6),
-            ("cegb_penalty_split", "warning", 0.5, 0),
+        name: Case("cuda-option-ignored", run({name: value}), [run({name: neutral})])
+        for name, value, neutral in [
+            ("monotone_constraints", [-1, 0, 0, 0, 0, 0], [0] * 6),
+            ("max_delta_step", 0.1, 0),
+            ("feature_contri", [0, 1, 1, 1, 1, 1], [1] * 6),
+            ("cegb_penalty_split", 0.5, 0),
         ]
     },
     "l1 with weights": Case(
         "cuda-weighted-percentile",
-        "error",
         run({"objective": "l1"}, weights=True),
         [run({"objective": "l1"}), run(weights=True)],
     ),
     "the metric tweedie": Case(
         "cuda-tweedie-metric",
-        "warning",
         run({"objective": "tweedie"}),
         [run({"objective": "tweedie", "metric": "l2"})],
     ),

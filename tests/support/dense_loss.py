@@ -3,7 +3,6 @@
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
-from checkrail.super_gradients.layouts import STOCK
 from checkrail.super_gradients.loss_parts.atss import atss
 from checkrail.super_gradients.loss_parts.batch import Predictions
 from checkrail.super_gradients.loss_parts.claims import Boxes
@@ -20,7 +19,7 @@ def weighted(classification, overlap, sides, scores):
 def sparse_loss(outputs, rows, static=False):
     """The steps of `CheckedPPYoloELoss`, with its checks."""
     head = Predictions(outputs)
-    grid, batch, _ = head.fetch(rows, STOCK)
+    grid, batch, _ = head.fetch(rows)
     boxes = Boxes(batch.read(), grid, head)
     positives = atss(boxes) if static else TaskAligned(boxes).positives()
     boxes.unassigned(positives)

@@ -114,7 +114,7 @@ ARGUMENTS = {
         ".fitting.parameters:OWN_KEYS": (
             "objective_params preflight_ignore max_categories calibrate feval"
         ),
-        ".runner.columns:TABLE_KEYS": "delimiter decimal_point encoding id_column",
+        ".runner.columns:TABLE_KEYS": "delimiter decimal_point encoding quote id_column",
     },
     "nemo": {
         ".parser:_OWN_KEYS": (

@@ -46,9 +46,6 @@ class Finding:
         """The error of an entry that is left out because the user asked for that."""
         return replace(self, severity="warning", remedy=f"Skipped. {self.remedy}")
 
-    def as_warning(self, outcome: str) -> Finding:  # OLD
-        return replace(self, severity="warning", remedy=f"{outcome} {self.remedy}")  # OLD
-
     def __str__(self) -> str:
         return printable(f"{self.place}: {self.problem} {self.remedy} [{self.code}]")
 
@@ -69,31 +66,3 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-# OLD: everything from here on goes when the last plugin has declared its codes.
-VALUE = "\0value\0"
-NO_VALUE = object()
-
-
-def error(code: str, place: object, value: object, problem: str, remedy: str) -> Finding:
-    return _finding("error", code, place, value, problem, remedy)
-
-
-def warning(code: str, place: object, value: object, problem: str, remedy: str) -> Finding:
-    return _finding("warning", code, place, value, problem, remedy)
-
-
-def info(code: str, place: object, value: object, problem: str, remedy: str) -> Finding:
-    return _finding("info", code, place, value, problem, remedy)
-
-
-def _finding(
-    severity: Severity, code: str, place: object, value: object, problem: str, remedy: str
-) -> Finding:
-    text = "" if value is NO_VALUE else quoted(value)
-    if VALUE in problem:
-        problem = problem.replace(VALUE, f"{value:,}" if type(value) is int else text)
-    elif text:
-        problem = f"{problem}: {text}"
-    return Finding(severity, code, str(place), text, f"{problem}.", remedy)

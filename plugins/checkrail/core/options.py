@@ -41,10 +41,8 @@ class Options:
         if raised is None and self._problems:
             raise BadValueError(*self._problems)
 
-    def refuse(self, name: str, value: object, problem: str, remedy: str) -> None:
+    def refuse(self, name: str, value: object, *, problem: str, remedy: str) -> None:
         """`problem` is a whole sentence that states the value."""
-        if not problem.endswith("."):  # OLD
-            problem = f"{problem}: {quoted(value)}."  # OLD
         place = f"{self._owner}, {name}"
         finding = codes.BAD_OPTION(place=place, problem=problem, remedy=remedy, value=value)
         self._problems.append(finding)

@@ -1,6 +1,7 @@
 """The codes of the LightGBM plugin's findings."""
 
-from checkrail.core.codes import OPTION_IGNORED, CaveatCode, ErrorCode, InfoCode, WarningCode
+from checkrail.core import codes as core_codes
+from checkrail.core.codes import CaveatCode, ErrorCode, InfoCode, WarningCode
 from checkrail.core.errors import CheckrailError
 
 OBJECTIVE_NOT_FINITE = ErrorCode("objective-not-finite", "The objective gives NaN or infinity")
@@ -114,7 +115,7 @@ CUDA_MEMORY_NEEDED = InfoCode("cuda-memory-needed", "A lower estimate of the mem
 IGNORABLE = {
     code.name
     for code in (
-        OPTION_IGNORED,
+        core_codes.OPTION_IGNORED,
         OPTION_UNUSED,
         CUDA_MISSING,
         CUDA_NOT_HERE,

@@ -20,24 +20,24 @@ from checkrail.core.console.check_output import (
     checking,
     json_option,
 )
+from checkrail.core.console.plots import plot_output
 from checkrail.core.discovery import require_package
 from checkrail.core.errors import CheckrailError
-from checkrail.core.io.files import reading
-from checkrail.core.io.outputs import atomic_write
-from checkrail.core.io.yaml_files import read_yaml_mapping
+from checkrail.core.findings import printable
+from checkrail.core.io.outputs import Output
 from checkrail.core.report import Report
 from checkrail.nemo import FRAMEWORK
-from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
-from checkrail.nemo.buckets.plans import HEADER, METHODS, Planner
+from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, MAX_BUDGET, CostModel
+from checkrail.nemo.buckets.plans import METHODS, Planner
 from checkrail.nemo.configs.check import NoTokenizerError, check_rows, check_with_config
 from checkrail.nemo.configs.estimating import Estimator, as_yaml
-from checkrail.nemo.configs.plan_files import is_plan, read_plan
+from checkrail.nemo.configs.plan_files import PLAN, read_plan
 from checkrail.nemo.configs.training_config import TrainingConfig
+from checkrail.nemo.data.config_files import read_config
 from checkrail.nemo.data.corpus import Corpus
-from checkrail.nemo.data.manifest import expand_shards
+from checkrail.nemo.data.manifest import MAX_SECONDS
+from checkrail.nemo.data.shards import expand_shards
 from checkrail.nemo.data.tokens import model_files, prompt_format_of
-
-_HEADER = "# Written by checkrail nemo adopt.\n"
 
 
 def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -72,12 +72,11 @@ def adopt(config: Path, given: tuple[str, ...], output: Path | None, bins: Path 
 
     Give the overrides that you train with, as the training script takes them.
     """
-    if output is not None and output.exists() and not _may_replace(output, config, _HEADER):
-        raise click.UsageError(f"--output {output} exists, and is not overwritten.")
     require_package("hydra", extra="nemo")
-    from checkrail.nemo.configs.adopt import Adoption
+    from checkrail.nemo.configs.adopt import ADOPTED_CONFIG, HEADER, Adoption
     from checkrail.nemo.configs.overrides import to_yaml
 
+    target = None if output is None else Output(output, ADOPTED_CONFIG, [config])
     report = Report()
     # NeMo logs to stdout.
     with redirect_stdout(sys.stderr):
@@ -85,12 +84,11 @@ def adopt(config: Path, given: tuple[str, ...], output: Path | None, bins: Path 
     for severity in ("warning", "info"):
         for line in report.digest(severity):
             click.echo(f"{severity}: {line}", err=True)
-    if output is None:
+    if target is None:
         click.echo(shlex.join(adoption.overrides))
     else:
-        with atomic_write(output) as file:
-            file.write((_HEADER + to_yaml(adoption.config)).encode())
-        click.echo(f"Wrote {output}")
+        target.write(HEADER + to_yaml(adoption.config))
+        click.echo(f"Wrote {output}", err=target.is_stream)
 
 
 @group.command("check")
@@ -110,7 +108,7 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
         if config is None:
             tally = check_rows(_corpus(given), not no_audio, check.report)
         else:
-            training = TrainingConfig(config, read_yaml_mapping(config))
+            training = TrainingConfig(config, read_config(config))
             try:
                 tally = check_with_config(training, *_inputs(given), not no_audio, check.report)
             except NoTokenizerError as refusal:
@@ -141,7 +139,7 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
 )
 @click.option(
     "--fits",
-    type=(click.IntRange(1), click.FloatRange(0, min_open=True), click.IntRange(0)),
+    type=(click.IntRange(1, 10**6), float, click.IntRange(0, 10**6)),
     metavar="SIZE SECONDS TOKENS",
     help="Take the budget from a batch that is known to fit.",
 )
@@ -169,12 +167,10 @@ def estimate(
         raise click.UsageError("Give a MANIFEST, or --config.")
     if config is None and not given["tokenizers"]:
         raise click.UsageError("Give --tokenizer.")
-    if config and output and output.exists() and not _may_replace(output, config, HEADER):
-        raise click.UsageError(
-            f"--output {output} exists and is no plan, so it is not overwritten."
-        )
-    if budget is not None and (fits or not 0 < budget < float("inf")):
-        raise click.UsageError("Give a --budget above 0, or --fits, but not both.")
+    if budget is not None and (fits or not 0 < budget <= MAX_BUDGET):
+        raise click.UsageError(f"Give a --budget from 0 to {MAX_BUDGET:,}, or --fits, not both.")
+    if fits and not 0 < fits[1] < MAX_SECONDS:
+        raise click.UsageError(f"Give --fits a length from 0 to {MAX_SECONDS:,} seconds.")
     if not (weight_is_given := given["audio_weight"] is not None):
         given["audio_weight"] = Planner.audio_weight
     try:
@@ -185,28 +181,32 @@ def estimate(
     budget = fits[0] * model.cost(*fits[1:]) if fits else budget or DEFAULT_BUDGET
     with checking(as_json) as check, redirect_stdout(sys.stderr):
         check.report.skip_bad = skip_bad
+        inputs = [path for pattern in given["manifests"] for path in expand_shards(pattern)]
+        inputs += [str(config)] if config else []
+        target = None if output is None else Output(output, PLAN, inputs)
+        inputs += [str(output)] if output else []
+        if plot_file is not None:
+            plot_output(plot_file, inputs)
         estimator = Estimator(planner, model, budget, check.report, weight_is_given)
         if config is not None:
             results = estimator.of_config(config, *_inputs(given))
         else:
-            corpus = _corpus(given)
-            if output is not None and output.resolve() in [p.resolve() for p in corpus.files]:
-                raise click.UsageError(f"--output {output} is one of the inputs.")
-            results = {"": estimator.of_corpus(corpus)}
+            results = {"": estimator.of_corpus(_corpus(given))}
         for name, result in results.items():
             check.summary |= {name: result.summary()} if name else result.summary()
             check.text += [*filter(None, [name and f"{name}:"]), *result.table()]
         check.text.append(f"Batch sizes come from a cost model at {budget:g} s a batch: try them.")
-        _write_plan(as_yaml(results), output, check)
+        _write_plan(as_yaml(results), target, check)
         if plot_file is not None:
             for name, result in results.items():
-                result.draw(plot_file.with_stem(f"{plot_file.stem}_{name}") if name else plot_file)
+                part = re.sub(r"\W", "_", f"_{name}") if name else ""
+                result.draw(plot_output(plot_file.with_stem(plot_file.stem + part), inputs))
 
 
 def _bytes(context: click.Context, option: click.Parameter, given: str | None) -> int | None:
     if given is None:
         return None
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([mgt])(i?)b\s*", given.lower())
+    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([mgt])(i?)b\s*", given.lower())
     if match is None or float(match[1]) == 0:
         raise click.BadParameter(f"{given!r} is no size with a unit, such as 40GiB or 24GB.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2])))
@@ -232,31 +232,22 @@ def batch_sizes(
     MODEL is a training config or a .nemo file. Give the overrides that you train with, such as
     trainer.precision=bf16-mixed.
     """
-    if output is not None and output.exists() and not is_plan(output):
-        raise click.UsageError(
-            f"--output {output} exists and is no plan, so it is not overwritten."
-        )
     with checking(as_json) as check, redirect_stdout(sys.stderr):
+        target = None if output is None else Output(output, PLAN, [model, bins])
         plan, _ = read_plan(bins)
         FRAMEWORK.require()
         from checkrail.nemo.sizing import measure
 
         sizing = measure(model, given, plan, memory, check.report)
         check.summary, check.text = sizing.summary(), sizing.table()
-        _write_plan(f"{plan.to_yaml(sizing.batch_sizes)}# {sizing.comment()}\n", output, check)
+        text = f"{sizing.plan.to_yaml(sizing.batch_sizes)}# {printable(sizing.comment())}\n"
+        _write_plan(text, target, check)
 
 
-def _write_plan(text: str, output: Path | None, check: Check) -> None:
+def _write_plan(text: str, output: Output | None, check: Check) -> None:
     if output is not None:
-        with atomic_write(output) as file:
-            file.write(text.encode())
-    check.text.append(text if output is None else f"Wrote {output}")
-
-
-def _may_replace(output: Path, config: Path, header: str) -> bool:
-    """Only an empty file, or an earlier result of the same command other than the input."""
-    with reading(output), output.open("rb") as file:
-        return file.read(len(header)) in (b"", header.encode()) and not output.samefile(config)
+        output.write(text)
+    check.text.append(text if output is None else f"Wrote {output.path}")
 
 
 def _corpus(given: dict[str, Any]) -> Corpus:

@@ -4,32 +4,32 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from omegaconf import ListConfig, OmegaConf
-from xxhash import xxh3_128
 
-from checkrail.core.errors import WriteError
-from checkrail.core.io.cache_folders import cache_folder
-from checkrail.core.io.files import content_digest
-from checkrail.core.io.outputs import atomic_write, locked
+from checkrail.core.findings import quoted
+from checkrail.core.io.cache import Entry, cached
+from checkrail.core.io.files import content_digest, reading
+from checkrail.core.io.outputs import atomic_write
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import read_bins
-from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
+from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, MAX_BUDGET, CostModel
 from checkrail.nemo.buckets.mix import Mix, Part
-from checkrail.nemo.buckets.plans import FORMAT, Planner
+from checkrail.nemo.buckets.plans import Planner
 from checkrail.nemo.data.corpus import Corpus
-from checkrail.nemo.data.tokens import model_files, prompt_format_of
+from checkrail.nemo.data.tokens import is_character_model, model_files, prompt_format_of
 
 logger = logging.getLogger(__name__)
 
-# Raise this when the same input would give other bins.
-_ESTIMATOR_REVISION = 3
+_BINS = "bins.json"
+_PACKAGES = ("numpy", "sentencepiece", "tokenizers", "transformers", "nemo-toolkit", "lhotse")
 _CORPUS_KEYS = ("prompt_format", "text_field", "lang_field")
 
 
@@ -56,7 +56,12 @@ def bins(
     with Options("checkrail.bins") as options:
         given = options.mapping("options", _plain(more) or {})
         skip_bad = options.flag("skip_bad", given.pop("skip_bad", False))
-        reading = {key: given.pop(key) for key in _CORPUS_KEYS if key in given}
+        fields = {key: given.pop(key) for key in _CORPUS_KEYS if key in given}
+        for key, value in fields.items():
+            if not isinstance(value, str) and (key, value) != ("prompt_format", None):
+                options.refuse(
+                    key, value, problem=f"{quoted(value)} is not text.", remedy="Give a name."
+                )
         planner = options.construct(
             Planner, {**given, "buckets": buckets}, [*_CORPUS_KEYS, "skip_bad"]
         )
@@ -64,9 +69,11 @@ def bins(
         for path in listed:
             options.path("manifest", path)
         with options.including():
-            reading.setdefault("prompt_format", prompt_format_of(tokenizer))
-            corpus = Corpus(tuple(map(str, listed)), model_files(_plain(tokenizer)), **reading)
-    return OmegaConf.create(_cached(corpus, planner, skip_bad))
+            fields.setdefault("prompt_format", prompt_format_of(tokenizer))
+            corpus = Corpus(tuple(map(str, listed)), model_files(_plain(tokenizer)), **fields)
+    if is_character_model(tokenizer, corpus.tokenizer):
+        corpus = replace(corpus, tokenizer={})
+    return OmegaConf.create(_estimated(corpus, planner, skip_bad))
 
 
 def batch_sizes(
@@ -87,44 +94,37 @@ def batch_sizes(
     """
     with Options("checkrail.batch_sizes") as options:
         caps = read_bins("bins", _plain(given_bins), options)
-        seconds = options.number("budget", budget, above=0)
+        seconds = options.number("budget", budget, above=0, maximum=MAX_BUDGET)
         model = options.construct(CostModel, options.mapping("options", _plain(more) or {}))
     return OmegaConf.create(model.batch_sizes(caps, seconds))
 
 
-def _cached(corpus: Corpus, planner: Planner, skip_bad: bool) -> list[list[float]]:
+def _estimated(corpus: Corpus, planner: Planner, skip_bad: bool) -> list[Any]:
     """Estimation is deterministic, so ranks agree even where they share no cache."""
 
-    def estimate() -> list[list[float]]:
+    def build(entry: Entry) -> None:
         report = Report(skip_bad=skip_bad)
         lengths = corpus.lengths(report)
-        mix = Mix([Part("", planner.select(lengths), lengths.count)])
+        part = Part("", planner.select(lengths), lengths.count)
         sizes_of = partial(CostModel().rows_within, budget=DEFAULT_BUDGET)
-        plan = planner.plans(mix, sizes_of)[planner.method]
+        plan = planner.plans(Mix([part], is_2d=bool(corpus.tokenizer)), sizes_of)[planner.method]
         report.log(logger)
-        return [list(caps) for caps in plan.bins]
+        with atomic_write(entry.folder / _BINS) as file:
+            file.write(json.dumps(plan.for_nemo).encode())
 
-    files = list(map(content_digest, corpus.files))
-    settings = [getattr(corpus, key) for key in _CORPUS_KEYS], list(corpus.tokenizer), skip_bad
-    key = xxh3_128(ascii((_ESTIMATOR_REVISION, files, planner, settings)).encode()).hexdigest()
-    path = cache_folder() / "nemo" / f"{key}-{FORMAT}.json"
-    if (stored := _read(path)) is not None:
-        return stored
-    try:
-        with locked(path):
-            if (stored := _read(path)) is None:
-                stored = estimate()
-                with atomic_write(path) as file:
-                    file.write(json.dumps({"format": FORMAT, "bins": stored}).encode())
-    except WriteError as failure:
-        logger.warning("%s", failure.findings[0].as_warning("The bins are not cached."))
-    return stored or estimate()
-
-
-def _read(path: Path) -> list[list[float]] | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return json.loads(path.read_bytes())["bins"]
-    return None
+    # By content alone, as a tokenizer's file may itself be in the cache.
+    tokenizers = [(name, p.suffix, content_digest(p)) for name, p in corpus.tokenizer.items()]
+    entry = cached(
+        "nemo-bins",
+        build,
+        sources=list(map(os.path.abspath, corpus.paths)),
+        options=(planner, tokenizers, skip_bad, [getattr(corpus, key) for key in _CORPUS_KEYS]),
+        content=[content_digest(Path(path)) for path in corpus.paths],
+        packages=_PACKAGES,
+        logger=logger,
+    )
+    with reading(entry.folder):
+        return json.loads((entry.folder / _BINS).read_bytes())
 
 
 def _plain(value: Any) -> Any:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
+from checkrail.core.codes import BAD_CONFIG, BAD_OPTION
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.measured import Shape, batch_sizes
 from checkrail.nemo.buckets.plans import Plan
 from checkrail.nemo.configs import overrides
@@ -33,6 +33,7 @@ _PIECES_A_SECOND, _CHARACTERS_A_SECOND = 8, 20
 
 @dataclass(frozen=True)
 class Sizing:
+    plan: Plan
     batch_sizes: list[int]
     memory: int
     held: dict[str, int]
@@ -67,12 +68,18 @@ def measure(
     path: Path, given: Sequence[str], plan: Plan, memory: int | None, report: Report
 ) -> Sizing:
     if (total := memory or card_memory()) is None:
-        problem, remedy = "is needed where there is no GPU", "Give the card's, as in 40GiB."
-        raise BadValueError(error("bad-option", "--memory", NO_VALUE, problem, remedy))
+        raise BAD_OPTION.refusal(
+            place="--memory",
+            problem="It is needed where there is no GPU.",
+            remedy="Give the card's, as in 40GiB.",
+        )
     config = _config(path, given)
     if plan.in_tokens or _loader_key(config, "use_multimodal_sampling"):
-        problem, remedy = "has bins in tokens, and only ASR models are measured", "Use `estimate`."
-        raise BadValueError(error("bad-option", "--bins", NO_VALUE, problem, remedy))
+        raise BAD_OPTION.refusal(
+            place="--bins",
+            problem="The bins are in tokens, and only ASR models are measured.",
+            remedy="Use `estimate`.",
+        )
     optimizer = config.model_key("optim") or _ADAMW
     precision = config.get("trainer", "precision") or 32
 
@@ -81,42 +88,56 @@ def measure(
         held |= _copies(config, held)
         room = total * (1 - MARGIN) - sum(held.values())
         if (needed := total * (1 - MARGIN) - room + step.update_peak()) > total * (1 - MARGIN):
-            problem = f"of {VALUE} cannot hold the model and its update, which take {_size(needed)}"
-            remedy = "Use a smaller model or optimiser."
-            raise BadValueError(error("model-memory", "--memory", _size(total), problem, remedy))
+            raise codes.MODEL_MEMORY.refusal(
+                place="--memory",
+                problem=f"{_size(total)} cannot hold the model and its update, "
+                f"which take {_size(needed)}.",
+                remedy="Use a smaller model or optimiser.",
+                value=_size(total),
+            )
         sizes, measured = batch_sizes(step, shapes, room)
         if too_large := [shape for shape, size in zip(shapes, sizes, strict=True) if size < 1]:
-            problem = f"of {VALUE} cannot hold one row of the bin {list(min(too_large))}"
-            remedy = "Estimate the bins with a lower --max-duration, or train in mixed precision."
-            raise BadValueError(error("model-memory", "--memory", _size(total), problem, remedy))
+            raise codes.MODEL_MEMORY.refusal(
+                place="--memory",
+                problem=f"{_size(total)} cannot hold one row of the bin {list(min(too_large))}.",
+                remedy="Estimate bins with a lower --max-duration, or train in mixed precision.",
+                value=_size(total),
+            )
         settings = f"precision {precision} and {optimizer.get('name')}"
-        return Sizing(sizes, total, held, measured, step.on_gpu, settings)
+        return Sizing(plan, sizes, total, held, measured, step.on_gpu, settings)
 
-    with building.explained(path, "gives no model"):
+    with building.explained(path, problem="It gives no model."):
         model = _model(config)
     shapes = _shapes(config, plan, hasattr(model, "tokenizer"), report)
     if decoder := getattr(model, "transf_decoder", None):
         # A row's last token is only ever a target.
-        shapes = _within(decoder.max_sequence_length + 1, shapes, report)
+        most = decoder.max_sequence_length + 1
+        plan = _within(most, plan, report)
+        shapes = [(seconds, min(tokens, most)) for seconds, tokens in shapes]
     sizing = with_training_step(model, optimizer, precision, work)
     if not sizing.on_gpu:
-        problem = (
-            "were measured on a CPU; a card's kernels and allocator differ, by an unmeasured amount"
+        finding = codes.SIZES_FROM_CPU(
+            place="the batch sizes",
+            problem="They were measured on a CPU. "
+            "A card's kernels and allocator differ, by an unmeasured amount.",
+            remedy="Run this on the card to confirm them.",
         )
-        remedy = "Run this on the card to confirm them."
-        report.add(warning("sizes-from-cpu", "the batch sizes", NO_VALUE, problem, remedy))
+        report.add(finding)
     return sizing
 
 
 def _config(path: Path, given: Sequence[str]) -> TrainingConfig:
     if not is_archive(path):
         return overrides.compose(path, given)
-    with building.explained(path, "cannot take these overrides"):
+    with building.explained(path, problem="It cannot take these overrides."):
         changes = OmegaConf.from_dotlist([each.lstrip("+") for each in given])
         content: Any = OmegaConf.to_container(OmegaConf.merge({"model": config_in(path)}, changes))
     for key in content.keys() - {"model", "trainer", "exp_manager"}:
-        remedy = "Write it as for a training config, as in trainer.precision=bf16-mixed."
-        raise BadValueError(error("bad-option", key, NO_VALUE, "would be ignored", remedy))
+        raise BAD_OPTION.refusal(
+            place=key,
+            problem="It would be ignored.",
+            remedy="Write it as for a training config, as in trainer.precision=bf16-mixed.",
+        )
     return TrainingConfig(path, content)
 
 
@@ -128,14 +149,19 @@ def _model(config: TrainingConfig) -> Any:
     if (pretrained := config.pretrained()) is not None:
         return building.for_fine_tuning(pretrained, settings)
     if "encoder" not in settings:
-        remedy = "Give a config with model.encoder or init_from_nemo_model, or a .nemo file."
-        raise BadValueError(error("bad-config", config.path, NO_VALUE, "has no model", remedy))
+        raise BAD_CONFIG.refusal(
+            place=config.path,
+            problem="It has no model.",
+            remedy="Give a config with model.encoder or init_from_nemo_model, or a .nemo file.",
+        )
     with ExitStack() as stack:
         if tokenizer := settings.get("tokenizer"):
             if not (files := stack.enter_context(tokenizer_files(config))):
-                remedy = "Add model.tokenizer.dir=PATH to the command."
-                found = config.path, NO_VALUE, "names no tokenizer", remedy
-                raise BadValueError(error("bad-config", *found))
+                raise BAD_CONFIG.refusal(
+                    place=config.path,
+                    problem="It names no tokenizer.",
+                    remedy="Add model.tokenizer.dir=PATH to the command.",
+                )
             # Canary's special tokens may only just have been built.
             for language, part in (tokenizer.get("langs") or {}).items():
                 part["dir"] = str(files[language].parent)
@@ -152,19 +178,30 @@ def _shapes(config: TrainingConfig, plan: Plan, has_pieces: bool, report: Report
     rate = _loader_key(config, "max_tps")
     if not isinstance(rate, (int, float)) or rate == math.inf:
         rate = _PIECES_A_SECOND if has_pieces else _CHARACTERS_A_SECOND
-        problem = f"have no cap on tokens, so {VALUE} a second are assumed"
-        remedy = "Add model.train_ds.max_tps=N for another rate."
-        report.add(info("bins-1d", "the bins", rate, problem, remedy))
+        finding = codes.BINS_1D(
+            place="the bins",
+            problem=f"They have no cap on tokens, so {rate} a second are assumed.",
+            remedy="Add model.train_ds.max_tps=N for another rate.",
+            value=rate,
+        )
+        report.add(finding)
     return [(seconds, max(2, math.ceil(seconds * rate))) for seconds, _ in plan.bins]
 
 
-def _within(most: int, shapes: list[Shape], report: Report) -> list[Shape]:
-    """A bin's headroom may pass the decoder's positions though no row does."""
-    for shape in (shape for shape in shapes if shape[1] > most):
-        problem = f"is sized for {VALUE} tokens, and a longer row would crash the decoder"
-        remedy = "If you have such rows, lower the bin's cap to that."
-        report.add(warning("bin-past-decoder", f"the bin {list(shape)}", most, problem, remedy))
-    return [(seconds, min(tokens, most)) for seconds, tokens in shapes]
+def _within(most: int, plan: Plan, report: Report) -> Plan:
+    """A bin's headroom may pass the decoder's positions, and a row that used it would crash."""
+    if not plan.buckets.is_2d:
+        return plan
+    for seconds, tokens in plan.bins:
+        if tokens > most:
+            finding = codes.BIN_PAST_DECODER(
+                place=f"the bin {[seconds, int(tokens)]}",
+                problem=f"The decoder takes only {most:,} tokens, so that is its cap now.",
+                remedy="The filter lists any longer row.",
+                value=most,
+            )
+            report.add(finding)
+    return replace(plan, bins=[(seconds, min(tokens, most)) for seconds, tokens in plan.bins])
 
 
 def _copies(config: TrainingConfig, held: dict[str, int]) -> dict[str, int]:

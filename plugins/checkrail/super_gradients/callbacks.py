@@ -28,6 +28,11 @@ class SamplerEpochCallback(Callback):
         sampler = sampler_of(context.train_loader) if self.sampler is None else self.sampler
         with Options("SamplerEpochCallback") as options:
             if not hasattr(sampler, "set_epoch"):
-                remedy = "Pass the callback your RepeatFactorSampler."
-                options.refuse("sampler", type(sampler).__name__, "has no set_epoch", remedy)
+                kind = type(sampler).__name__
+                options.refuse(
+                    "sampler",
+                    kind,
+                    problem=f"A {kind} has no set_epoch.",
+                    remedy="Pass the callback your RepeatFactorSampler.",
+                )
         sampler.set_epoch(context.epoch)

@@ -16,6 +16,7 @@ from checkrail.core.findings import printable
 from checkrail.core.integers import checked_cast
 
 MODES = ("image", "instance", "irfs")
+MAX_CLASSES = 1_000_000
 
 _IMAGES_PER_BLOCK = 4096
 _TABLE_ROWS = 30
@@ -80,42 +81,69 @@ def _joined(tables: list[NDArray[Any]]) -> NDArray[Any]:
     return np.frombuffer(b"".join(map(np.ndarray.tobytes, tables)), dtype).reshape(-1, columns)
 
 
-def class_factors(
-    counts: ClassCounts, mode: str, threshold: float | None, aggressiveness: float
-) -> Floats:
-    """`max(1, (threshold / frequency) ** aggressiveness)`, which may be infinite; 1 if absent."""
+def class_rarities(counts: ClassCounts, mode: str, threshold: float | None) -> Floats:
+    """`max(1, threshold / frequency)`, or 1 for a class that is absent."""
     boxes = counts.boxes_per_class
     frequency = counts.images_per_class / counts.images
     if mode == "instance":
         frequency = boxes / counts.images
     elif mode == "irfs":
         frequency = np.sqrt(frequency * boxes / max(boxes.sum(), 1))
-    factors, present = np.ones(counts.classes), frequency > 0
+    rarities, present = np.ones(counts.classes), frequency > 0
     if present.any():
         if threshold is None:
             # Stock takes absent classes too, so the median can be 0 and nothing is repeated.
             threshold = float(np.median(frequency[present]))
-        with np.errstate(over="ignore"):
-            factors[present] = np.maximum(threshold / frequency[present], 1) ** aggressiveness
-    return factors
+        rarities[present] = np.maximum(threshold / frequency[present], 1)
+    return rarities
 
 
-def image_factors(counts: ClassCounts, by_class: Floats) -> Floats:
-    """Each image takes the largest factor among its classes."""
-    factors = np.ones(counts.images)
-    repeated = (by_class > 1)[counts.label]
-    if repeated.any():
-        image = counts.image[repeated]
+def image_rarities(counts: ClassCounts, by_class: Floats) -> Floats:
+    """Each image is as rare as the rarest of its classes."""
+    rarities = np.ones(counts.images)
+    rare = (by_class > 1)[counts.label]
+    if rare.any():
+        image = counts.image[rare]
         starts = np.flatnonzero(np.diff(image, prepend=-1))
-        factors[image[starts]] = np.maximum.reduceat(by_class[counts.label[repeated]], starts)
-    return factors
+        rarities[image[starts]] = np.maximum.reduceat(by_class[counts.label[rare]], starts)
+    return rarities
+
+
+def least_rarity(counts: ClassCounts, rarities: Floats, threshold: float | None) -> float:
+    """That of the commonest kind of image.
+
+    Images with no boxes are never repeated, but here they count as a class. One stray empty image
+    then cannot set the scale, and a dataset that is mostly background still does.
+    """
+    least = float(rarities[counts.image].min(initial=rarities.max()))
+    if empty := np.count_nonzero(np.bincount(counts.image, minlength=counts.images) == 0):
+        least = min(least, max((threshold or 0) * counts.images / empty, 1))
+    return least
+
+
+def uncapped_factors(rarities: Floats, aggressiveness: float, least: float, cap: float) -> Floats:
+    """`rarities ** aggressiveness`, which may be infinite.
+
+    If one passes the cap, they are taken relative to the `least` rarity. A high threshold would
+    otherwise put them all at the cap, which lengthens the epoch and balances nothing.
+    """
+    with np.errstate(over="ignore"):
+        if rarities.max() ** aggressiveness > cap:
+            rarities = np.maximum(rarities / least, 1)
+        return rarities**aggressiveness
+
+
+def shortest_full_epoch(factors: Floats) -> int:
+    """The fewest draws, in proportion to `factors`, that show every image."""
+    return round(float(factors.sum() / factors.min()))
 
 
 def expected_draws(factors: Floats, total: int) -> Floats:
-    """Draws in proportion to `factors`, `total` in all, but one for each image if there is room."""
-    if total < len(factors):
+    """Draws in proportion to `factors`, `total` in all."""
+    if total < shortest_full_epoch(factors):
         return factors * (total / factors.sum())
-    # Hold the k smallest at one draw and scale the rest. The right k gives the smallest scale.
+    # A total that was rounded down must not cost an image its one draw. So hold the k smallest at
+    # one, and scale the rest. The right k gives the smallest scale.
     ordered = np.sort(factors)
     scales = (total - np.arange(len(factors))) / np.cumsum(ordered[::-1])[::-1]
     return np.maximum(factors * scales.min(), 1)

@@ -12,11 +12,10 @@ from super_gradients.common.environment.device_utils import device_config
 from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
 from super_gradients.training.utils.collate_fn.detection_collate_fn import DetectionCollateFN
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, error
 from checkrail.core.integers import checked_cast
 from checkrail.core.options import Options
-from checkrail.super_gradients.layouts import LAYOUTS, STOCK, name_of
+from checkrail.super_gradients import codes
+from checkrail.super_gradients.layouts import LARGEST_FRACTION, LAYOUTS, STOCK, name_of
 
 _USUAL_COLUMNS = 5
 
@@ -40,10 +39,6 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
         [[0.0, 2.0, 32.0, 32.0, 10.0, 10.0]]
     """
 
-    # Pickles from before these options existed have neither attribute.
-    _layout = STOCK
-    _channels_last: bool | None = None
-
     def __init__(
         self,
         target_format: str | ConcatenatedTensorFormat = "LABEL_CXCYWH",
@@ -54,7 +49,8 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
         with Options("CheckedDetectionCollateFN") as options:
             self._layout = LAYOUTS[options.choice("target_format", name_of(target_format), LAYOUTS)]
             if channels_last is not None:
-                self._channels_last = options.flag("channels_last", channels_last)
+                options.flag("channels_last", channels_last)
+        self._channels_last = channels_last
 
     def __call__(self, data: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
         images, targets = super().__call__(data)
@@ -73,14 +69,29 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
             "DetectionTargetsFormatTransform, that is the transform's output_format."
         )
         if rows.shape[1] != 1 + _USUAL_COLUMNS:
-            problem = f"have {VALUE} columns, where {layout.name} has {_USUAL_COLUMNS}"
             columns = rows.shape[1] - 1
-            raise BadValueError(error("target-shape", "the labels", columns, problem, remedy))
+            raise codes.TARGET_SHAPE.refusal(
+                place="the labels",
+                problem=f"They have {columns} columns, where {layout.name} has {_USUAL_COLUMNS}.",
+                remedy=remedy,
+                value=columns,
+            )
         classes, corners = layout.classes(rows), layout.corners(rows, size)
         extents = corners[:, 2:] - corners[:, :2]
-        for row in rows[(classes != np.floor(classes)) | (extents < 0).any(1)][:1]:
-            place, problem = f"labels of image {row[0]:.0f} of the batch", f"are not {layout.name}"
-            raise BadValueError(error("swapped-layout", place, row[1:].tolist(), problem, remedy))
+        swapped = (classes != np.floor(classes)) | (extents < 0).any(1)
+        too_large = (np.abs(layout.coordinates(rows)) > 2 * LARGEST_FRACTION).any(1)
+        for code, bad, reason in (
+            (codes.SWAPPED_LAYOUT, swapped, "its class would be a fraction or its size negative"),
+            (codes.TARGET_NOT_NORMALIZED, too_large & layout.normalized, "it is in pixels"),
+        ):
+            if bad.any():
+                image, *row = rows[bad][0].tolist()
+                raise code.refusal(
+                    place=f"labels of image {image:.0f} of the batch",
+                    problem=f"The row {row} is not {layout.name}, as {reason}.",
+                    remedy=remedy,
+                    value=row,
+                )
         return np.column_stack([rows[:, 0], classes, corners[:, :2] + extents / 2, extents])
 
     @staticmethod
@@ -92,10 +103,13 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
         ]
         for number, image in enumerate(images):
             if image.ndim != 3 or image.shape != images[0].shape:
-                place, shape = f"image {number} of the batch", tuple(image.shape)
-                problem = f"must have three axes and the shape of image 0, {tuple(images[0].shape)}"
-                remedy = "End the dataset's transforms with DetectionPaddedRescale."
-                raise BadValueError(error("image-shape", place, shape, problem, remedy))
+                shape, first = tuple(image.shape), tuple(images[0].shape)
+                raise codes.IMAGE_SHAPE.refusal(
+                    place=f"image {number} of the batch",
+                    problem=f"It is shaped {shape}, but needs three axes and image 0's {first}.",
+                    remedy="End the dataset's transforms with DetectionPaddedRescale.",
+                    value=shape,
+                )
         batch = torch.stack(images)
         return batch.permute(0, 3, 1, 2).float() if batch.shape[3] == 3 else batch
 
@@ -111,8 +125,11 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
         for number, labels in filled.items():
             place = f"labels of image {number} of the batch"
             if labels.ndim != 2 or labels.shape[1] != columns:
-                problem = f"are not shaped [boxes, {columns}]"
-                remedy = "Return one row for each box."
-                raise BadValueError(error("target-shape", place, labels.shape, problem, remedy))
+                raise codes.TARGET_SHAPE.refusal(
+                    place=place,
+                    problem=f"They are shaped {labels.shape}, and not [boxes, {columns}].",
+                    remedy="Return one row for each box.",
+                    value=labels.shape,
+                )
             rows.append(np.insert(checked_cast(labels, dtype, what=place), 0, number, axis=1))
         return torch.from_numpy(np.concatenate(rows))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,19 @@ from super_gradients.training.datasets.detection_datasets.yolo_format_detection 
 )
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
+from checkrail.core.findings import quoted
 from checkrail.core.integers import checked_index, is_integer
 from checkrail.core.options import Options
 from checkrail.core.report import KEPT_PER_CODE, SHOWN_PER_CODE, Report
+from checkrail.super_gradients import codes
 from checkrail.super_gradients.yolo.data_yaml import DataYaml, class_names
 from checkrail.super_gradients.yolo.images import opencv_may_misread, read_bgr
 from checkrail.super_gradients.yolo.label_files import LabelFormat
 from checkrail.super_gradients.yolo.splits import pair_folders, read_split
 
 logger = logging.getLogger(__name__)
+
+_LONGEST_SIDE = 2**14
 
 
 class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
@@ -88,12 +91,11 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             images_dir = str(options.path("images_dir", images_dir or "."))
             labels_dir = str(options.path("labels_dir", labels_dir or "."))
             names = _names(classes, self._data_yaml, options)
-            ignored = [
-                options.integer(f"class_ids_to_ignore[{i}]", label, maximum=len(names) - 1)
-                for i, label in enumerate(class_ids_to_ignore or ())
-            ]
+            ignored = _ignored_classes(class_ids_to_ignore, len(names), options)
             options.flag("ignore_invalid_labels", ignore_invalid_labels)
+            options.flag("show_all_warnings", show_all_warnings)
             options.flag("ignore_empty_annotations", ignore_empty_annotations)
+            _check_sizes(kwargs, options)
         self.report = Report(skip_bad=ignore_invalid_labels)
         super().__init__(
             data_dir,
@@ -107,11 +109,13 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             **kwargs,
         )
         if left_out := self._n_samples - len(self):
-            problem = f"has {VALUE} images with no boxes, which are left out"
-            remedy = "Set ignore_empty_annotations to false to train on them."
-            self.report.add(
-                warning("images-ignored", self.images_folder, left_out, problem, remedy)
+            finding = codes.IMAGES_IGNORED(
+                place=self.images_folder,
+                problem=f"It has {left_out:,} images with no boxes, which are left out.",
+                remedy="Set ignore_empty_annotations to false to train on them.",
+                value=left_out,
             )
+            self.report.add(finding)
         self.report.log(logger, KEPT_PER_CODE if show_all_warnings else SHOWN_PER_CODE)
 
     @classmethod
@@ -141,7 +145,9 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             self._samples = read_split(pairs, LabelFormat(len(self.classes)), self.report)
         self.report.raise_errors()
         if not self._samples:
-            nothing = error("no-images", images, NO_VALUE, "has no usable image", "See above.")
+            nothing = codes.NO_IMAGES(
+                place=images, problem="It has no usable image.", remedy="See above."
+            )
             raise BadValueError(*self.report.digest("warning"), nothing)
         if self.class_ids_to_ignore:
             self._drop_ignored_classes(labels)
@@ -157,10 +163,13 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             ignored = np.isin(sample.boxes[:, 0], self.class_ids_to_ignore)
             self._samples[number] = replace(sample, boxes=sample.boxes[~ignored])
             dropped += int(ignored.sum())
-        remedy = "They are left out, as class_ids_to_ignore asks."
-        self.report.add(
-            info("boxes-ignored", labels, dropped, f"has {VALUE} boxes of ignored classes", remedy)
+        finding = codes.BOXES_IGNORED(
+            place=labels,
+            problem=f"It has {dropped:,} boxes of ignored classes.",
+            remedy="They are left out, as class_ids_to_ignore asks.",
+            value=dropped,
         )
+        self.report.add(finding)
 
     def _load_image(self, image_path: str) -> NDArray[Any]:
         """Stock's pixels where OpenCV reads the image right. Otherwise those that `check` saw."""
@@ -172,7 +181,9 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
         shape, scale = (sample.height, sample.width), 1.0
         if self.input_dim is not None:
             scale = min(self.input_dim[0] / sample.height, self.input_dim[1] / sample.width)
-        corners = normalized_cxcywh_to_xyxy(sample.boxes[:, 1:], shape) * scale
+        corners = normalized_cxcywh_to_xyxy(sample.boxes[:, 1:], shape)
+        # Stock does not clip the further images of a mosaic, so a box could cover its neighbour.
+        corners = corners.clip(0, [sample.width, sample.height] * 2) * scale
         return {
             "target": np.column_stack([corners, sample.boxes[:, 0]]),
             "initial_img_shape": shape,
@@ -186,7 +197,12 @@ def _read_data_yaml(path: str | Path, folders: Mapping[str, str | None]) -> Data
     with Options("CheckedYoloDataset") as options:
         for name, folder in folders.items():
             if folder is not None:
-                options.refuse(name, folder, "conflicts with data_yaml", "Give one of the two.")
+                options.refuse(
+                    name,
+                    folder,
+                    problem=f"{quoted(folder)} conflicts with data_yaml.",
+                    remedy="Give one of the two.",
+                )
         path = options.path("data_yaml", path)
     return DataYaml.read(path)
 
@@ -196,6 +212,29 @@ def _names(classes: Any, data: DataYaml | None, options: Options) -> list[Any]:
         return class_names("classes", classes, options)
     names = data.names if classes is None else class_names("classes", classes, options)
     if names and len(names) != len(data.names):
-        problem = f"differs from the {len(data.names)} classes of {data.path}"
-        options.refuse("classes", classes, problem, "Leave it out.")
+        options.refuse(
+            "classes",
+            classes,
+            problem=f"{quoted(classes)} differs from the {len(data.names):,} classes of data_yaml.",
+            remedy="Leave it out.",
+        )
     return data.names if is_integer(classes) else names
+
+
+def _ignored_classes(given: Any, classes: int, options: Options) -> list[int]:
+    if given is None or (isinstance(given, Sized) and len(given) == 0):
+        return []
+    return [
+        options.integer(f"class_ids_to_ignore[{i}]", label, maximum=classes - 1)
+        for i, label in enumerate(options.sequence("class_ids_to_ignore", given))
+    ]
+
+
+def _check_sizes(kwargs: Mapping[str, Any], options: Options) -> None:
+    """Stock takes any value for these, and fails only when it loads an image."""
+    if kwargs.get("max_num_samples") is not None:
+        options.integer("max_num_samples", kwargs["max_num_samples"], minimum=1)
+    size = kwargs.get("input_dim")
+    if size is not None:
+        for side in [size] if is_integer(size) else options.sequence("input_dim", size):
+            options.integer("input_dim", side, minimum=1, maximum=_LONGEST_SIDE)

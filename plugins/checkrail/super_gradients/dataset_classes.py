@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from super_gradients.training.datasets.detection_datasets.detection_dataset import DetectionDataset
 from torch.utils.data import ConcatDataset, Subset
 
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 
 
@@ -20,15 +21,26 @@ def checked_names(dataset: Any, options: Options) -> list[str]:
     parts = list(_parts(dataset))
     for part in parts:
         if not _tells_classes(part):
-            remedy = "Use a DetectionDataset or HasClassesInformation, or give a factors file."
-            options.refuse("dataset", type(part).__name__, "does not tell its classes", remedy)
+            options.refuse(
+                "dataset",
+                type(part).__name__,
+                problem=f"A {type(part).__name__} does not tell its classes.",
+                remedy="Use a DetectionDataset or HasClassesInformation, or give a factors file.",
+            )
             return []
     if hasattr(dataset, "__len__") and len(dataset) == 0:
-        options.refuse("dataset", type(dataset).__name__, "is empty", "Check the data path.")
+        kind = type(dataset).__name__
+        options.refuse(
+            "dataset", kind, problem=f"The {kind} is empty.", remedy="Check the data path."
+        )
     named = [list(part.classes) for part in parts if getattr(part, "classes", None)]
     for other in [names for names in named if names != named[0]][:1]:
-        remedy = "Give all parts the same classes, in the same order."
-        options.refuse("dataset", [named[0], other], "joins different classes", remedy)
+        options.refuse(
+            "dataset",
+            [named[0], other],
+            problem=f"It joins different classes, {quoted(named[0])} and {quoted(other)}.",
+            remedy="Give all parts the same classes, in the same order.",
+        )
     return named[0] if named else []
 
 

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+LARGEST_FRACTION = 1.5
+"""A box may overhang its image a little. A value past this is in pixels."""
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -12,6 +12,7 @@ from super_gradients.training.dataloaders import dataloaders
 from torch.utils.data import DataLoader
 
 from checkrail.core import discovery
+from checkrail.core.options import Options
 from checkrail.super_gradients.collate import CheckedDetectionCollateFN
 from checkrail.super_gradients.dataset import CheckedYoloDataset
 
@@ -107,7 +108,10 @@ def _loader(dataset: Any, defaults: DictConfig, given: dict[str, Any]) -> DataLo
     discovery.register("super_gradients")
     params = _plain(hydra.utils.instantiate(defaults))
     params |= {key: value for key, value in given.items() if value is not None}
-    params["num_workers"] = min(params["num_workers"], len(dataset))
+    with Options("dataloader_params") as options:
+        options.integer("batch_size", params["batch_size"], minimum=1)
+        workers = options.integer("num_workers", params["num_workers"])
+    params["num_workers"] = min(workers, len(dataset))
     if params.get("dataset") == type(dataset).__name__:
         del params["dataset"]
     if params.get("sampler") == _SAMPLER:

@@ -8,19 +8,20 @@ from typing import Any
 
 import torch
 from super_gradients.common.environment.ddp_utils import get_world_size, is_distributed
-from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
 from super_gradients.training.losses.ppyolo_loss import GIoULoss, PPYoloELoss
 from torch import Tensor
 
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, Finding, error, warning
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
-from checkrail.super_gradients.layouts import LAYOUTS, STOCK, name_of
+from checkrail.super_gradients import codes
+from checkrail.super_gradients.class_balance import MAX_CLASSES
 from checkrail.super_gradients.loss_parts.atss import atss
 from checkrail.super_gradients.loss_parts.batch import Predictions
 from checkrail.super_gradients.loss_parts.boxes import giou_loss
 from checkrail.super_gradients.loss_parts.claims import Boxes, Positives
 from checkrail.super_gradients.loss_parts.nearest import with_nearest
+from checkrail.super_gradients.loss_parts.targets import CornerEvidence
 from checkrail.super_gradients.loss_parts.task_aligned import TaskAligned
 from checkrail.super_gradients.loss_parts.terms import box_sums, classification_sum
 
@@ -31,6 +32,8 @@ Sums = tuple[Tensor, Tensor, Tensor, Tensor]
 # A gradient scaler halves its scale at each overflow; this many in a row is past any recovery.
 _MAX_OVERFLOWS = 50
 _HEAD_OUTPUTS = 6
+# Far above any useful weight, and far below what would overflow float32.
+_MAX_WEIGHT = 1e9
 # Shapes follow each batch's boxes, so torch.compile would compile anew at every step.
 _uncompiled = torch.compiler.disable if hasattr(torch, "compiler") else lambda function: function
 
@@ -38,6 +41,7 @@ _uncompiled = torch.compiler.disable if hasattr(torch, "compiler") else lambda f
 class CheckedPPYoloELoss(PPYoloELoss):
     """`PPYoloELoss` that checks its targets, and needs less time and memory.
 
+    Targets are `LABEL_CXCYWH`, to which `CheckedDetectionCollateFN` converts any other format.
     `boxes_seen` and `boxes_unassigned` count this process's boxes so far.
 
     Args:
@@ -49,10 +53,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
         iou_loss_weight: The weight of the GIoU loss.
         dfl_loss_weight: The weight of the distribution focal loss.
         use_batched_assignment: Either value gives the result of stock's batched mode.
-        target_format: The five columns after the image index, as one of SuperGradients' twelve
-            formats or its name. Stock's metrics read only `LABEL_CXCYWH`, so prefer the same
-            option of `CheckedDetectionCollateFN`, which converts the targets for both.
-        check_layout: Refuse targets whose columns look swapped.
+        check_layout: Refuse targets whose columns look swapped, or look like corners.
         assign_nearest: Give a box that gets no anchor the nearest free one.
         class_weights: A factor for each class's share of the classification loss.
 
@@ -72,27 +73,33 @@ class CheckedPPYoloELoss(PPYoloELoss):
         dfl_loss_weight: float = 0.5,
         use_batched_assignment: bool = True,
         *,
-        target_format: str | ConcatenatedTensorFormat = "LABEL_CXCYWH",
         check_layout: bool = True,
         assign_nearest: bool = False,
         class_weights: Sequence[float] | None = None,
     ) -> None:
         with Options("CheckedPPYoloELoss") as options:
-            num_classes = options.integer("num_classes", num_classes, minimum=1)
+            num_classes = options.integer(
+                "num_classes", num_classes, minimum=1, maximum=MAX_CLASSES
+            )
             options.flag("use_varifocal_loss", use_varifocal_loss)
             options.flag("use_static_assigner", use_static_assigner)
-            options.number("classification_loss_weight", classification_loss_weight, minimum=0)
-            options.number("iou_loss_weight", iou_loss_weight, minimum=0)
-            options.number("dfl_loss_weight", dfl_loss_weight, minimum=0)
-            layout = LAYOUTS[options.choice("target_format", name_of(target_format), LAYOUTS)]
+            bounds = {"minimum": 0, "maximum": _MAX_WEIGHT}
+            options.number("classification_loss_weight", classification_loss_weight, **bounds)
+            options.number("iou_loss_weight", iou_loss_weight, **bounds)
+            options.number("dfl_loss_weight", dfl_loss_weight, **bounds)
+            options.flag("use_batched_assignment", use_batched_assignment)
             options.flag("check_layout", check_layout)
             options.flag("assign_nearest", assign_nearest)
             weights = (1.0,) * num_classes
             if class_weights is not None:
-                weights = options.numbers("class_weights", class_weights, minimum=0)
+                weights = options.numbers("class_weights", class_weights, **bounds)
                 if weights and len(weights) != num_classes:
-                    problem = f"has {len(weights)} entries for {num_classes} classes"
-                    options.refuse("class_weights", weights, problem, "Give one for each class.")
+                    options.refuse(
+                        "class_weights",
+                        weights,
+                        problem=f"It has {len(weights):,} entries for {num_classes:,} classes.",
+                        remedy="Give one for each class.",
+                    )
         super().__init__(
             num_classes=num_classes,
             use_varifocal_loss=use_varifocal_loss,
@@ -106,16 +113,8 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self.register_buffer("class_weights", torch.tensor(weights), persistent=False)
         self.check_layout, self.assign_nearest = check_layout, assign_nearest
         self.boxes_seen = self.boxes_unassigned = 0
-        self._layout = layout
         self._overflows = self._unassigned_when_logged = 0
-        self._doubted = False
-        if layout != STOCK:
-            problem = (
-                f"reads targets as {VALUE}, but stock's metrics will not, so mAP will be wrong"
-            )
-            remedy = "Move target_format to CheckedDetectionCollateFN, in both loaders."
-            place = "CheckedPPYoloELoss"
-            logger.warning("%s", warning("metrics-format", place, layout.name, problem, remedy))
+        self._corners = CornerEvidence()
 
     @_uncompiled
     def forward(self, outputs: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -131,11 +130,10 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self._check_shapes(predictions[0], targets)
         with torch.autocast(predictions[0].device.type, enabled=False):
             head = Predictions(predictions)
-            grid, batch, not_finite = head.fetch(targets, self._layout)
+            grid, batch, not_finite = head.fetch(targets)
             checked = batch.read(self.check_layout)
-            if self.check_layout and not self._doubted and (finding := batch.layout_warning()):
-                self._doubted = True
-                logger.warning("%s", finding)
+            if self.check_layout:
+                self._corners.add(batch)
             if not_finite is None:
                 self._overflows = 0
                 return self._sums(Boxes(checked, grid, head))
@@ -143,15 +141,27 @@ class CheckedPPYoloELoss(PPYoloELoss):
 
     def _check_shapes(self, logits: Tensor, targets: Any) -> None:
         problems: list[Finding] = []
-        if logits.shape[-1] != self.num_classes:
-            problem = f"predicts {VALUE} classes, but the loss has {self.num_classes}"
-            remedy = "Give the model and the loss the same num_classes."
-            problems.append(error("class-count", "the head", logits.shape[-1], problem, remedy))
+        classes = logits.shape[-1]
+        if classes != self.num_classes:
+            finding = codes.CLASS_COUNT(
+                place="the head",
+                problem=f"It predicts {classes:,} classes, but the loss has {self.num_classes:,}.",
+                remedy="Give the model and the loss the same num_classes.",
+                value=classes,
+            )
+            problems.append(finding)
         shape = list(targets.shape) if torch.is_tensor(targets) else type(targets).__name__
         if isinstance(shape, str) or (targets.numel() and shape[1:] != [6]):
-            problem = "must be one tensor shaped [boxes, 6], with the image's index in column 0"
-            remedy = "Set the loader's collate_fn to CheckedDetectionCollateFN."
-            problems.append(error("target-shape", "targets", shape, problem, remedy))
+            finding = codes.TARGET_SHAPE(
+                place="targets",
+                problem=(
+                    "They must be one tensor shaped [boxes, 6], "
+                    f"with the image's index in column 0, and not {quoted(shape)}."
+                ),
+                remedy="Set the loader's collate_fn to CheckedDetectionCollateFN.",
+                value=shape,
+            )
+            problems.append(finding)
         if problems:
             raise BadValueError(*problems)
 
@@ -161,13 +171,21 @@ class CheckedPPYoloELoss(PPYoloELoss):
         halved = torch.float16 in (logits.dtype, bins.dtype) or torch.is_autocast_enabled()
         survivable = halved or not torch.is_grad_enabled()
         place = f"the model's {output} predictions"
-        problem = f"hold NaN or infinity, although the labels are valid (batch {VALUE} in a row)"
+        count = self._overflows
+        problem = (
+            f"They hold NaN or infinity, although the labels are valid (batch {count:,} in a row)."
+        )
         remedy = "Lower the learning rate, check the images, or turn off mixed precision."
-        found = ("predictions-not-finite", place, self._overflows, problem, remedy)
-        if not survivable or (self._overflows > _MAX_OVERFLOWS and torch.is_grad_enabled()):
-            raise BadValueError(error(*found))
-        if self._overflows == 1:
-            logger.warning("%s", warning(*found))
+        if not survivable or (count > _MAX_OVERFLOWS and torch.is_grad_enabled()):
+            raise codes.PREDICTIONS_NOT_FINITE.refusal(
+                place=place, problem=problem, remedy=remedy, value=count
+            )
+        if count == 1:
+            remedy = f"This batch's loss is NaN. If that goes on: {remedy}"
+            finding = codes.PREDICTIONS_OVERFLOW(
+                place=place, problem=problem, remedy=remedy, value=count
+            )
+            logger.warning("%s", finding)
         nan = (logits.sum(dtype=torch.float32) + bins.sum(dtype=torch.float32)) * torch.nan
         return nan, nan.clone(), nan.clone(), nan.new_zeros(())
 
@@ -205,13 +223,18 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self.boxes_unassigned += unassigned
         if self.boxes_unassigned > 10 * self._unassigned_when_logged:
             self._unassigned_when_logged = self.boxes_unassigned
-            problem = (
-                f"found no anchor for {VALUE} of {self.boxes_seen:,} boxes, which teach nothing"
-            )
             remedy = "They are tiny or crowded: train on larger images"
             remedy += "." if self.assign_nearest else ", or set assign_nearest to true."
-            place, count = "CheckedPPYoloELoss", self.boxes_unassigned
-            logger.warning("%s", warning("boxes-unassigned", place, count, problem, remedy))
+            finding = codes.BOXES_UNASSIGNED(
+                place="CheckedPPYoloELoss",
+                problem=(
+                    f"It found no anchor for {self.boxes_unassigned:,} of {self.boxes_seen:,} "
+                    "boxes, which teach nothing."
+                ),
+                remedy=remedy,
+                value=self.boxes_unassigned,
+            )
+            logger.warning("%s", finding)
 
 
 def _check_head(outputs: Any) -> None:
@@ -219,6 +242,9 @@ def _check_head(outputs: Any) -> None:
     raw = outputs[1] if isinstance(outputs, tuple) and len(outputs) == 2 else outputs
     if not isinstance(raw, Sequence) or len(raw) != _HEAD_OUTPUTS:
         found = f"{len(raw)} parts" if isinstance(raw, Sequence) else type(raw).__name__
-        problem = "is not that of a YOLO-NAS or PP-YOLOE detection head"
-        remedy = "Use the model's own loss, such as YoloXDetectionLoss or YoloNASPoseLoss."
-        raise BadValueError(error("other-head", "the model's output", found, problem, remedy))
+        raise codes.OTHER_HEAD.refusal(
+            place="the model's output",
+            problem=f"It ({found}) is not that of a YOLO-NAS or PP-YOLOE detection head.",
+            remedy="Use the model's own loss, such as YoloXDetectionLoss or YoloNASPoseLoss.",
+            value=found,
+        )

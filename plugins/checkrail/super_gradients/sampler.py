@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,16 +15,19 @@ from torch import distributed
 from torch.utils.data.distributed import DistributedSampler
 
 from checkrail.core.callers import variables_of_callers
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, error, warning
+from checkrail.core.codes import BAD_OPTION, TOO_LARGE
+from checkrail.core.findings import quoted
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
-from checkrail.super_gradients import class_balance
+from checkrail.super_gradients import class_balance, codes
 from checkrail.super_gradients.dataset_classes import boxes_by_image, checked_names
 
 logger = logging.getLogger(__name__)
 
 _INDICES_PER_BLOCK = 65536
+# An epoch's order is held in memory, at 8 bytes a draw.
+_MAX_DRAWS = 2**28
+_MAX_SEED = 2**64 - 1
 
 
 class RepeatFactorSampler(DistributedSampler):
@@ -41,10 +45,11 @@ class RepeatFactorSampler(DistributedSampler):
         oversample_threshold: The frequency below which a class is repeated. By default, the median.
         oversample_aggressiveness: The exponent above.
         num_samples: The length of an epoch over all ranks. By default, the sum of the factors.
+            A shorter epoch keeps the balance, and so leaves out some images.
         generator: A torch generator whose initial seed stands for `seed`.
         mode: What frequency means. "image": the share of images with the class. "instance": its
             boxes per image. "irfs": the geometric mean of its shares of images and of boxes.
-        max_repeat: The cap on a factor.
+        max_repeat: The cap on a factor, relative to the least factor.
         shuffle: Whether to shuffle each epoch.
         seed: The seed, which must be equal on all ranks. By default, 0.
         num_replicas: The number of ranks. By default, that of the process group.
@@ -59,8 +64,6 @@ class RepeatFactorSampler(DistributedSampler):
     """
 
     epoch: int
-    # Whether the epoch was set from outside, or has been compared with a trainer's.
-    _epoch_known = False
 
     def __init__(
         self,
@@ -88,44 +91,53 @@ class RepeatFactorSampler(DistributedSampler):
         with Options("RepeatFactorSampler") as options:
             options.choice("mode", mode, class_balance.MODES)
             if oversample_threshold is not None:
-                options.number("oversample_threshold", oversample_threshold, minimum=0)
+                options.number("oversample_threshold", oversample_threshold, minimum=0, maximum=1e9)
             options.number("oversample_aggressiveness", oversample_aggressiveness, minimum=0)
-            options.number("max_repeat", max_repeat, minimum=1)
+            options.number("max_repeat", max_repeat, minimum=1, maximum=1e9)
             options.flag("shuffle", shuffle)
-            num_replicas = options.integer("num_replicas", num_replicas, minimum=1)
+            num_replicas = options.integer(
+                "num_replicas", num_replicas, minimum=1, maximum=_MAX_DRAWS
+            )
             rank = options.integer("rank", rank, maximum=num_replicas - 1)
             if num_samples is not None:
-                num_samples = options.integer("num_samples", num_samples, minimum=1)
-            min_samples = options.integer("min_samples", min_samples, maximum=num_samples)
-            if seed is not None and generator is not None:
-                options.refuse("seed", seed, "conflicts with generator", "Give one of the two.")
-            if seed is None:
-                seed = 0 if generator is None else generator.initial_seed()
-            seed = options.integer("seed", seed)
-            if precomputed_factors_file is not None:
-                factors = _read_factors(precomputed_factors_file, dataset, options)
-            else:
+                num_samples = options.integer(
+                    "num_samples", num_samples, minimum=1, maximum=_MAX_DRAWS
+                )
+            min_samples = options.integer(
+                "min_samples", min_samples, maximum=num_samples or _MAX_DRAWS
+            )
+            seed = _seed(seed, generator, options)
+            if precomputed_factors_file is None:
                 names = checked_names(dataset, options)
+            else:
+                rarities = _read_factors(precomputed_factors_file, dataset, options)
 
-        counts = None
         if precomputed_factors_file is None:
             counts = class_balance.ClassCounts.of(*boxes_by_image(dataset), len(names))
-            by_class = class_balance.class_factors(
-                counts, mode, oversample_threshold, oversample_aggressiveness
-            )
-            factors = class_balance.image_factors(counts, by_class)
+            by_class = class_balance.class_rarities(counts, mode, oversample_threshold)
+            rarities = class_balance.image_rarities(counts, by_class)
+            least = class_balance.least_rarity(counts, rarities, oversample_threshold)
+            exponent = float(oversample_aggressiveness)
+        else:
+            counts, least, exponent = None, rarities.min(), 1.0
+        factors = class_balance.uncapped_factors(rarities, exponent, least, max_repeat)
         self.repeat_factors = np.minimum(factors, max_repeat)
 
         super().__init__(range(len(factors)), num_replicas, rank, shuffle=shuffle, seed=seed)
         self.dataset = dataset
-        length = float(self.repeat_factors.sum())
-        if factors.max() > max_repeat:
-            # Repeats that all images share add length and no balance.
-            length /= float(self.repeat_factors.min())
-        wanted = num_samples or max(round(length), min_samples)
+        wanted = num_samples or max(round(float(self.repeat_factors.sum())), min_samples)
+        if wanted > _MAX_DRAWS:
+            raise TOO_LARGE.refusal(
+                place="RepeatFactorSampler",
+                problem=f"An epoch would have {wanted:,} draws, and the limit is {_MAX_DRAWS:,}.",
+                remedy="Lower max_repeat or oversample_aggressiveness, or give num_samples.",
+                value=wanted,
+            )
         self.num_samples = -(-wanted // num_replicas)
         self.total_size = self.num_samples * num_replicas
         self._expected = class_balance.expected_draws(self.repeat_factors, self.total_size)
+        self._epoch_was_set = False
+        self._passes_by_epoch: Counter[int] = Counter()
         if rank == 0:
             self._warn_of_limits(factors, max_repeat)
             table = (
@@ -135,15 +147,14 @@ class RepeatFactorSampler(DistributedSampler):
             logger.info(message, self.total_size, len(factors), table)
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch_known = True
+        self._epoch_was_set = True
         super().set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:
         # A generator, so that an iterator which the loader discards unused takes no epoch.
-        epoch = self._trainer_epoch()
-        epoch = self.epoch if epoch is None else epoch
+        epoch, earlier_passes = self._position()
         self.epoch = epoch + 1
-        rng = np.random.default_rng([self.seed, epoch])
+        rng = np.random.default_rng([self.seed, epoch, earlier_passes])
         draws = class_balance.draw(self._expected, self.total_size, rng)
         order = np.repeat(np.arange(len(draws)), draws)
         if self.shuffle:
@@ -152,48 +163,49 @@ class RepeatFactorSampler(DistributedSampler):
         for block in partition(len(share), len(share) // _INDICES_PER_BLOCK + 1):
             yield from share[block.start : block.stop].tolist()
 
-    def _trainer_epoch(self) -> int | None:
-        """The epoch of the SuperGradients trainer that is drawing from this sampler, if any.
+    def _position(self) -> tuple[int, int]:
+        """The epoch to draw, and the number of passes that it has had already.
 
         3.7.1 calls `set_epoch` only under DDP, so a resumed run would start again at epoch 0.
+        The epoch is therefore read from the SuperGradients trainer that is drawing, if one is.
         """
-        epochs = []
         for variables in variables_of_callers("super_gradients.training", "context"):
             context = variables.get("context")
-            epoch: int | None = getattr(context, "epoch", None)
+            epoch = getattr(context, "epoch", None)
+            if epoch is None:
+                continue
             if sampler_of(getattr(context, "train_loader", None)) is self:
-                return epoch
-            if epoch is not None:
-                epochs.append(epoch)
-        if epochs and not self._epoch_known:
-            self._epoch_known = True
-            if epochs[0] > 0:
-                problem = f"starts again from its first order, in the trainer's epoch {VALUE}"
-                remedy = "Add SamplerEpochCallback(sampler) to phase_callbacks."
-                place = "RepeatFactorSampler"
-                logger.warning("%s", warning("epoch-replayed", place, epochs[0], problem, remedy))
-        return None
+                return epoch, 0
+            if not self._epoch_was_set:
+                # A wrapper hides this sampler, and may pass over it several times in an epoch.
+                self._passes_by_epoch[epoch] += 1
+                return epoch, self._passes_by_epoch[epoch] - 1
+        return self.epoch, 0
 
     def _warn_of_limits(self, factors: class_balance.Floats, max_repeat: float) -> None:
-        place = "RepeatFactorSampler"
         if capped := int((factors > max_repeat).sum()):
-            problem = f"capped {capped:,} images at {max_repeat:g} repeats, from up to {VALUE}"
-            remedy = "Lower oversample_threshold or oversample_aggressiveness, or raise max_repeat."
-            logger.warning("%s", warning("repeat-capped", place, factors.max(), problem, remedy))
-        if self.total_size < len(factors):
-            problem = f"cannot show all {len(factors):,} images in an epoch of {VALUE} draws"
-            remedy = "Leave out num_samples to see each image in every epoch."
-            logger.warning("%s", warning("short-epoch", place, self.total_size, problem, remedy))
-        meant = float(self.repeat_factors.max() / self.repeat_factors.min())
-        reached = float(self._expected.max() / self._expected.min())
-        needed = round(float(self.repeat_factors.sum() / self.repeat_factors.min()))
-        if self.total_size < needed and round(reached, 1) < round(meant, 1):
-            problem = (
-                f"must show every image in {VALUE} draws, so the rarest comes up {reached:.1f} "
-                f"times as often as the commonest, not {meant:.1f} times"
+            finding = codes.REPEAT_CAPPED(
+                place="RepeatFactorSampler",
+                problem=(
+                    f"It capped {capped:,} images at {max_repeat:g} repeats, "
+                    f"from up to {factors.max():.4g}."
+                ),
+                remedy="For more balance among the rarest classes, raise max_repeat.",
+                value=factors.max(),
             )
-            remedy = f"Leave out num_samples, or raise it to {needed:,}."
-            logger.warning("%s", warning("less-balance", place, self.total_size, problem, remedy))
+            logger.warning("%s", finding)
+        needed = class_balance.shortest_full_epoch(self.repeat_factors)
+        if self.total_size < needed:
+            finding = codes.SHORT_EPOCH(
+                place="RepeatFactorSampler",
+                problem=(
+                    f"An epoch of {self.total_size:,} draws keeps the balance, and so cannot "
+                    f"show all {len(factors):,} images. Each epoch leaves out other ones."
+                ),
+                remedy=f"To see them all, leave out num_samples or raise it to {needed:,}.",
+                value=self.total_size,
+            )
+            logger.warning("%s", finding)
 
 
 def sampler_of(loader: Any) -> Any:
@@ -206,24 +218,62 @@ def _refuse_stocks_min_samples() -> None:
     """Stock hands `min_samples` to torch's DataLoader beside any sampler, which is a TypeError."""
     for variables in variables_of_callers("super_gradients.training.dataloaders", "sampler_name"):
         if "min_samples" in (params := variables["dataloader_params"]):
-            place, problem = "dataloader_params, min_samples", "cannot stand beside a sampler"
-            remedy = (
-                "Move it into the sampler's options. The Roboflow loader always adds it, so there "
-                "set train_dataloader to balanced_roboflow_train."
+            raise BAD_OPTION.refusal(
+                place="dataloader_params, min_samples",
+                problem=f"{quoted(params['min_samples'])} cannot stand beside a sampler.",
+                remedy=(
+                    "Move it into the sampler's options. The Roboflow loader always adds it, so "
+                    "there set train_dataloader to balanced_roboflow_train."
+                ),
+                value=params["min_samples"],
             )
-            raise BadValueError(error("bad-option", place, params["min_samples"], problem, remedy))
 
 
-def _read_factors(path: str, dataset: Any, options: Options) -> class_balance.Floats:
+def _seed(seed: object, generator: Any, options: Options) -> int:
+    if generator is None:
+        return options.integer("seed", 0 if seed is None else seed, maximum=_MAX_SEED)
+    if seed is not None:
+        options.refuse(
+            "seed",
+            seed,
+            problem=f"{quoted(seed)} conflicts with generator.",
+            remedy="Give one of the two.",
+        )
+    if isinstance(generator, torch.Generator):
+        return generator.initial_seed()
+    options.refuse(
+        "generator",
+        generator,
+        problem=f"{quoted(generator)} is no torch.Generator.",
+        remedy="Give seed in its place.",
+    )
+    return 0
+
+
+def _read_factors(given: object, dataset: Any, options: Options) -> class_balance.Floats:
     name = "precomputed_factors_file"
+    path = str(options.path(name, given))
     remedy = "Write it with ClassBalancer.precompute_sample_repeat_factors for this dataset."
     try:
         factors = np.array(ClassBalancer.from_precomputed_sample_repeat_factors(path))
-    except (OSError, ValueError, TypeError) as cause:
-        options.refuse(name, path, f"cannot be read ({cause})", remedy)
+    except (OSError, ValueError, TypeError, OverflowError) as cause:
+        options.refuse(
+            name, path, problem=f"{quoted(path)} cannot be read ({cause}).", remedy=remedy
+        )
         return np.ones(1)
     if len(factors) == 0 or (dataset is not None and len(factors) != len(dataset)):
-        options.refuse(name, path, f"has {len(factors)} factors, not one for each image", remedy)
+        options.refuse(
+            name,
+            path,
+            problem=f"{quoted(path)} has {len(factors):,} factors, not one for each image.",
+            remedy=remedy,
+        )
     for image in np.flatnonzero(~(factors >= 1))[:1]:
-        options.refuse(f"{name}[{image}]", factors[image], "is not 1 or more", remedy)
-    return factors
+        options.refuse(
+            f"{name}[{image}]",
+            factors[image],
+            problem=f"{factors[image]:g} is not 1 or more.",
+            remedy=remedy,
+        )
+    # Stock's factors can overflow, and infinity relative to infinity is NaN.
+    return np.minimum(factors, np.finfo(np.float64).max)

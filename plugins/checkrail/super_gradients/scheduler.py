@@ -43,7 +43,12 @@ class PiecewiseLinearLRScheduler(LRCallbackBase):
                 with options.including():
                     self.schedule = PiecewiseLinear(knots, values)
             if kwargs.get("initial_lr") is None:
-                options.refuse("initial_lr", None, "is not set", "Give the rate to multiply.")
+                options.refuse(
+                    "initial_lr",
+                    None,
+                    problem="It is not set.",
+                    remedy="Give the rate to multiply.",
+                )
         super().__init__(Phase.TRAIN_BATCH_STEP, **kwargs)
 
     def on_train_batch_start(self, context: PhaseContext) -> None:

@@ -64,7 +64,8 @@ def table_of(path: Path, params: Mapping[str, Any], names: Collection[str] = ())
     """`names` are those of the model's features."""
     given = {key: str(params[key]) for key in TABLE_KEYS if params.get(key) not in (None, "")}
     with Options(str(path)) as options:
-        marks = {key: _mark(key, given.get(key), options) for key in ("delimiter", "decimal_point")}
+        delimiter = _mark("delimiter", given.get("delimiter"), options)
+        decimal_point = _mark("decimal_point", given.get("decimal_point"), options)
         quote = None
         if "quote" in given:
             quote = _QUOTES[options.choice("quote", given["quote"], _QUOTES)]
@@ -80,7 +81,7 @@ def table_of(path: Path, params: Mapping[str, Any], names: Collection[str] = ())
         header = read_flag(params, "header", options)
     named = [e for key in (*COLUMN_KEYS, "id_column") for e in _entries(params.get(key))]
     names = names or [feature_name(entry) for entry in named if isinstance(entry, str)]
-    stated = Stated(header, **marks, encoding=given.get("encoding"), quote=quote, names=names)
+    stated = Stated(header, delimiter, decimal_point, given.get("encoding"), quote, names)
     table = open_table(path, stated)
     with Options(str(path)) as options:
         for key in given if table is None else ():

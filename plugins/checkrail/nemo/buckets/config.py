@@ -8,29 +8,36 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from checkrail.core.findings import warning
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
-from checkrail.core.report import Report
 from checkrail.nemo.buckets.rules import ENDLESS, SPEEDS, Bin, Buckets, Rules
+from checkrail.nemo.data.manifest import MAX_SECONDS
 
 FILTER = "checkrail_2d_filter"
 FILTER_KEYS = ("bins", "strict", "max_tps", "max_tpt", "max_drop_share")
 DEFAULT_DROP_SHARE = 0.5
+SHORTEST_SECONDS = 0.001
+
+_LARGEST_CAP = 10**12
 
 
 def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> Rules:
     """From the filter's `own` keys and the data loader's. Neither need repeat the other."""
 
-    def limit(key: str, default: float) -> float:
+    def limit(key: str, default: float, **bounds: float) -> float:
         value = loader.get(key)
-        return default if value in (None, math.inf) else options.number(key, value)
+        return default if value in (None, math.inf) else options.number(key, value, **bounds)
 
     bins = _agreed_bins(own, loader, options)
     strict = loader.get("bucketing_2d_strict_mode", True)
     if "strict" in own and options.flag("strict", own["strict"]) != strict:
         if loader.get("bucket_batch_size") is not None and not own["strict"]:
-            problem = "would pass rows that the strict sampler then drops"
-            options.refuse("strict", False, problem, "Set bucketing_2d_strict_mode to false.")
+            options.refuse(
+                "strict",
+                False,
+                problem="False would pass rows that the strict sampler then drops.",
+                remedy="Set bucketing_2d_strict_mode to false.",
+            )
         strict = own["strict"]
 
     # A list of rates applies to whichever unit the bins are in.
@@ -42,12 +49,17 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
                 if given not in (None, math.inf):
                     ceilings[key] = min(ceilings[key], options.number(key, given, above=0))
             elif key != listed_key:
-                problem = "is a list, which NeMo would ignore in this sampling mode"
-                options.refuse(key, given, problem, f"Give one number, or use {listed_key}.")
+                options.refuse(
+                    key,
+                    given,
+                    problem=f"NeMo would ignore the list {quoted(given)} in this sampling mode.",
+                    remedy=f"Give one number, or use {listed_key}.",
+                )
             elif _one_for_each(key, given, bins, options):
                 by_bucket.append(options.numbers(key, given, minimum=0))
     buckets = Buckets(bins or [ENDLESS], strict, [min(r) for r in zip(*by_bucket, strict=True)])
-    width = limit("cut_into_windows_duration", 0)
+    seconds = {"minimum": SHORTEST_SECONDS, "maximum": MAX_SECONDS}
+    width = limit("cut_into_windows_duration", 0, **seconds)
     text_limits = ("min_tokens", "max_tokens")
     measures_tokens = (
         buckets.has_limits or ceilings["max_tpt"] < math.inf or any(map(loader.get, text_limits))
@@ -57,9 +69,9 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
         durations=(limit("min_duration", -1), limit("max_duration", math.inf)),
         token_rates=(limit("min_tps", -1), ceilings["max_tps"]),
         tokens_per_token=(limit("min_tpt", -1), ceilings["max_tpt"]),
-        truncated_to=limit("truncate_duration", math.inf),
-        padded_to=limit("pad_min_duration", 0),
-        window=(width, limit("cut_into_windows_hop", 0) or width) if width else None,
+        truncated_to=limit("truncate_duration", math.inf, minimum=SHORTEST_SECONDS),
+        padded_to=limit("pad_min_duration", 0, maximum=MAX_SECONDS),
+        window=(width, limit("cut_into_windows_hop", width, **seconds)) if width else None,
         measures_tokens=bool(loader.get("use_multimodal_sampling")) and measures_tokens,
         speeds=SPEEDS if loader.get("perturb_speed") else SPEEDS[:1],
         sample_rate=options.integer("sample_rate", loader.get("sample_rate", 16000), minimum=1),
@@ -91,32 +103,28 @@ def _without_filter(rules: Rules, loader: Mapping[str, Any], listed_key: str) ->
     )
 
 
-def without_token_rates(loader: Mapping[str, Any], report: Report) -> dict[str, Any]:
-    """The settings of a loader that has no tokenizer, and so ignores its limits on token rates."""
-    keys = ("min_tps", "max_tps", "min_tpt", "max_tpt")
-    for key in keys:
-        if loader.get(key) not in (None, -1, math.inf):
-            problem, remedy = "has no effect without a tokenizer", "Remove it."
-            report.add(warning("option-ignored", key, loader[key], problem, remedy))
-    return {key: value for key, value in loader.items() if key not in keys}
-
-
 def read_bins(name: str, given: Any, options: Options) -> list[Bin]:
     bins = []
     entries = options.sequence(name, given)
     pairs = bool(entries) and isinstance(entries[0], Sequence) and not isinstance(entries[0], str)
     for number, entry in enumerate(entries):
         place = f"{name}[{number}]"
-        if not pairs:
-            bins.append((options.number(place, entry, above=0), math.inf))
-        elif len(caps := options.numbers(place, entry, minimum=0)) == 2:
-            bins.append((caps[0], caps[1]))
+        caps = options.sequence(place, entry) if pairs else [entry, 0]
+        if len(caps) == 2:
+            length = options.number(place, caps[0], minimum=SHORTEST_SECONDS, maximum=_LARGEST_CAP)
+            tokens = options.number(place, caps[1], minimum=0, maximum=_LARGEST_CAP)
+            bins.append((length, tokens if pairs else math.inf))
         elif caps:
-            options.refuse(place, entry, "is not a pair", "Give [seconds, tokens].")
+            problem = f"{quoted(entry)} is not a pair."
+            options.refuse(place, entry, problem=problem, remedy="Give [seconds, tokens].")
     for number, (before, after) in enumerate(pairwise(bins), start=1):
         if after < before:
-            remedy = "Sort the bins by duration, then by tokens."
-            options.refuse(f"{name}[{number}]", list(after), f"is below {list(before)}", remedy)
+            options.refuse(
+                f"{name}[{number}]",
+                list(after),
+                problem=f"{list(after)} is below the bin before it, {list(before)}.",
+                remedy="Sort the bins by duration, then by tokens.",
+            )
     return bins
 
 
@@ -128,8 +136,12 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
     sampler_bins = found.get("bucket_duration_bins", [])
     bins = found.get("bins", sampler_bins)
     if sampler_bins and bins != sampler_bins:
-        problem, remedy = "differ from bucket_duration_bins", "Remove bins; the filter uses those."
-        options.refuse("bins", stated["bins"], problem, remedy)
+        options.refuse(
+            "bins",
+            stated["bins"],
+            problem=f"The bins {quoted(stated['bins'])} differ from bucket_duration_bins.",
+            remedy="Remove bins; the filter uses those.",
+        )
 
     sizes = loader.get("bucket_batch_size")
     if sizes is not None:
@@ -138,9 +150,13 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
         for number, size in enumerate(sizes):
             options.integer(f"bucket_batch_size[{number}]", size, minimum=1)
     elif sampler_bins and sampler_bins[0][1] < math.inf:
-        problem = "cannot size the batches of 2D bins"
-        remedy = "Give bucket_batch_size, with one size for each bin."
-        options.refuse("batch_duration", loader.get("batch_duration"), problem, remedy)
+        seconds = loader.get("batch_duration")
+        options.refuse(
+            "batch_duration",
+            seconds,
+            problem=f"A batch_duration of {quoted(seconds)} cannot size the batches of 2D bins.",
+            remedy="Give bucket_batch_size, with one size for each bin.",
+        )
     elif sampler_bins and "bins" not in found:
         # With batch_duration, 1D bins are the edges between buckets, and the last has no end.
         return [*bins, ENDLESS]
@@ -149,6 +165,10 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
 
 def _one_for_each(name: str, given: Sequence[Any], bins: list[Bin], options: Options) -> bool:
     if len(given) != len(bins) and (bins or name != "bucket_batch_size"):
-        problem = f"has {len(given)} entries for {len(bins)} buckets"
-        options.refuse(name, given, problem, "Give one for each bucket.")
+        options.refuse(
+            name,
+            given,
+            problem=f"{quoted(given)} has {len(given):,} entries for {len(bins):,} buckets.",
+            remedy="Give one for each bucket.",
+        )
     return len(given) == len(bins)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import VALUE, error
+from checkrail.core.codes import BAD_OPTION
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.rules import Bin, Buckets
 from checkrail.nemo.data.lengths import Doubles, Lengths
 
 DEFAULT_BUDGET = 360.0
+MAX_BUDGET = 10**9
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class CostModel:
     def __post_init__(self) -> None:
         with Options("cost model") as options:
             if self.quadratic_duration is not None:
-                options.number("quadratic_duration", self.quadratic_duration, above=0)
-            options.number("token_seconds", self.token_seconds, minimum=0)
-            options.number("joint_weight", self.joint_weight, minimum=0)
+                options.number("quadratic_duration", self.quadratic_duration, minimum=0.001)
+            options.number("token_seconds", self.token_seconds, minimum=0, maximum=1000)
+            options.number("joint_weight", self.joint_weight, minimum=0, maximum=1000)
 
     def cost(self, seconds: float, tokens: float) -> float:
         audio = seconds * (1 + seconds / (self.quadratic_duration or math.inf))
@@ -47,11 +47,13 @@ class CostModel:
     def batch_sizes(self, bins: Sequence[Bin], budget: float) -> list[int]:
         costs = [self.cost(*caps) for caps in bins]
         if (largest := max(costs)) > budget * (1 + 1e-9):
-            problem = (
-                f"of {VALUE} s cannot hold one row of the bin {list(bins[costs.index(largest)])}"
+            costliest = list(bins[costs.index(largest)])
+            raise BAD_OPTION.refusal(
+                place="the budget",
+                problem=f"{budget:g} s cannot hold one row of the bin {costliest}.",
+                remedy=f"Raise it to {math.ceil(largest)}, or lower max_duration.",
+                value=budget,
             )
-            remedy = f"Raise it to {math.ceil(largest)}, or leave out long rows with max_duration."
-            raise BadValueError(error("bad-option", "the budget", budget, problem, remedy))
         return self.rows_within(bins, budget)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from checkrail.core.console.plots import plot
+from checkrail.core.io.outputs import Output
 from checkrail.nemo.buckets.costs import Forecast, bucket_numbers, forecast
 from checkrail.nemo.buckets.mix import Mix
 from checkrail.nemo.buckets.plans import METHODS, Plan, Planner
@@ -79,10 +79,10 @@ class Estimate:
             for part in self.mix.parts
         ]
 
-    def draw(self, path: Path) -> None:
+    def draw(self, output: Output) -> None:
         lengths, plan = self.mix.lengths, self.plan
         dropped = bucket_numbers(lengths, plan.buckets) < 0
-        with plot(path, (10, 6)) as axes:
+        with plot(output, (10, 6)) as axes:
             for label, cells, style in (("kept", ~dropped, _KEPT), ("dropped", dropped, _DROPPED)):
                 rows = lengths[cells]
                 shown = rows[:: len(rows.rows) // _MOST_POINTS + 1]

@@ -7,15 +7,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
 from checkrail.core.options import Options
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.costs import forecast
 from checkrail.nemo.buckets.equal_occupancy import equal_occupancy
 from checkrail.nemo.buckets.least_padding import least_padding
 from checkrail.nemo.buckets.mix import Mix
 from checkrail.nemo.buckets.rules import SPEEDS, Bin, Buckets
 from checkrail.nemo.data.lengths import Lengths
+from checkrail.nemo.data.manifest import MAX_SECONDS
 
 FORMAT = 1
 MAX_BUCKETS = 1000
@@ -69,15 +69,19 @@ class Planner:
             buckets = options.integer("buckets", self.buckets, minimum=1, maximum=MAX_BUCKETS)
             splits = options.integer("sub_buckets", self.sub_buckets, minimum=1)
             if options.choice("method", self.method, METHODS) == METHODS[1] and buckets % splits:
-                remedy = "For N groups of M, give N x M buckets and M sub_buckets."
                 options.refuse(
-                    "buckets", buckets, f"is no multiple of {splits} sub_buckets", remedy
+                    "buckets",
+                    buckets,
+                    problem=f"{buckets:,} is no multiple of {splits:,} sub_buckets.",
+                    remedy="For N groups of M, give N x M buckets and M sub_buckets.",
                 )
             options.number("audio_weight", self.audio_weight, minimum=0, maximum=1)
-            options.number("outlier_deviations", self.outlier_deviations, above=0)
+            options.number("outlier_deviations", self.outlier_deviations, above=0, maximum=10**9)
             shortest = options.number("min_duration", self.min_duration, minimum=0)
             if self.max_duration is not None:
-                options.number("max_duration", self.max_duration, above=max(0, shortest))
+                options.number(
+                    "max_duration", self.max_duration, above=max(0, shortest), maximum=MAX_SECONDS
+                )
             options.flag("perturb_speed", self.perturb_speed)
 
     def select(self, lengths: Lengths) -> Lengths:
@@ -88,9 +92,12 @@ class Planner:
             math.nextafter(self.min_duration, -1), self.max_duration or math.inf
         )
         if chosen.count == 0:
-            limits, remedy = [self.min_duration, self.max_duration], "Widen them."
-            raise BadValueError(
-                error("no-rows", "the duration limits", limits, "leave no row", remedy)
+            limits = [self.min_duration, self.max_duration]
+            raise codes.NO_ROWS.refusal(
+                place="the duration limits",
+                problem=f"The limits {limits} leave no row.",
+                remedy="Widen them.",
+                value=limits,
             )
         return chosen
 

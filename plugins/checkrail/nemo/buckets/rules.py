@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from checkrail.nemo import codes
+
 Bin = tuple[float, float]
 """The caps on input length and on tokens. In 1D bucketing the second is infinite."""
 
@@ -16,15 +18,18 @@ SPEEDS = (1.0, 0.9, 1.1)
 
 ENDLESS: Bin = math.inf, math.inf
 
-REMEDIES = {
-    "too-long": "Add a longer bin.",
-    "too-many-tokens": "Estimate the bins on this data, with the model's tokenizer.",
-    "token-rate": "Check the transcript and the duration, or widen min_tps and max_tps.",
-    "min-duration": "Lower min_duration.",
-    "max-duration": "Raise max_duration.",
-    "missing-from-tar": "Check that the manifests belong to these tar files.",
-    "validation-status": "Set the loader's keep to the status that is wanted.",
+FORESEEN = {
+    codes.TOO_LONG: "Add a longer bin.",
+    codes.TOO_MANY_TOKENS: "Estimate the bins on this data, with the model's tokenizer.",
+    codes.TOKEN_RATE: "Check the transcript and the duration, or widen min_tps and max_tps.",
+    codes.MIN_DURATION: "Lower min_duration.",
+    codes.MAX_DURATION: "Raise max_duration.",
+    codes.VALIDATION_STATUS: "Set the loader's keep to the status that is wanted.",
 }
+"""The reasons for dropping a row that `check` foresees, each with its remedy."""
+
+REMEDIES = {code.name: remedy for code, remedy in FORESEEN.items()}
+REMEDIES["missing-from-tar"] = "Check that the manifests belong to these tar files."
 
 
 class Buckets:

@@ -9,10 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
+from checkrail.core.findings import quoted
+from checkrail.core.io.outputs import FileKind
 from checkrail.core.options import Options
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.config import FILTER
 from checkrail.nemo.buckets.costs import CostModel, bucket_numbers
 from checkrail.nemo.buckets.mix import Mix
@@ -28,6 +31,9 @@ from checkrail.nemo.data.tokens import model_files
 from checkrail.nemo.data.vocabularies import is_characters
 from checkrail.nemo.loader.pitfalls import SOURCE_KEYS
 
+HEADER = "# Written by checkrail nemo adopt.\n"
+ADOPTED_CONFIG = FileKind.starting_with("a config that adopt wrote", HEADER.encode())
+
 _BUCKETS = 30
 _ONLY_IN_THE_OLD_LOADER = (
     *("augmentor", "trim_silence", "use_start_end_token", "max_utts", "int_values"),
@@ -37,9 +43,10 @@ _ONLY_IN_THE_OLD_LOADER = (
 
 @dataclass
 class Adoption:
-    """`overrides` turn the config file into `config`."""
+    """The `given` overrides and then the new `values` turn the config file into `config`."""
 
-    overrides: list[str]
+    given: Sequence[str]
+    values: dict[tuple[str, ...], Any]
     config: TrainingConfig
 
     @classmethod
@@ -49,9 +56,14 @@ class Adoption:
         before = overrides.compose(path, given)
         changes = _Changes(before, report, bins)
         changes.move_loaders()
-        wanted = [*map(overrides.repeatable, given), *changes.as_overrides()]
-        wanted += _pins(before, overrides.compose(path, wanted), changes)
-        return cls(wanted, overrides.compose(path, wanted))
+        values = changes.values
+        values |= dict(_pins(before, overrides.changed(before, values), changes))
+        return cls(given, values, overrides.changed(before, values))
+
+    @property
+    def overrides(self) -> list[str]:
+        new = [overrides.override(keys, value) for keys, value in self.values.items()]
+        return [*map(overrides.repeatable, self.given), *new]
 
 
 @dataclass
@@ -66,9 +78,6 @@ class _Changes:
             if self.config.get(*keys, key) != value:
                 self.values[(*keys, key)] = value
 
-    def as_overrides(self) -> list[str]:
-        return [overrides.override(keys, value) for keys, value in self.values.items()]
-
     def move_loaders(self) -> None:
         top = self.config.loader()
         self.set(top.keys, use_lhotse=True)
@@ -76,7 +85,7 @@ class _Changes:
             # Lhotse's sampler shares the rows out itself, and Lightning cannot wrap it.
             self.set(["trainer"], use_distributed_sampler=False)
         if not top.uses_lhotse:
-            self._note_lost_options(top)
+            self._refuse_lost_options(top)
         for loader in self.config.loaders():
             # Under multi_config, the seed is the top level's.
             self._move(loader, seed_keys=top.keys)
@@ -89,9 +98,10 @@ class _Changes:
             loader = replace(loader, settings=settings | {"prompt_format": prompt})
         if not (sources := loader.sources()):
             example = ".".join([*keys, "manifest_filepath"])
-            remedy = f"Add {example}=PATH to the command."
-            raise BadValueError(
-                error("bad-config", loader.place, NO_VALUE, "names no data", remedy)
+            raise BAD_CONFIG.refusal(
+                place=loader.place,
+                problem="It names no data.",
+                remedy=f"Add {example}=PATH to the command.",
             )
         if not any(source.own for source in sources):
             self.set(keys, input_cfg=[{"type": FILTER, "input_cfg": loader.input_cfg()}])
@@ -114,16 +124,12 @@ class _Changes:
         if has_plan and loader.uses_lhotse:
             return
         if settings.get("use_multimodal_sampling") or not all(s.manifests for s in sources):
-            problem = "keeps its batch settings, as bins are estimated only for speech manifests"
-            self.report.add(
-                info(
-                    "bins-kept",
-                    loader.place,
-                    NO_VALUE,
-                    problem,
-                    "The filter still counts its rows.",
-                )
+            finding = codes.BINS_KEPT(
+                place=loader.place,
+                problem="It keeps its batch settings, as bins are only for speech manifests.",
+                remedy="The filter still counts its rows.",
             )
+            self.report.add(finding)
             return
         batches = self._plan(loader, sources, has_plan)
         if not loader.uses_lhotse and "trainer" in self.config.content:
@@ -133,13 +139,18 @@ class _Changes:
         part = loader.keys[-1:] if loader.keys != self.config.loader().keys else ()
         plan, sizes = read_plan(path, *part)
         if sizes is None:
-            remedy = "Measure them with `checkrail nemo batch-sizes`."
-            raise BadValueError(error("bad-config", path, NO_VALUE, "has no batch sizes", remedy))
+            raise BAD_CONFIG.refusal(
+                place=path,
+                problem="It has no batch sizes.",
+                remedy="Measure them with `checkrail nemo batch-sizes`.",
+            )
         stated = self.config.tokenizer() if plan.buckets.is_2d else None
         if stated and any(map(is_characters, model_files(stated).values())):
-            problem = "has 2D bins, and NeMo's character models give their sampler no tokens"
-            remedy = "Make 1D bins with `checkrail nemo estimate --config`."
-            raise BadValueError(error("bins-need-tokens", path, NO_VALUE, problem, remedy))
+            raise codes.BINS_NEED_TOKENS.refusal(
+                place=path,
+                problem="It has 2D bins, and NeMo's character models give their sampler no tokens.",
+                remedy="Make 1D bins with `checkrail nemo estimate --config`.",
+            )
         # A list of rates belongs to the bins that it came with.
         rates = (
             key for key in ("max_tps", "max_tpt") if isinstance(loader.settings.get(key), list)
@@ -147,17 +158,23 @@ class _Changes:
         changes = dict.fromkeys([*rates, "batch_duration", "quadratic_duration"])
         changes |= plan.settings(sizes)
         if loader.uses_lhotse and sizes != loader.settings.get("bucket_batch_size"):
-            self._note_kept_steps()
+            self._refuse_counted_steps()
         self.set(loader.keys, **changes)
         return replace(loader, settings=loader.settings | changes)
 
-    def _note_kept_steps(self) -> None:
-        """Whether the user chose a count, or an earlier `adopt` worked it out, is unknown."""
+    def _refuse_counted_steps(self) -> None:
+        """An earlier `adopt` counted them for other batch sizes. A user's own count stands."""
+        if not ADOPTED_CONFIG.matches(self.config.path):
+            return
         for key in ("max_steps", "limit_train_batches", "val_check_interval"):
-            if isinstance(steps := self.config.get("trainer", key), int) and steps > 0:
-                problem = f"stays at {VALUE} steps, which hold other amounts of data from now on"
-                remedy = "If adopt counted them, adopt the original config with these bins."
-                self.report.add(warning("steps-kept", f"trainer.{key}", steps, problem, remedy))
+            steps = self.config.get("trainer", key)
+            if isinstance(steps, int) and steps > 0:
+                raise codes.STEPS_KEPT.refusal(
+                    place=f"{self.config.path}, trainer.{key}",
+                    problem=f"Its {steps:,} steps would hold other amounts of data from now on.",
+                    remedy="Adopt the original config with these bins.",
+                    value=steps,
+                )
 
     def _plan(self, loader: Loader, sources: list[DataSource], has_plan: bool) -> int:
         """Set bins and batch sizes unless the loader has them, and return an epoch's batches."""
@@ -166,11 +183,12 @@ class _Changes:
             if not settings.get("pretokenize", True) or (has_plan and not rules.needs_tokens):
                 files = {}
             elif not files and not has_plan:
-                problem = "gives its sampler no tokenizer that is at hand, so its bins are 1D"
-                remedy = (
-                    "Unless it is a character model, use `checkrail nemo estimate --tokenizer`."
+                finding = codes.BINS_1D(
+                    place=self.config.path,
+                    problem="Its sampler gets no tokenizer that is at hand, so its bins are 1D.",
+                    remedy="For a model with tokens, use `checkrail nemo estimate --tokenizer`.",
                 )
-                self.report.add(info("bins-1d", self.config.path, NO_VALUE, problem, remedy))
+                self.report.add(finding)
             mix = read_mix(loader, sources, files, self.report)
         if has_plan:
             buckets, sizes = rules.buckets, settings["bucket_batch_size"]
@@ -178,9 +196,14 @@ class _Changes:
             buckets, sizes = self._estimate(loader, mix, rules.durations[1])
         numbers = bucket_numbers(mix.lengths, buckets)
         rows = [round(mix.lengths.rows[numbers == number].sum()) for number in range(len(sizes))]
-        problem = f"gets {VALUE} bins, with batches of {min(sizes):,} to {max(sizes):,} rows"
-        remedy = f"They hold {sum(rows):,} of the {mix.lengths.count:,} rows within its limits."
-        self.report.add(info("bins-set", loader.place, len(sizes), problem, remedy))
+        finding = codes.BINS_SET(
+            place=loader.place,
+            problem=f"It gets {len(sizes):,} bins, "
+            f"with batches of {min(sizes):,} to {max(sizes):,} rows.",
+            remedy=f"They hold {sum(rows):,} of the {mix.lengths.count:,} rows within its limits.",
+            value=len(sizes),
+        )
+        self.report.add(finding)
         return sum(math.ceil(count / size) for count, size in zip(rows, sizes, strict=True))
 
     def _estimate(self, loader: Loader, mix: Mix, longest: float) -> tuple[Buckets, list[int]]:
@@ -215,30 +238,28 @@ class _Changes:
             updates = math.ceil(steps / (trainer.get("accumulate_grad_batches") or 1))
             self.set(["trainer"], max_steps=epochs * updates)
         if ranks is None and len(self.values) > before:
-            problem = f"is {VALUE}, so the steps of an epoch are counted for one device"
-            remedy = "For more, add trainer.devices=N to this command."
-            self.report.add(
-                warning(
-                    "devices-unknown", "trainer.devices", trainer.get("devices"), problem, remedy
-                )
+            devices = trainer.get("devices")
+            finding = codes.DEVICES_UNKNOWN(
+                place="trainer.devices",
+                problem=f"It is {quoted(devices)}, so steps are counted for one device.",
+                remedy="For more, add trainer.devices=N to this command.",
+                value=devices,
             )
+            self.report.add(finding)
 
-    def _note_lost_options(self, loader: Loader) -> None:
-        for key in _ONLY_IN_THE_OLD_LOADER:
-            if loader.settings.get(key):
-                problem, remedy = (
-                    "is ignored by NeMo's Lhotse loader",
-                    "Training will differ by that.",
-                )
-                self.report.add(
-                    warning(
-                        "option-ignored",
-                        f"{loader.place}.{key}",
-                        loader.settings[key],
-                        problem,
-                        remedy,
-                    )
-                )
+    def _refuse_lost_options(self, loader: Loader) -> None:
+        lost = [
+            codes.OPTION_LOST(
+                place=f"{loader.place}.{key}",
+                problem=f"NeMo's Lhotse loader would ignore {quoted(loader.settings[key])}.",
+                remedy=f"To train without it, add '~{'.'.join([*loader.keys, key])}'.",
+                value=loader.settings[key],
+            )
+            for key in _ONLY_IN_THE_OLD_LOADER
+            if loader.settings.get(key)
+        ]
+        if lost:
+            raise BadValueError(*lost)
 
 
 def _batch_sizes(loader: Loader, lengths: Lengths) -> Callable[[Sequence[Bin]], list[int]]:
@@ -261,7 +282,9 @@ def _batch_sizes(loader: Loader, lengths: Lengths) -> Callable[[Sequence[Bin]], 
     return lambda bins: [min(size, rows or size) for size in model.rows_within(bins, budget)]
 
 
-def _pins(before: TrainingConfig, after: TrainingConfig, changes: _Changes) -> Iterator[str]:
+def _pins(
+    before: TrainingConfig, after: TrainingConfig, changes: _Changes
+) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Keep the values that referred to a key which is now null, such as `manifest_filepath`."""
     cleared = [keys[-1] for keys, value in changes.values.items() if value is None]
     for keys, text in overrides.interpolations(after.content):
@@ -270,4 +293,4 @@ def _pins(before: TrainingConfig, after: TrainingConfig, changes: _Changes) -> I
             if any(key in text for key in cleared) and (old := before.get(*keys)) != after.get(
                 *keys
             ):
-                yield overrides.override(keys, old)
+                yield keys, old

@@ -7,11 +7,13 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from checkrail.core.codes import BAD_CONFIG, BAD_OPTION
 from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import NO_VALUE, Finding, error, info, warning
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.config import FILTER
-from checkrail.nemo.buckets.rules import REMEDIES, Copy, Rules
+from checkrail.nemo.buckets.rules import FORESEEN, REMEDIES, Copy, Rules
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.training_config import DataSource, Loader, TrainingConfig
 from checkrail.nemo.configs.transcripts import Transcripts
@@ -21,6 +23,7 @@ from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.loader import pitfalls
 from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
 
+_DROP_CODES = {code.name: code for code in FORESEEN}
 _LOADERS = ("train_ds", "validation_ds", "test_ds")
 _SIGNS_OF_A_LOADER = (
     "input_cfg",
@@ -54,8 +57,11 @@ def check_with_config(
     """Check these manifests under a config, or with none given, those that it trains on."""
     loaders = config.loaders()
     if not loaders or not any(key in loaders[0].settings for key in _SIGNS_OF_A_LOADER):
-        remedy = "Give a training config with model.train_ds, or a bucket plan."
-        raise BadValueError(error("bad-config", config.path, NO_VALUE, "has no loader", remedy))
+        raise BAD_CONFIG.refusal(
+            place=config.path,
+            problem="It has no loader.",
+            remedy="Give a training config with model.train_ds, or a bucket plan.",
+        )
     sources = []
     try:
         sources = [source for loader in loaders for source in loader.sources()]
@@ -65,7 +71,13 @@ def check_with_config(
         # The config's own data may be on another machine.
         if not manifests:
             raise
-        report.add(refusal.findings[0].as_warning("The config's sources were not checked."))
+        cause = refusal.findings[0]
+        finding = codes.SOURCES_UNCHECKED(
+            place=cause.place,
+            problem=f"{cause.problem} The config's sources were not checked.",
+            remedy=cause.remedy,
+        )
+        report.add(finding)
     if manifests:
         named = {source.name: source for source in sources}
         sources = [
@@ -73,8 +85,11 @@ def check_with_config(
             for path in manifests
         ]
     if not sources:
-        remedy = "Give the manifests on the command line."
-        raise BadValueError(error("no-rows", config.path, NO_VALUE, "names no data", remedy))
+        raise codes.NO_ROWS.refusal(
+            place=config.path,
+            problem="It names no data.",
+            remedy="Give the manifests on the command line.",
+        )
     texts = Transcripts(config, report)
     tallies = [_check_source(config, s, tokenizer, reading, audio, texts) for s in sources]
     texts.finish()
@@ -92,19 +107,19 @@ def _config_findings(
             if not loader.uses_lhotse and any(
                 s.own for p in config.loaders(name) for s in p.sources()
             ):
-                problem = "has a filter that would never run, as use_lhotse is not true"
-                yield error("filter-unused", loader.place, NO_VALUE, problem, cure)
+                problem = "Its filter would never run, as use_lhotse is not true."
+                yield codes.FILTER_UNUSED(place=loader.place, problem=problem, remedy=cure)
             elif loader.settings.get("multi_config") and FILTER in str(
                 loader.settings.get("input_cfg")
             ):
-                problem = "has a filter that would never run, as multi_config reads only its parts"
-                yield error("filter-unused", loader.place, NO_VALUE, problem, cure)
+                problem = "Its filter would never run, as multi_config reads only its parts."
+                yield codes.FILTER_UNUSED(place=loader.place, problem=problem, remedy=cure)
     for loader in loaders:
         own = [source for source in sources if source.loader is loader]
         settings = loader.settings
         if in_model and not any(source.own for source in own):
-            problem = "has no filter, so training would drop rows without a word"
-            yield info("filter-unused", loader.place, NO_VALUE, problem, cure)
+            problem = "It has no filter, so training would drop rows without a word."
+            yield codes.NO_FILTER(place=loader.place, problem=problem, remedy=cure)
         if not loader.uses_lhotse:
             continue
         if settings.get("input_cfg") is not None:
@@ -138,16 +153,21 @@ def _check_source(
     settings, tally, report = source.loader.settings, Tally(), transcripts.report
     if settings.get("use_multimodal_sampling") or not source.manifests:
         what = "use_multimodal_sampling" if source.manifests else source.name
-        problem, remedy = "is not covered by this check", "Run the filter with metadata_only."
-        report.add(error("bad-option", source.loader.place, what, problem, remedy))
+        finding = BAD_OPTION(
+            place=source.loader.place,
+            problem=f"This check does not cover {what}.",
+            remedy="Run the filter with metadata_only.",
+            value=what,
+        )
+        report.add(finding)
         return tally
     rules, given = source.rules(), tokenizer or source.own.get("tokenizer")
     with tokenizer_files(config, given) as files:
         if rules.needs_tokens and not files:
-            remedy = "Give --tokenizer."
-            raise NoTokenizerError(
-                error("bad-option", config.path, NO_VALUE, "names no tokenizer", remedy)
+            finding = BAD_OPTION(
+                place=config.path, problem="It names no tokenizer.", remedy="Give --tokenizer."
             )
+            raise NoTokenizerError(finding)
         corpus = source.corpus(files, rules.needs_tokens, **reading)
         selects = settings.get("channel_selector") is not None
         counted = _counted(corpus, audio and not source.streamed, selects, report)
@@ -157,8 +177,8 @@ def _check_source(
             copies = _foresee(texts, source, rules, tally, report)
             for row, _ in texts:
                 inspect(row, [c for c in copies if c.part.partition(", window")[0] == row.place])
-    if tally.read and (finding := excess_of_drops(source.name, tally, rules.max_drop_share)):
-        report.add(finding)
+    if tally.read and (excess := excess_of_drops(source.name, tally, rules.max_drop_share)):
+        report.add(excess)
     return tally
 
 
@@ -196,11 +216,17 @@ def _foresee(
     for copy in copies:
         tally.add(copy.reason or KEPT, copy.seconds)
         if copy.reason is not None:
-            problem = "would be dropped" + (f" at speed {copy.speed}" if copy.speed != 1 else "")
-            problem += f", with {copy.seconds:g} s"
-            problem += f" and {copy.tokens} tokens" if rules.needs_tokens else ""
+            speed = f" at speed {copy.speed}" if copy.speed != 1 else ""
+            tokens = f" and {copy.tokens} tokens" if rules.needs_tokens else ""
             name = texts[0][0].fields.get("audio_filepath")
-            report.add(warning(copy.reason, copy.part, name, problem, REMEDIES[copy.reason]))
+            row = "The row" if name is None else quoted(name)
+            finding = _DROP_CODES[copy.reason](
+                place=copy.part,
+                problem=f"{row} would be dropped{speed}, with {copy.seconds:g} s{tokens}.",
+                remedy=REMEDIES[copy.reason],
+                value=name,
+            )
+            report.add(finding)
     return copies
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error, info, warning
-from checkrail.core.io.files import read_text
-from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml, read_yaml_mapping
+import yaml
+
+from checkrail.core.codes import BAD_OPTION
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.costs import CostModel
 from checkrail.nemo.buckets.estimate import Estimate
 from checkrail.nemo.buckets.mix import Mix, Part
@@ -21,6 +21,7 @@ from checkrail.nemo.buckets.rules import Bin
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.sampled_mix import read_mix
 from checkrail.nemo.configs.training_config import Loader, TrainingConfig
+from checkrail.nemo.data.config_files import read_config, read_input_cfg
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.vocabularies import is_characters
 
@@ -49,8 +50,8 @@ class Estimator:
 
         `manifests`, `tokenizer`, `reading` and the planner's limits take the place of the config's.
         """
-        is_input_cfg = isinstance(parse_yaml(read_text(path, MAX_BYTES), path), list)
-        content = {"input_cfg": str(path)} if is_input_cfg else read_yaml_mapping(path)
+        is_input_cfg = isinstance(read_input_cfg(path), list)
+        content = {"input_cfg": str(path)} if is_input_cfg else read_config(path)
         config, given = TrainingConfig(path, content), vars(self.planner)
         limits = {key: given[key] for key in _LIMITS if given[key]}
         estimates, top = {}, config.loader()
@@ -76,12 +77,16 @@ class Estimator:
         with tokenizer_files(config, tokenizer or sources[0].own.get("tokenizer")) as files:
             self._note_characters(files)
             if not files and config.tokenizer() is None:
-                found = config.path, NO_VALUE, "names no tokenizer", "Give --tokenizer."
-                raise BadValueError(error("bad-option", *found))
+                raise BAD_OPTION.refusal(
+                    place=config.path, problem="It names no tokenizer.", remedy="Give --tokenizer."
+                )
             if not files or not loader.settings.get("pretokenize", True):
-                problem = "gives its sampler no tokens, so its bins are of durations alone"
-                remedy = "That is so for character models, and without pretokenize."
-                self.report.add(info("bins-1d", loader.place, NO_VALUE, problem, remedy))
+                finding = codes.BINS_1D(
+                    place=loader.place,
+                    problem="It gives its sampler no tokens, so its bins are 1D.",
+                    remedy="That is so for character models, and without pretokenize.",
+                )
+                self.report.add(finding)
                 files = {}
             mix = read_mix(loader, sources, files, self.report)
         longest = loader.settings.get("max_duration")
@@ -100,19 +105,30 @@ class Estimator:
 
     def _note_characters(self, files: dict[str, Path]) -> None:
         if any(map(is_characters, files.values())):
-            problem = "is of characters, which NeMo's own models do not pass to their sampler"
-            remedy = "2D bins need a loader that does. For 1D bins, give only --config."
-            self.report.add(warning("bins-need-tokens", "the tokenizer", NO_VALUE, problem, remedy))
+            finding = codes.BINS_OF_LABELS(
+                place="the tokenizer",
+                problem="It is of characters, which NeMo's own models do not pass to their sampler.",
+                remedy="2D bins need a loader that does. For 1D bins, give only --config.",
+            )
+            self.report.add(finding)
 
 
 def as_yaml(estimates: dict[str, Estimate]) -> str:
     text = HEADER
     for name, each in estimates.items():
         settings = each.plan.settings(each.batch_sizes)
-        text += f"{name}:\n{as_lines(settings, '  ')}" if name else as_lines(settings)
+        text += f"{_as_key(name)}:\n{as_lines(settings, '  ')}" if name else as_lines(settings)
     return text
 
 
-def _no_data(loader: Loader) -> BadValueError:
-    remedy = "Give a config with train_ds, an input_cfg file, or manifests beside --config."
-    return BadValueError(error("no-rows", loader.place, NO_VALUE, "names no data", remedy))
+def _as_key(name: str) -> str:
+    """In quotes where YAML would read it as something else, as it would `no`."""
+    return yaml.safe_dump([name], width=math.inf).removeprefix("- ").strip()
+
+
+def _no_data(loader: Loader) -> Exception:
+    return codes.NO_ROWS.refusal(
+        place=loader.place,
+        problem="It names no data.",
+        remedy="Give a config with train_ds, an input_cfg file, or manifests beside --config.",
+    )

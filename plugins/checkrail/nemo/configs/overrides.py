@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.codes import BAD_CONFIG
+from checkrail.core.findings import quoted
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, read_yaml_mapping
 from checkrail.nemo.configs.training_config import TrainingConfig
+from checkrail.nemo.data.config_files import read_config
 
 _NAME = "checkrail_given_config"
 _KEYWORDS = ("null", "true", "false", "inf", "nan")
@@ -32,20 +36,48 @@ def compose(path: Path, overrides: Sequence[str]) -> TrainingConfig:
         with hydra.initialize_config_dir(str(path.parent.absolute()), version_base=None):
             content: Any = OmegaConf.to_container(hydra.compose(_NAME, list(overrides)))
     except (HydraException, OmegaConfBaseException) as cause:
-        problem = f"cannot be composed ({' '.join(str(cause).split())})"
-        remedy = "Give overrides as the training script takes them."
-        raise BadValueError(error("bad-config", path, list(overrides), problem, remedy)) from None
+        raise BAD_CONFIG.refusal(
+            place=path,
+            problem=f"It cannot be composed ({' '.join(str(cause).split())}).",
+            remedy="Give overrides as the training script takes them.",
+            value=list(overrides),
+        ) from None
     return TrainingConfig(path, content)
 
 
 def to_yaml(config: TrainingConfig) -> str:
     # Hydra keeps its own section out of what it composes.
-    own = {key: value for key, value in read_yaml_mapping(config.path).items() if key == "hydra"}
+    own = {key: value for key, value in read_config(config.path).items() if key == "hydra"}
     return OmegaConf.to_yaml(config.content | own)
 
 
+def changed(config: TrainingConfig, values: dict[tuple[str, ...], Any]) -> TrainingConfig:
+    content = copy.deepcopy(config.content)
+    for keys, value in values.items():
+        node = content
+        for depth, key in enumerate(keys[:-1], 1):
+            if not isinstance(node.get(key), dict):
+                node[key] = _as_text(config.get(*keys[:depth]) or {})
+            node = node[key]
+        node[keys[-1]] = _as_text(value)
+    return TrainingConfig(config.path, content)
+
+
 def override(keys: Sequence[str], value: Any) -> str:
-    return f"++{'.'.join(keys)}={_literal(value)}"
+    """Hydra's grammar has no quotes for keys, so its own parser has to confirm the result."""
+    path, value = ".".join(keys), _as_text(value)
+    text = f"++{path}={_literal(value)}"
+    with suppress(HydraException):
+        parsed = OverridesParser.create().parse_override(text)
+        # Their text tells 1 from True.
+        if parsed.key_or_group.split(".") == list(keys) and repr(parsed.value()) == repr(value):
+            return text
+    raise BAD_CONFIG.refusal(
+        place=path,
+        problem=f"A key there or in {quoted(value)} cannot be written as an override.",
+        remedy="Write a config with --output.",
+        value=value,
+    )
 
 
 def repeatable(given: str) -> str:
@@ -62,10 +94,21 @@ def interpolations(node: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tupl
         yield keys, str(node)
 
 
+def _as_text(value: Any) -> Any:
+    """A value that is resolved already, in a form that OmegaConf does not resolve again."""
+    if isinstance(value, dict):
+        return {key: _as_text(entry) for key, entry in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_as_text(entry) for entry in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 def _literal(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_literal(entry)}" for key, entry in value.items()) + "}"
-    if isinstance(value, (list, tuple)):
+        keys = (re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", str(key)) for key in value)
+        pairs = zip(keys, map(_literal, value.values()), strict=True)
+        return "{" + ",".join(f"{key}:{entry}" for key, entry in pairs) + "}"
+    if isinstance(value, list):
         return "[" + ",".join(map(_literal, value)) + "]"
     if isinstance(value, str):
         is_plain = value.isascii() and value.isidentifier() and value.lower() not in _KEYWORDS

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
-from checkrail.core.io.yaml_files import read_yaml_mapping
+from checkrail.core.codes import BAD_CONFIG
+from checkrail.core.io.outputs import FileKind
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.config import read_bins, read_rules
 from checkrail.nemo.buckets.plans import KEYS, Plan
 from checkrail.nemo.configs.training_config import TrainingConfig
+from checkrail.nemo.data.config_files import read_config
 
 
 def read_plan(path: Path, *part: str) -> tuple[Plan, list[int] | None]:
     """With its batch sizes, if it has any. `part` names one of a `multi_config`."""
-    settings = TrainingConfig(path, read_yaml_mapping(path)).loader().settings
+    settings = TrainingConfig(path, read_config(path)).loader().settings
     for name in part:
         settings = settings.get(name) or {}
     if settings.get(KEYS[0]) is None:
-        problem = f"has no {'.'.join([*part, KEYS[0]])}"
-        remedy = "Write a plan with `checkrail nemo estimate`."
-        raise BadValueError(error("bad-config", path, NO_VALUE, problem, remedy))
+        raise BAD_CONFIG.refusal(
+            place=path,
+            problem=f"It has no {'.'.join([*part, KEYS[0]])}.",
+            remedy="Write a plan with `checkrail nemo estimate`.",
+        )
     in_tokens = isinstance(settings.get("max_tpt"), list) or bool(
         settings.get("use_multimodal_sampling")
     )
@@ -33,9 +35,11 @@ def read_plan(path: Path, *part: str) -> tuple[Plan, list[int] | None]:
     return Plan(bins, rules.buckets.max_ratio, in_tokens), settings.get(KEYS[1])
 
 
-def is_plan(path: Path) -> bool:
-    """Whether a file holds a plan and nothing else, so that a new plan may replace it."""
-    try:
-        return path.stat().st_size == 0 or set(read_yaml_mapping(path)) <= set(KEYS)
-    except BadValueError:
-        return False
+def _is_plan(path: Path) -> bool:
+    """A plan, or one for each part of a `multi_config`, and nothing else."""
+    content = read_config(path)
+    is_multi = all(isinstance(part, dict) and part for part in content.values())
+    return all(set(part) <= set(KEYS) for part in (content.values() if is_multi else [content]))
+
+
+PLAN = FileKind("a bucket plan", _is_plan)

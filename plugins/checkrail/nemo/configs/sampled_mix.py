@@ -10,11 +10,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info, warning
 from checkrail.core.options import Options
 from checkrail.core.report import Report
-from checkrail.nemo import FRAMEWORK
+from checkrail.nemo import FRAMEWORK, codes
 from checkrail.nemo.buckets.mix import Mix, Part
 from checkrail.nemo.buckets.rules import Bin
 from checkrail.nemo.configs.training_config import DataSource, Loader
@@ -37,11 +35,18 @@ def read_mix(
         if part.lengths.count and weight:
             kept.append(part._replace(weight=weight))
         elif weight:
-            problem = f"has none of its {VALUE} rows within the loader's limits"
-            report.add(warning("no-rows", part.name, part.rows_read, problem, "Widen them."))
+            raise codes.NO_ROWS.refusal(
+                place=part.name,
+                problem=f"None of its {part.rows_read:,} rows is within the loader's limits.",
+                remedy="Widen them, or leave this source out.",
+                value=part.rows_read,
+            )
     if not kept:
-        found = loader.place, NO_VALUE, "has no row within its limits", "Widen them."
-        raise BadValueError(error("no-rows", *found))
+        raise codes.NO_ROWS.refusal(
+            place=loader.place,
+            problem="All its sources have a weight of 0.",
+            remedy="Give one a weight.",
+        )
     in_tokens = bool(loader.settings.get("use_multimodal_sampling"))
     return Mix(kept, in_tokens, is_2d=any(part.lengths.tokens.any() for part in kept))
 
@@ -109,8 +114,13 @@ def _of_others(source: DataSource, files: dict[str, Path], report: Report) -> It
     rows = lengths_by_row(source.name, source.entry, source.loader.settings, source.rules(), files)
     yield from islice(rows, _MOST_OTHER_ROWS)
     if next(rows, None) is not None:
-        problem, remedy = f"is judged by its first {VALUE} rows", "Shuffle it if it is sorted."
-        report.add(info("rows-sampled", source.name, _MOST_OTHER_ROWS, problem, remedy))
+        finding = codes.ROWS_SAMPLED(
+            place=source.name,
+            problem=f"It is judged by its first {_MOST_OTHER_ROWS:,} rows.",
+            remedy="Shuffle it if it is sorted.",
+            value=_MOST_OTHER_ROWS,
+        )
+        report.add(finding)
 
 
 def _weights(loader: Loader, sources: Sequence[DataSource], rows: list[int]) -> list[float]:

@@ -7,16 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.discovery import declared, require_package
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
-from checkrail.core.io.files import read_text
-from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml
 from checkrail.core.options import Options
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.config import FILTER, read_rules
 from checkrail.nemo.buckets.plans import Planner
 from checkrail.nemo.buckets.rules import Rules
+from checkrail.nemo.data.config_files import read_input_cfg
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import MANIFEST_TYPES, Row
 from checkrail.nemo.data.nemo_archive import config_in, labels_file
@@ -210,7 +208,7 @@ def _sources(
 ) -> Iterator[DataSource]:
     if isinstance(entries, str):
         file = Path(entries)
-        entries = _resolved(parse_yaml(read_text(file, MAX_BYTES), file), (), file)
+        entries = _resolved(read_input_cfg(file), (), file)
     converted = any(holder["type"] != "group" for holder in holders)
     for number, given in enumerate(options.sequence("input_cfg", entries)):
         entry = options.mapping(f"input_cfg[{number}]", given)
@@ -272,9 +270,12 @@ def _resolved(content: Any, keys: tuple[str, ...], path: Path) -> Any:
         node = OmegaConf.select(OmegaConf.create(content), ".".join(keys))
         return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
     except errors.OmegaConfBaseException as cause:
-        reason, remedy = str(cause).splitlines()[0], "Give it its value."
-        raise BadValueError(
-            error("bad-config", path, reason, "has a ${...} that cannot be resolved", remedy)
+        reason = str(cause).splitlines()[0].rstrip(".")
+        raise BAD_CONFIG.refusal(
+            place=path,
+            problem=f"A ${{...}} in it cannot be resolved: {reason}.",
+            remedy="Give it its value.",
+            value=reason,
         ) from None
 
 

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from itertools import pairwise
 
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import NO_VALUE, VALUE, info, warning
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.rules import Copy, Rules
 from checkrail.nemo.configs.training_config import TrainingConfig, is_ctc_head
 from checkrail.nemo.data.corpus import Corpus
@@ -33,7 +33,7 @@ class Transcripts:
         pieces = Pieces(corpus.tokenizer)
         frames_of = self._frames_of
         if frames_of and not pieces.models:
-            self._not_checked("names no tokenizer", "Give --tokenizer.")
+            self._not_checked("It names no tokenizer.", "Give --tokenizer.")
 
         def inspect(row: Row, copies: list[Copy]) -> None:
             kept = [copy for copy in copies if copy.reason is None]
@@ -58,18 +58,24 @@ class Transcripts:
     def finish(self) -> None:
         for character, rows in self._unknown.most_common():
             name = unicodedata.name(character, f"U+{ord(character):04X}")
-            problem = f"has no token, and is in {VALUE} of the rows, such as "
-            problem += "; ".join(self._examples[character])
-            remedy = "Normalise the text, or use a tokenizer that has it."
-            place = f"the character {character!r} ({name})"
-            self.report.add(warning("unknown-character", place, rows, problem, remedy))
+            examples = "; ".join(self._examples[character])
+            finding = codes.UNKNOWN_CHARACTER(
+                place=f"the character {character!r} ({name})",
+                problem=f"It has no token, and is in {rows:,} of the rows, such as {examples}.",
+                remedy="Normalise the text, or use a tokenizer that has it.",
+                value=rows,
+            )
+            self.report.add(finding)
 
     def _too_long(self, row: Row, copy: Copy, needed: int, frames: int) -> None:
         speed = f" at speed {copy.speed}" if copy.speed != 1 else ""
-        problem = f"needs {needed} frames and has {frames}{speed}, so its CTC loss is zero"
-        remedy = "Check its transcript, or use larger tokens or less subsampling."
-        name = row.fields.get("audio_filepath")
-        self.report.add(warning("ctc-zero-loss", copy.part, name, problem, remedy))
+        finding = codes.CTC_ZERO_LOSS(
+            place=copy.part,
+            problem=f"It needs {needed} frames and has {frames}{speed}, so its CTC loss is zero.",
+            remedy="Check its transcript, or use larger tokens or less subsampling.",
+            value=row.fields.get("audio_filepath"),
+        )
+        self.report.add(finding)
 
     @cached_property
     def _frames_of(self) -> Callable[[int], int] | None:
@@ -79,17 +85,19 @@ class Transcripts:
             if not is_ctc_head(config.model_key("aux_ctc") or config.model_key("decoder")):
                 return None
             if find_spec("nemo") is None:
-                self._not_checked("needs NeMo to count its frames", "Install NeMo.")
+                self._not_checked("Only NeMo can count its frames.", "Install NeMo.")
                 return None
             from checkrail.nemo.model.frames import frame_counter
 
             return frame_counter(config.model_key("preprocessor"), config.model_key("encoder"))
         except CheckrailError as refusal:
-            self.report.add(refusal.findings[0].as_warning("Rows were not checked for CTC."))
+            self._not_checked(refusal.findings[0].problem, refusal.findings[0].remedy)
             return None
 
     def _not_checked(self, reason: str, remedy: str) -> None:
-        problem = f"{reason}, so rows were not checked for CTC"
-        self.report.add(
-            info("ctc-zero-loss-unchecked", self._config.path, NO_VALUE, problem, remedy)
+        finding = codes.CTC_ZERO_LOSS_UNCHECKED(
+            place=self._config.path,
+            problem=f"{reason} So rows were not checked for CTC.",
+            remedy=remedy,
         )
+        self.report.add(finding)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import soundfile
 
-from checkrail.core.findings import NO_VALUE, VALUE, Finding, error, warning
+from checkrail.core.findings import Finding, quoted
+from checkrail.nemo import codes
 from checkrail.nemo.data.manifest import Row
 
 # NeMo allows codecs the same leeway.
@@ -83,38 +84,60 @@ def offset_with_rate(row: Row, is_part: bool = False) -> Finding | None:
     """Given a rate, NeMo takes `duration` for the whole file's, and then seeks to the offset."""
     if stated_rate(row) is None or not (is_part or row.fields.get("offset")):
         return None
-    problem = "has both offset and sampling_rate, so stock NeMo would cut it short or lose it"
-    remedy = "The filter leaves out its sampling_rate. Remove that key from such rows."
-    return warning("offset-with-rate", row.place, NO_VALUE, problem, remedy)
+    return codes.OFFSET_WITH_RATE(
+        place=row.place,
+        problem="The row has offset and sampling_rate, so stock NeMo would cut it or lose it.",
+        remedy="The filter leaves out its sampling_rate. Remove that key from such rows.",
+    )
 
 
 def _wrong_rate(row: Row, rate: int) -> Finding | None:
     if (stated := stated_rate(row)) in (None, rate):
         return None
-    problem = f"claims a sampling_rate of {VALUE}, but its audio has {rate:,}"
-    remedy = "Stock NeMo would lose the row; the filter uses the audio's rate. Correct the row."
-    return warning("sampling-rate", row.place, stated, problem, remedy)
+    return codes.SAMPLING_RATE(
+        place=row.place,
+        problem=f"The row claims a sampling_rate of {quoted(stated)}, but its audio has {rate}.",
+        remedy="Stock NeMo would lose the row; the filter uses the audio's rate. Correct the row.",
+        value=stated,
+    )
 
 
 def contradiction(place: str, claimed: float, seconds: float) -> Finding | None:
     if abs(seconds - claimed) <= TOLERANCE_SECONDS:
         return None
-    problem = f"claims {claimed:g} s, but its audio lasts {VALUE} s"
-    remedy = "The audio's own length is used. Check that it matches the transcript."
-    return warning("duration-mismatch", place, round(seconds, 3), problem, remedy)
+    return codes.DURATION_MISMATCH(
+        place=place,
+        problem=f"The row claims {claimed:g} s, but its audio lasts {round(seconds, 3)} s.",
+        remedy="The audio's own length is used. Check that it matches the transcript.",
+        value=round(seconds, 3),
+    )
 
 
 def several_channels(place: str, channels: int) -> Finding:
-    problem = f"has audio of {VALUE} channels, and the loader has no channel_selector"
-    remedy = "For a model that takes one, set channel_selector: 0, or convert the file to mono."
-    return warning("multi-channel", place, channels, problem, remedy)
+    return codes.MULTI_CHANNEL(
+        place=place,
+        problem=f"The audio has {channels:,} channels, and no channel_selector is set.",
+        remedy=(
+            "Set channel_selector: 0 on the loader, or convert the file to mono. "
+            "For a model that takes several, set verify_audio: false on the filter."
+        ),
+        value=channels,
+    )
 
 
 def missing(place: str, name: str) -> Finding:
-    remedy = "Restore it, or give a path that is absolute or relative to the manifest."
-    return error("missing-audio", place, name, "names no existing file", remedy)
+    return codes.MISSING_AUDIO(
+        place=place,
+        problem=f"The audio file {quoted(name)} does not exist.",
+        remedy="Restore it, or give a path that is absolute or relative to the manifest.",
+        value=name,
+    )
 
 
 def unreadable(place: str, name: object, cause: object) -> Finding:
-    problem = f"names unreadable audio, {name}"
-    return error("unreadable-audio", place, str(cause), problem, "Replace the file.")
+    return codes.UNREADABLE_AUDIO(
+        place=place,
+        problem=f"The audio {quoted(name)} cannot be read ({cause}).",
+        remedy="Check the file's permissions, or replace it.",
+        value=str(cause),
+    )

@@ -13,31 +13,31 @@ import locale
 import os
 import re
 import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, count
-from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from xxhash import xxh3_128
 
 from checkrail.core.console.progress import progress
-from checkrail.core.errors import WriteError
-from checkrail.core.findings import VALUE, Finding, error, warning
-from checkrail.core.io.cache_folders import cache_folder
+from checkrail.core.findings import Finding, quoted
+from checkrail.core.io.cache import Entry, cached
 from checkrail.core.io.files import file_digest, reading
 from checkrail.core.io.json_stream import MAX_VALUE_CHARS
-from checkrail.core.io.outputs import atomic_write, locked
+from checkrail.core.io.outputs import atomic_write
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.data import audio
-from checkrail.nemo.data.manifest import Opener, Row, in_braces, read_manifest, shard_number
+from checkrail.nemo.data.manifest import Opener, Row, read_manifest
+from checkrail.nemo.data.shards import in_braces, shard_number
 
-# Raise this when the same files and options would give another result.
-_REVISION = 1
+_RESULT = "result.json"
+# These open audio, and Lhotse also remote manifests.
+_PACKAGES = ("soundfile", "lhotse", "torchaudio", "torchcodec")
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,8 @@ class CheckedManifest:
     """Whether NeMo can take the file as it is."""
 
     copy: str | None = None
+    """The corrected copy. The cache stores its path within the entry, which may move."""
+
     first: tuple[str, str | None] | None = None
     """The audio's name and the text of the first usable row, by which a shard is recognised."""
 
@@ -95,7 +97,12 @@ class CheckedManifest:
             return row._replace(problem=self.bad_audio[number])
         if self.needs_shard_id and row.usable and type(row.fields.get("shard_id")) is not int:
             shard = row.fields.get("shard_id")
-            found = error("manifest-row", row.place, shard, "has no shard_id", "Give one.")
+            found = codes.MANIFEST_ROW(
+                place=row.place,
+                problem=f"The row's shard_id is {quoted(shard)}, which is not a whole number.",
+                remedy="Give the number of its tar file.",
+                value=shard,
+            )
             return row._replace(problem=found)
         return row
 
@@ -103,11 +110,11 @@ class CheckedManifest:
 def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[CheckedManifest]:
     """Add what is wrong with one source's manifests to `report`, and return them."""
     fresh = [CheckedManifest(path, how, how.tarred and len(paths) == 1) for path in paths]
-    key = xxh3_128(ascii((_REVISION, how, locale.getpreferredencoding())).encode())
+    content = xxh3_128()
     for path in paths:
         with reading(path), how.open(path) as file:
-            key.update(ascii((path, os.path.abspath(path), file_digest(file))).encode())
-    checked, found = _cached(key.hexdigest(), fresh, look_at_audio=False, report=report)
+            content.update(file_digest(file).encode())
+    checked, found = _checked(fresh, content.hexdigest(), look_at_audio=False)
 
     # NeMo opens most audio itself. But its reader does not survive a bad file, it takes rows with
     # a sampling rate on trust, and it cannot find audio that is relative to a copy.
@@ -116,9 +123,8 @@ def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[
         for row in chain.from_iterable(manifest.rows() for manifest in fresh):
             if row.usable:
                 path = audio.audio_path(row)
-                key.update(ascii((path, _is_examined(row, how) and _version_of(path))).encode())
-        key.update(b"with audio")
-        checked, found = _cached(key.hexdigest(), fresh, look_at_audio=True, report=report)
+                content.update(ascii((path, _is_examined(row, how) and _state_of(path))).encode())
+        checked, found = _checked(fresh, content.hexdigest(), look_at_audio=True)
     report.merge(found)
     return checked
 
@@ -127,69 +133,69 @@ def _is_examined(row: Row, how: Reading) -> bool:
     return row.usable and (how.skip_bad if audio.stated_rate(row) is None else how.verify_audio)
 
 
-def _version_of(path: str) -> tuple[int, int] | None:
+def _state_of(path: str) -> tuple[int, ...] | None:
+    """None for a file that is missing, or not mounted. A new permission changes the ctime."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _cached(
-    key: str, fresh: list[CheckedManifest], look_at_audio: bool, report: Report
+def _checked(
+    fresh: list[CheckedManifest], content: str, look_at_audio: bool
 ) -> tuple[list[CheckedManifest], Report]:
     """Of several ranks that miss the cache together, one checks and the others wait."""
+    how, paths = fresh[0].reading, [manifest.path for manifest in fresh]
 
-    def check_into(folder: Path) -> tuple[list[CheckedManifest], Report]:
-        how = fresh[0].reading
+    def build(entry: Entry) -> None:
         found = Report(skip_bad=how.skip_bad)
-        with progress(f"Checking {fresh[0].path}", None, "row") as bar:
+        with progress(f"Checking {paths[0]}", None, "row") as bar:
             checked = [_check(manifest, look_at_audio, found, bar.update) for manifest in fresh]
         if not found.total("error") and (look_at_audio or not how.opens_audio):
-            _write_copies(checked, folder)
-        return [manifest for manifest, _ in checked], found
+            _write_copies(checked, entry.folder)
+        _save(entry.folder, [manifest for manifest, _ in checked], found)
+        # The cause may pass while the file stays the same: a permission, an I/O error, no ffmpeg.
+        if any(code == codes.UNREADABLE_AUDIO.name for _, code in found.counts):
+            entry.is_cached = False
 
-    result = cache_folder().absolute() / "nemo" / "checked" / key / "result.json"
-    try:
-        if (stored := _load(result, fresh)) is None:
-            with locked(result):
-                if (stored := _load(result, fresh)) is None:
-                    stored = check_into(result.parent)
-                    _save(result, *stored)
-        return stored
-    except WriteError as failure:
-        outcome = "The check is not cached; CHECKRAIL_CACHE moves the cache."
-        report.add(failure.findings[0].as_warning(outcome))
-    folder = tempfile.mkdtemp(prefix="checkrail-")
-    # Unlike atexit, this does nothing in a forked worker.
-    Finalize(None, shutil.rmtree, (folder, True), exitpriority=-1)
-    return check_into(Path(folder))
+    entry = cached(
+        "nemo-manifests",
+        build,
+        sources=[path if how.opener(path) else os.path.abspath(path) for path in paths],
+        options=(paths, how, look_at_audio, locale.getpreferredencoding()),
+        content=(content, look_at_audio and shutil.which("ffmpeg") is not None),
+        packages=_PACKAGES,
+    )
+    return _load(entry, fresh)
 
 
-def _save(path: Path, checked: list[CheckedManifest], found: Report) -> None:
+def _save(folder: Path, checked: list[CheckedManifest], found: Report) -> None:
     manifests = [
         {
             "sound": manifest.sound,
             "copy": manifest.copy,
             "first": manifest.first,
             "states_rates": manifest.states_rates,
-            "bad_audio": [[number, asdict(bad)] for number, bad in manifest.bad_audio.items()],
+            "bad_audio": [[number, bad.to_json()] for number, bad in manifest.bad_audio.items()],
         }
         for manifest in checked
     ]
-    with atomic_write(path) as file:
+    with atomic_write(folder / _RESULT) as file:
         file.write(json.dumps({"manifests": manifests, "report": found.to_plain()}).encode())
 
 
-def _load(path: Path, fresh: list[CheckedManifest]) -> tuple[list[CheckedManifest], Report] | None:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        stored, checked = json.loads(path.read_bytes()), []
-        for manifest, fields in zip(fresh, stored["manifests"], strict=True):
-            fields["bad_audio"] = {n: Finding(**bad) for n, bad in fields["bad_audio"]}
-            checked.append(replace(manifest, **fields))
-        if all(manifest.copy is None or os.path.isfile(manifest.copy) for manifest in checked):
-            return checked, Report.from_plain(stored["report"])
-    return None
+def _load(entry: Entry, fresh: list[CheckedManifest]) -> tuple[list[CheckedManifest], Report]:
+    with reading(entry.folder):
+        stored = json.loads((entry.folder / _RESULT).read_bytes())
+    checked = []
+    for manifest, fields in zip(fresh, stored["manifests"], strict=True):
+        fields["bad_audio"] = {number: Finding(**bad) for number, bad in fields["bad_audio"]}
+        if fields["copy"] is not None:
+            # NeMo opens the copy again in every epoch.
+            fields["copy"] = str(entry.keep() / fields["copy"])
+        checked.append(replace(manifest, **fields))
+    return checked, Report.from_plain(stored["report"])
 
 
 def _check(
@@ -214,7 +220,7 @@ def _check(
                 if finding is not None or channels > 1:
                     distrusted.add(number)
                 # The filter reports a wrong duration when it meets the row.
-                if finding is not None and finding.code != "duration-mismatch":
+                if finding is not None and finding.code != codes.DURATION_MISMATCH.name:
                     report.add(finding)
         if row.problem is not None:
             report.reject(row.problem)
@@ -225,9 +231,14 @@ def _check(
         else:
             sound = sound and row.problem is None and how.knows_skipme
     if untranscribed:
-        problem = f"has {VALUE} rows with no {how.text_field!r}"
-        remedy = "That suits untranscribed audio. Otherwise, set text_field to the right key."
-        report.add(warning("no-transcript", manifest.path, untranscribed, problem, remedy))
+        report.add(
+            codes.NO_TRANSCRIPT(
+                place=manifest.path,
+                problem=f"It has {untranscribed:,} rows with no {quoted(how.text_field)}.",
+                remedy="That suits untranscribed audio. If they have text, set text_field.",
+                value=untranscribed,
+            )
+        )
     manifest.sound = sound and not distrusted and not any(True for _ in as_written)
     return manifest, distrusted
 
@@ -240,11 +251,9 @@ def _write_copies(checked: list[tuple[CheckedManifest, set[int]]], folder: Path)
             continue
         # NeMo reads a shard's number from its name.
         shard = shard_number(manifest.path)
-        path = (
-            folder / str(number) / ("manifest.json" if shard is None else f"manifest_{shard}.json")
-        )
-        manifest.copy = str(path)
-        with atomic_write(path) as file:
+        name = "manifest.json" if shard is None else f"manifest_{shard}.json"
+        manifest.copy = os.path.join(str(number), name)
+        with atomic_write(folder / manifest.copy) as file:
             for fields in _corrected(manifest, distrusted):
                 file.write(json.dumps(fields).encode() + b"\n")
 
@@ -260,14 +269,13 @@ def _as_nemo_reads(manifest: CheckedManifest) -> Iterator[object]:
     path, how = manifest.path, manifest.reading
     try:
         with how.open(path) as raw:
-            lines: Iterable[str]
+            text: Any
             if how.opener(path) is not None:
-                lines = codecs.getreader("utf-8")(raw)
+                text = codecs.getreader("utf-8")(raw)
             else:
-                unpacked = gzip.GzipFile(fileobj=raw) if path.endswith(".gz") else raw
-                lines = iter(partial(io.TextIOWrapper(unpacked).readline, MAX_VALUE_CHARS), "")
-            yield from map(json.loads, lines)
-    except (OSError, EOFError, ValueError, RecursionError):
+                text = io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if path.endswith(".gz") else raw)
+            yield from map(json.loads, iter(partial(text.readline, MAX_VALUE_CHARS), ""))
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError):
         yield None
 
 

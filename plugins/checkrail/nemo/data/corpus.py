@@ -10,11 +10,11 @@ from typing import Any
 
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error, info
 from checkrail.core.report import Report
-from checkrail.nemo import FRAMEWORK
+from checkrail.nemo import FRAMEWORK, codes
 from checkrail.nemo.data.lengths import Lengths
-from checkrail.nemo.data.manifest import Row, expand_shards, read_manifest
+from checkrail.nemo.data.manifest import Row, read_manifest
+from checkrail.nemo.data.shards import expand_shards
 from checkrail.nemo.data.tokens import Pieces
 
 _ROWS_PER_BLOCK = 4096
@@ -36,10 +36,6 @@ class Corpus:
     def paths(self) -> list[str]:
         return [path for pattern in self.manifests for path in expand_shards(pattern)]
 
-    @property
-    def files(self) -> list[Path]:
-        return [*map(Path, self.paths), *self.tokenizer.values()]
-
     def good_rows(self, report: Report) -> Iterator[Row]:
         with progress("Reading manifests", None, "row") as bar:
             for path in self.paths:
@@ -52,13 +48,14 @@ class Corpus:
                     if row.problem is not None:
                         report.reject(row.problem)
                     elif row.fields.get("_skipme"):
-                        report.add(
-                            info("skipme", row.place, NO_VALUE, "has _skipme", "It is left out.")
-                        )
+                        problem, remedy = "The row has _skipme.", "It is left out."
+                        report.add(codes.SKIPME(place=row.place, problem=problem, remedy=remedy))
                     else:
                         yield row._replace(tags=self.tags) if self.tags else row
                 if empty:
-                    report.reject(error("no-rows", path, NO_VALUE, "is empty", "Check the path."))
+                    report.reject(
+                        codes.NO_ROWS(place=path, problem="It is empty.", remedy="Check the path.")
+                    )
 
     def with_translations(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Each row, followed by those that NeMo makes from its `alt_text`."""
@@ -94,8 +91,8 @@ class Corpus:
         lengths = Lengths.of(([r.fields["duration"] for r in rows], n) for rows, n in blocks)
         report.raise_errors()
         if lengths.count == 0:
-            nothing = error(
-                "no-rows", self.manifests[0], NO_VALUE, "has no usable row", "See above."
+            nothing = codes.NO_ROWS(
+                place=self.manifests[0], problem="It has no usable row.", remedy="See above."
             )
             raise BadValueError(*report.digest("warning"), nothing)
         return lengths

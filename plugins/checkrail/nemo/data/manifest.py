@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import gzip
 import math
-import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import chain, islice
 from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple
 
-from braceexpand import braceexpand
-
+from checkrail.core.codes import READ_FAILED
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, Finding, error
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
+from checkrail.nemo import codes
 
 Opener = Callable[[str], BinaryIO]
 
@@ -26,10 +26,9 @@ MANIFEST_TYPES = ("nemo", "nemo_tarred")
 
 # A cut that was made from a manifest may still carry these, and NeMo no longer reads them.
 _NOT_OF_CUTS = ("audio_filepath", "offset", "_skipme")
-_SHARD = re.compile(r"manifest[^/]*_(\d+)[^/]*\.json")
-
-_Fault = tuple[str, object, str, str]
-"""A finding's code, value, problem and remedy."""
+_SIGNS_OF_A_ROW = re.compile("audio_file|duration|supervisions|_skipme")
+# A file whose first entries all lack those signs is no manifest.
+_MOST_STRANGERS = 1000
 
 
 class Row(NamedTuple):
@@ -55,27 +54,6 @@ class Row(NamedTuple):
         return self.problem is None and not self.fields.get("_skipme")
 
 
-def shard_number(path: str) -> int | None:
-    """The number that NeMo reads from the name of a tarred source's manifest."""
-    found = _SHARD.search(path)
-    return None if found is None else int(found[1])
-
-
-def in_braces(pattern: str) -> str:
-    """NeMo takes any kind of bracket, and `_OP_` and `_CL_`, for a brace."""
-    return re.sub(r"[)\]>]|_CL_", "}", re.sub(r"[(\[<]|_OP_", "{", pattern))
-
-
-def expand_shards(pattern: str) -> list[str]:
-    """The paths of `name_{0..7}.json`, unless a file has that very name."""
-    if os.path.isfile(pattern):
-        return [pattern]
-    try:
-        return list(braceexpand(in_braces(pattern), escape=False))
-    except ValueError:  # A lone brace is just part of a name.
-        return [pattern]
-
-
 def read_manifest(
     path: str,
     text_field: str = "text",
@@ -93,21 +71,21 @@ def read_manifest(
             file: Any = stack.enter_context((opener or _open_local)(path))
             if opener is None and file.peek(2).startswith(b"\x1f\x8b"):
                 file = stack.enter_context(gzip.open(file))
-        stream = JsonStream(file, path)
         try:
-            for line, entry in _entries(stream):
+            for line, entry in _if_manifest(_entries(JsonStream(file, path)), path):
                 if type(entry) is dict:
-                    fault = _normalize(entry, text_field, needs_text, cuts_too)
                     row = Row(path, line, entry)
-                    yield row if fault is None else _refused(row, *fault)
-                elif isinstance(entry, Finding):
-                    yield Row(path, line, {}, entry)
+                    problem = _normalize(row, text_field, needs_text, cuts_too)
+                    yield row if problem is None else row._replace(problem=problem)
                 else:
-                    fault = "manifest-row", entry, "is not a JSON object", "Write one a line."
-                    yield _refused(Row(path, line, {}), *fault)
+                    yield Row(path, line, {}, _as_problem(path, line, entry))
         except (EOFError, zlib.error) as cause:
-            problem, remedy = "is a damaged archive", "Copy or compress it again."
-            raise BadValueError(error("read-failed", path, str(cause), problem, remedy)) from None
+            raise READ_FAILED.refusal(
+                place=path,
+                problem=f"It is a damaged archive ({cause}).",
+                remedy="Copy or compress it again.",
+                value=str(cause),
+            ) from None
 
 
 def _open_local(path: str) -> BinaryIO:
@@ -115,6 +93,7 @@ def _open_local(path: str) -> BinaryIO:
 
 
 def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
+    """Each JSON value with its line, or the finding that takes its place."""
     while True:
         yield from stream.object_lines()
         if not (start := stream.peek()):
@@ -138,46 +117,116 @@ def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
         yield line, entry
 
 
-def _normalize(
-    fields: dict[str, Any], text_field: str, needs_text: bool, cuts_too: bool
-) -> _Fault | None:
-    """Put `fields` in NeMo's form, or say what prevents that."""
+def _if_manifest(entries: Iterator[tuple[int, Any]], path: str) -> Iterator[tuple[int, Any]]:
+    """Hold entries back until one shows that this is a manifest. Refuse the file if none does."""
+    strangers: list[tuple[int, Finding]] = []
+    for line, entry in islice(entries, _MOST_STRANGERS):
+        if _is_like_a_row(entry):
+            return chain(strangers, [(line, entry)], entries)
+        strangers.append((line, _as_problem(path, line, entry)))
+    if not strangers:
+        return entries
+    line, first = strangers[0]
+    raise codes.NOT_A_MANIFEST.refusal(
+        place=path,
+        problem=(
+            f"It is not a manifest, as none of its first {len(strangers):,} entries is a row. "
+            f"On line {line:,}: {first.problem}"
+        ),
+        remedy="Give a file with a JSON object on each line, with audio_filepath and duration.",
+    )
+
+
+def _is_like_a_row(entry: object) -> bool:
+    """A row counts even if it is bad, or if its JSON is broken. A CSV file's header does not."""
+    if isinstance(entry, Finding):
+        return "{" in entry.value and _SIGNS_OF_A_ROW.search(entry.value) is not None
+    return type(entry) is dict and any(map(_SIGNS_OF_A_ROW.match, entry))
+
+
+def _as_problem(path: str, line: int, entry: object) -> Finding:
+    if isinstance(entry, Finding):
+        return entry
+    return codes.MANIFEST_ROW(
+        place=Row(path, line, {}).place,
+        problem=f"The entry {quoted(entry)} is not a JSON object with a row's keys.",
+        remedy="Write one on each line, with audio_filepath and duration.",
+        value=entry,
+    )
+
+
+def _normalize(row: Row, text_field: str, needs_text: bool, cuts_too: bool) -> Finding | None:
+    """Put the row's fields in NeMo's form, or say what prevents that."""
+    fields = row.fields
     if fields.get("_skipme"):
         return None
-    is_cut = False
-    if "audio_filepath" not in fields:
-        if is_cut := type(fields.get("supervisions")) is list:
-            if not cuts_too:
-                return "manifest-row", NO_VALUE, "is a Lhotse cut", "Use type: lhotse, cuts_path."
-            parts = [part for part in fields["supervisions"] if type(part) is dict]
-            fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
-            fields["lang"] = parts[0].get("language") if parts else None
-            if type(custom := fields.get("custom")) is dict:
-                fields.update(
-                    {k: v for k, v in custom.items() if k not in (*fields, *_NOT_OF_CUTS)}
-                )
-        else:
-            key = "audio_filename" if "audio_filename" in fields else "audio_file"
-            fields["audio_filepath"] = fields.pop(key, None)
+    is_cut = "audio_filepath" not in fields and type(fields.get("supervisions")) is list
+    if is_cut and not cuts_too:
+        return codes.MANIFEST_ROW(
+            place=row.place,
+            problem="The entry is a Lhotse cut.",
+            remedy="Use type: lhotse, with cuts_path.",
+        )
+    if is_cut:
+        _flatten_cut(fields, text_field)
+    elif "audio_filepath" not in fields:
+        key = "audio_filename" if "audio_filename" in fields else "audio_file"
+        fields["audio_filepath"] = fields.pop(key, None)
     if not is_cut and (type(audio := fields["audio_filepath"]) is not str or not audio):
-        return "manifest-audio", audio, "has no audio_filepath", "Give the file's path."
+        return codes.MANIFEST_AUDIO(
+            place=row.place,
+            problem=_invalid("audio_filepath", audio),
+            remedy="Give the file's path.",
+            value=audio,
+        )
     if not (duration := _seconds(fields.get("duration"))) > 0:
-        remedy = "Give the audio's length in seconds, above 0, as in 3.25."
-        return "manifest-duration", fields.get("duration"), "has no valid duration", remedy
+        return codes.MANIFEST_DURATION(
+            place=row.place,
+            problem=_invalid("duration", fields.get("duration")),
+            remedy="Give the audio's length in seconds, above 0, as in 3.25.",
+            value=fields.get("duration"),
+        )
     fields["duration"] = duration
     if (offset := fields.pop("offset", None)) is not None:
         if not (start := _seconds(offset)) >= 0:
-            return "manifest-offset", offset, "has no valid offset", "Give it in seconds."
+            return codes.MANIFEST_OFFSET(
+                place=row.place,
+                problem=_invalid("offset", offset),
+                remedy="Give it in seconds.",
+                value=offset,
+            )
         fields["offset"] = start
-    if type(text := fields.get(text_field, None if needs_text else "")) is not str:
+    return _text_problem(row, text_field, needs_text)
+
+
+def _flatten_cut(fields: dict[str, Any], text_field: str) -> None:
+    parts = [part for part in fields["supervisions"] if type(part) is dict]
+    fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
+    fields["lang"] = parts[0].get("language") if parts else None
+    if type(custom := fields.get("custom")) is dict:
+        fields.update({k: v for k, v in custom.items() if k not in (*fields, *_NOT_OF_CUTS)})
+
+
+def _text_problem(row: Row, text_field: str, needs_text: bool) -> Finding | None:
+    value = row.fields.get(text_field, None if needs_text else "")
+    if type(value) is not str:
+        problem = _invalid(f"text under {quoted(text_field)}", value)
         remedy = 'Give the transcript, or "" for no speech; text_field names another key.'
-        return "manifest-text", text, f"has no text under {text_field!r}", remedy
-    if not text.isascii() and not _is_unicode(text):
-        return "manifest-text", text, "has half of a surrogate pair", "Correct the text."
-    if (others := fields.get("alt_text")) is not None and not _are_translations(others):
+    elif not value.isascii() and not _is_unicode(value):
+        problem = f"The text {quoted(value)} has half of a surrogate pair."
+        remedy = "Correct the text."
+    elif (value := row.fields.get("alt_text")) is not None and not _are_translations(value):
+        problem = _invalid("alt_text", value)
         remedy = 'Give it as in {"de": {"text": "Norden", "lang": "de"}}.'
-        return "manifest-text", others, "has no valid alt_text", remedy
-    return None
+    else:
+        return None
+    return codes.MANIFEST_TEXT(place=row.place, problem=problem, remedy=remedy, value=value)
+
+
+def _invalid(key: str, value: object) -> str:
+    if value is None:
+        return f"The row has no {key}."
+    return f"The row has no valid {key}, but {quoted(value)}."
 
 
 def _are_translations(given: Any) -> bool:
@@ -187,10 +236,6 @@ def _are_translations(given: Any) -> bool:
         and _is_unicode(entry["text"])
         for entry in given.values()
     )
-
-
-def _refused(row: Row, code: str, value: object, problem: str, remedy: str) -> Row:
-    return row._replace(problem=error(code, row.place, value, problem, remedy))
 
 
 def _seconds(value: Any) -> float:

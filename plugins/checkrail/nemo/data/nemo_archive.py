@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import tarfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import yaml
 from xxhash import xxh3_128
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
-from checkrail.core.io.cache_folders import cache_folder
-from checkrail.core.io.files import reading
+from checkrail.core.codes import READ_FAILED
+from checkrail.core.findings import quoted
+from checkrail.core.io.cache import Entry, cached
+from checkrail.core.io.files import read_bounded, reading
 from checkrail.core.io.outputs import atomic_write
-from checkrail.core.io.yaml_files import parse_yaml
+from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml
 from checkrail.core.options import Options
+from checkrail.nemo import codes
 
+MAX_TOKENIZER_BYTES = 64 * 2**20
 ANY_LANGUAGE = ""
 PARSER_KEYS = ("parser", "normalize_transcripts", "unk_index", "blank_index")
 """With these, a loader says how a character model reads text."""
@@ -30,51 +32,84 @@ def is_archive(path: object) -> bool:
 
 def config_in(path: Path) -> dict[str, Any]:
     with Options(str(path)) as options:
-        text = _member(path, "model_config.yaml").decode(errors="replace")
+        text = _member(path, "model_config.yaml", MAX_BYTES).decode(errors="replace")
         return options.mapping("model_config.yaml", parse_yaml(text, path))
 
 
 def tokenizer_in(path: Path) -> dict[str, Path]:
     """A file in the cache for each language."""
     config = config_in(path)
-    if not (stated := config.get("tokenizer")):
-        labels = config.get("labels") or (config.get("decoder") or {}).get("vocabulary")
-        if not labels:
-            found = path, NO_VALUE, "has neither a tokenizer nor labels", "Give an ASR model."
-            raise BadValueError(error("bad-tokenizer", *found))
-        return {ANY_LANGUAGE: labels_file(labels, config.get("train_ds") or {})}
+    with Options(str(path)) as options:
+        stated, decoder, loader = (
+            options.mapping(key, config.get(key) or {})
+            for key in ("tokenizer", "decoder", "train_ds")
+        )
+        languages = options.mapping("langs", stated.get("langs") or {ANY_LANGUAGE: stated})
+        parts = {name: options.mapping(name, part) for name, part in languages.items()}
+    if not stated:
+        if not (labels := config.get("labels") or decoder.get("vocabulary")):
+            raise codes.BAD_TOKENIZER.refusal(
+                place=path,
+                problem="It has neither a tokenizer nor labels.",
+                remedy="Give an ASR model.",
+            )
+        return {ANY_LANGUAGE: labels_file(labels, loader, path)}
     files = {}
-    for language, part in (stated.get("langs") or {ANY_LANGUAGE: stated}).items():
+    for language, part in parts.items():
         is_bpe = part.get("type") != "wpe"
         key, name = ("model_path", "tokenizer.model") if is_bpe else ("vocab_path", "vocab.txt")
         member = PurePosixPath(str(part.get(key) or name).removeprefix("nemo:")).name
-        files[language] = _cached(_member(path, member), name)
+        files[language] = _as_file(_member(path, member, MAX_TOKENIZER_BYTES), name, path)
     return files
 
 
-def labels_file(labels: Any, loader: Mapping[str, Any]) -> Path:
+def checked_labels(labels: Any, place: object) -> list[str]:
+    if not isinstance(labels, list) or not all(isinstance(each, str) for each in labels):
+        if isinstance(labels, list):
+            labels = [each for each in labels if not isinstance(each, str)]
+        raise codes.BAD_TOKENIZER.refusal(
+            place=place,
+            problem=f"The labels are not a list of texts: YAML reads {quoted(labels)} there.",
+            remedy='Write them in quotes, as in labels: [" ", "a", "no", "1"].',
+            value=labels,
+        )
+    return labels
+
+
+def labels_file(labels: Any, loader: Mapping[str, Any], source: Path | None = None) -> Path:
     """A character vocabulary as a file, which is how every tokenizer is handed on."""
     content = {key: loader[key] for key in PARSER_KEYS if loader.get(key) is not None}
-    text = json.dumps({"labels": labels, **content}, ensure_ascii=False)
-    return _cached(text.encode(), "labels.yaml")
+    content["labels"] = checked_labels(labels, source or "the tokenizer")
+    return _as_file(yaml.safe_dump(content).encode(), "labels.yaml", source)
 
 
-def _member(path: Path, name: str) -> bytes:
+def _member(path: Path, name: str, max_bytes: int) -> bytes:
     try:
         with reading(path), tarfile.open(path) as archive:
             for member in archive:
                 if member.isfile() and PurePosixPath(member.name).name == name:
-                    return archive.extractfile(member).read()  # type: ignore[union-attr]
-        problem = f"has no {name}"
+                    file: Any = archive.extractfile(member)
+                    return read_bounded(file, max_bytes, f"{path}, {name}")
+        problem = f"It has no {quoted(name)}."
     except (tarfile.TarError, EOFError, zlib.error):
-        problem = "is no whole tar archive"
+        problem = "It is no whole tar archive."
     remedy = "Give a file that NeMo's save_to wrote, or copy it again."
-    raise BadValueError(error("read-failed", path, NO_VALUE, problem, remedy))
+    raise READ_FAILED.refusal(place=path, problem=problem, remedy=remedy)
 
 
-def _cached(content: bytes, name: str) -> Path:
-    path = cache_folder() / "nemo" / "tokenizers" / xxh3_128(content).hexdigest() / name
-    if not path.is_file():
-        with atomic_write(path) as file:
+def _as_file(content: bytes, name: str, source: Path | None) -> Path:
+    """The path lasts as long as this process, so it must go into no file that the user keeps."""
+
+    def build(entry: Entry) -> None:
+        with atomic_write(entry.folder / name) as file:
             file.write(content)
-    return path
+
+    # One model may hold several tokenizers, so none supersedes another.
+    entry = cached(
+        "nemo-tokenizer",
+        build,
+        sources=[] if source is None else [source.absolute()],
+        options=(name, xxh3_128(content).hexdigest()),
+        content=None,
+    )
+    return entry.keep() / name

@@ -23,9 +23,10 @@ from nemo.collections.common.tokenizers import (
 from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrapper
 from sentencepiece import SentencePieceProcessor
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, Finding, error
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.nemo_archive import ANY_LANGUAGE
 from checkrail.nemo.data.tokens import Pieces, WordCounts, word_counts
@@ -41,9 +42,11 @@ def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Toke
     if others == [ANY_LANGUAGE] and files[ANY_LANGUAGE].with_name("tokenizer_config.json").exists():
         return AutoTokenizer(str(files[ANY_LANGUAGE].parent), use_fast=True)
     if others:
-        problem = "cannot serve a prompt format, or one language of several"
-        remedy = "Give SentencePiece models, or a Hugging Face tokenizer's whole folder."
-        raise BadValueError(error("bad-tokenizer", files[others[0]], NO_VALUE, problem, remedy))
+        raise codes.BAD_TOKENIZER.refusal(
+            place=files[others[0]],
+            problem="It cannot serve a prompt format, or one language of several.",
+            remedy="Give SentencePiece models, or a Hugging Face tokenizer's whole folder.",
+        )
     if ANY_LANGUAGE in files:
         # Later Canary models have one vocabulary, with the special tokens in it.
         kind = getattr(canary_tokenizer, "CanaryBPETokenizer", None) if is_canary else None
@@ -57,9 +60,13 @@ def build_special_tokenizer(tokens: list[str], folder: str) -> None:
 
 
 def not_tokenized(place: str, cause: Exception) -> Finding:
-    remedy = "Give the row the text, language and fields that the model needs."
     reason = f"{type(cause).__name__}: {cause}"
-    return error("not-tokenized", place, reason, "cannot be tokenised", remedy)
+    return codes.NOT_TOKENIZED(
+        place=place,
+        problem=f"The row cannot be tokenised ({reason[:300]}).",
+        remedy="Give the row the text, language and fields that the model needs.",
+        value=reason,
+    )
 
 
 class TokenCounter:
@@ -73,9 +80,11 @@ class TokenCounter:
             try:
                 self._prompt = PromptFormatter.resolve(prompt_format)(tokenizer)
             except RuntimeError as cause:
-                problem, remedy = f"is unknown ({cause})", "Name the model's format."
-                raise BadValueError(
-                    error("bad-option", "prompt_format", prompt_format, problem, remedy)
+                raise BAD_OPTION.refusal(
+                    place="prompt_format",
+                    problem=f"{quoted(prompt_format)} is unknown ({cause}).",
+                    remedy="Name the model's format.",
+                    value=prompt_format,
                 ) from None
 
     @cached_property

@@ -9,9 +9,10 @@ from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
-from checkrail.core.findings import error
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options, suggest
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.nemo_archive import (
     ANY_LANGUAGE,
@@ -20,7 +21,12 @@ from checkrail.nemo.data.nemo_archive import (
     labels_file,
     tokenizer_in,
 )
-from checkrail.nemo.data.vocabularies import FILES_IN_A_FOLDER, Vocabulary, load_vocabulary
+from checkrail.nemo.data.vocabularies import (
+    FILES_IN_A_FOLDER,
+    Vocabulary,
+    is_characters,
+    load_vocabulary,
+)
 
 _SPACE = "\u2581"
 _MOST_WORDS = 100_000
@@ -34,18 +40,35 @@ def model_files(given: Any) -> dict[str, Path]:
     files: dict[str, Path] = {}
     with Options("tokenizer") as options:
         for language, place in by_language.items():
+            if not isinstance(language, str):
+                options.refuse(
+                    "a language",
+                    language,
+                    problem=f"YAML reads it as {quoted(language)}, and so will training.",
+                    remedy='Write it in quotes, as in "no".',
+                )
+                continue
             path = options.path(language or "path", place)
             if path.is_dir():
                 known = [path / name for name in FILES_IN_A_FOLDER]
                 path = next(filter(Path.is_file, known), known[0])
             if not path.is_file():
-                remedy = "Give a tokenizer's file or folder on this machine, or a .nemo file."
-                options.refuse(language or "path", str(path), "does not exist", remedy)
+                options.refuse(
+                    language or "path",
+                    str(path),
+                    problem=f"{quoted(str(path))} does not exist.",
+                    remedy="Give a tokenizer's file or folder on this machine, or a .nemo file.",
+                )
             elif is_archive(path):
-                files |= {own or str(language): file for own, file in tokenizer_in(path).items()}
+                files |= {own or language: file for own, file in tokenizer_in(path).items()}
             else:
-                files[str(language)] = path
+                files[language] = path
     return files
+
+
+def is_character_model(given: Any, files: Mapping[str, Path]) -> bool:
+    """Whether `files` came from the `.nemo` file of a model that gives its sampler no tokens."""
+    return is_archive(given) and any(map(is_characters, files.values()))
 
 
 def prompt_format_of(given: Any) -> str | None:
@@ -76,9 +99,14 @@ class Pieces:
             if type(language := row.fields.get(lang_field)) is str and language in self.models:
                 known.append(row)
             else:
-                problem = "has a language with no tokenizer"
-                remedy = f"Give the row a {lang_field!r}. {suggest(language, self.models)}"
-                report.reject(error("manifest-language", row.place, language, problem, remedy))
+                report.reject(
+                    codes.MANIFEST_LANGUAGE(
+                        place=row.place,
+                        problem=f"The row's language, {quoted(language)}, has no tokenizer.",
+                        remedy=f"Give the row a {lang_field!r}. {suggest(language, self.models)}",
+                        value=language,
+                    )
+                )
         return known
 
     def count(self, rows: list[Row], text_field: str, lang_field: str) -> list[int]:

@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+import yaml
 from sentencepiece import SentencePieceProcessor
 
 from checkrail.core.discovery import require_package
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml
-from checkrail.nemo import FRAMEWORK
+from checkrail.core.options import Options
+from checkrail.nemo import FRAMEWORK, codes
+from checkrail.nemo.data.config_files import read_config
+from checkrail.nemo.data.nemo_archive import checked_labels
 
 FILES_IN_A_FOLDER = ("tokenizer.model", "tokenizer.json", "vocab.txt")
 
@@ -34,8 +36,12 @@ def load_vocabulary(path: Path) -> Vocabulary:
     try:
         return SentencePieceProcessor(model_file=str(path))
     except (OSError, RuntimeError, ValueError) as cause:
-        problem, remedy = "is not a SentencePiece model", "Give the model's tokenizer.model."
-        raise BadValueError(error("bad-tokenizer", path, str(cause), problem, remedy)) from None
+        raise codes.BAD_TOKENIZER.refusal(
+            place=path,
+            problem=f"It is not a SentencePiece model ({cause}).",
+            remedy="Give the model's tokenizer.model.",
+            value=str(cause),
+        ) from None
 
 
 def is_characters(path: Path) -> bool:
@@ -69,9 +75,12 @@ class HuggingFace:
                 self._tokenizer = Tokenizer.from_file(str(path))
         # The library raises nothing more specific.
         except Exception as cause:
-            problem = "is not a Hugging Face tokenizer"
-            remedy = "Give its tokenizer.json, or a WordPiece vocab.txt."
-            raise BadValueError(error("bad-tokenizer", path, str(cause), problem, remedy)) from None
+            raise codes.BAD_TOKENIZER.refusal(
+                place=path,
+                problem=f"It is not a Hugging Face tokenizer ({cause}).",
+                remedy="Give its tokenizer.json, or a WordPiece vocab.txt.",
+                value=str(cause),
+            ) from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         token = getattr(self._tokenizer.model, "unk_token", None) or "<unk>"
@@ -84,21 +93,31 @@ class HuggingFace:
         return self._unknown
 
 
+def read_labels(path: Path) -> tuple[list[str], Mapping[str, Any]]:
+    """The labels, and the keys that say how text is read.
+
+    They stay as typed, except in a training config, where they have to be what training sees.
+    """
+    text = read_text(path, MAX_BYTES)
+    content = parse_yaml(text, path, as_text=["labels"])
+    if not isinstance(content, dict):
+        # This loader reads every value as text.
+        return checked_labels(yaml.BaseLoader(text).get_single_data(), path), {}
+    with Options(str(path)) as options:
+        if "model" in content:
+            content = options.mapping("model", read_config(path)["model"])
+        loader = options.mapping("train_ds", content.get("train_ds") or content)
+    return checked_labels(content.get("labels"), path), loader
+
+
 class Characters:
     """From a list of labels, or a config that has `labels`. NeMo's own parser reads the text."""
 
     def __init__(self, path: Path) -> None:
-        content = parse_yaml(read_text(path, MAX_BYTES), path)
-        model: Any = content.get("model", content) if isinstance(content, Mapping) else {}
-        labels = content if isinstance(content, list) else model.get("labels")
-        if not isinstance(labels, list) or not all(isinstance(each, str) for each in labels):
-            remedy = 'Write it as in labels: [" ", "a", "1"], with digits in quotes.'
-            found = labels or NO_VALUE, "has no list of characters", remedy
-            raise BadValueError(error("bad-tokenizer", path, *found))
+        labels, loader = read_labels(path)
         FRAMEWORK.require()
         from nemo.collections.common.parts.preprocessing.parsers import make_parser
 
-        loader = model.get("train_ds") or model
         self._parser, self._marking = (
             make_parser(
                 labels,

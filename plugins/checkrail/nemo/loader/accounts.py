@@ -15,8 +15,9 @@ from nemo.collections.common.data.lhotse.cutset import attach_tags
 from nemo.utils import logging
 
 from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import NO_VALUE, Finding, error
+from checkrail.core.findings import Finding
 from checkrail.core.report import SHOWN_PER_CODE
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.rules import Copy
 from checkrail.nemo.data import audio
 from checkrail.nemo.data.manifest import MAX_SECONDS, Row
@@ -89,7 +90,7 @@ class Accounts:
     removes_all: bool
     """Whether to take out the rows that NeMo would drop anyway, or only the others."""
 
-    selects_channel: bool
+    needs_mono: bool
     streamed: bool = False
     """Whether each rank reads for itself. Otherwise all read the same rows, and one reports."""
 
@@ -136,7 +137,7 @@ class Accounts:
                 return not (must_remove or (self.removes_all and all(c.reason for c in copies)))
         if not self.skip_bad:
             raise self.refusal(finding)
-        self._warn(finding.as_warning("Skipped."))
+        self._warn(finding.skipped())
         self.lose(current, origin, finding.code, finding)
         return False
 
@@ -195,7 +196,8 @@ class Accounts:
                     return audio.missing(origin.place, file.source)
             if cut.duration <= 0:
                 return audio.unreadable(origin.place, origin.name, "it holds no samples there")
-            if type(cut) is not MonoCut and not self.selects_channel and cut.num_channels > 1:
+            # Speech LLMs mix a conversation's channels down.
+            if is_cut and self.needs_mono and type(cut) is not MonoCut and cut.num_channels > 1:
                 return audio.several_channels(origin.place, cut.num_channels)
         if is_cut and type(origin.line) is int and example.duration != origin.seconds:
             return audio.contradiction(origin.place, origin.seconds, example.duration)
@@ -240,9 +242,11 @@ def reading_source(name: str) -> Iterator[None]:
     except Exception as cause:
         if isinstance(cause, CheckrailError):
             raise
-        problem = f"cannot be read ({type(cause).__name__}: {cause})"
-        remedy = "Correct the source, or its input_cfg entry."
-        raise CheckrailError(error("source-failed", name, NO_VALUE, problem, remedy)) from cause
+        raise codes.SOURCE_FAILED.refusal(
+            place=name,
+            problem=f"It cannot be read ({type(cause).__name__}: {cause}).",
+            remedy="Correct the source, or its input_cfg entry.",
+        ) from cause
 
 
 def _describe(

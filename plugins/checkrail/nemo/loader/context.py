@@ -12,7 +12,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError
 
 from checkrail.core.callers import variables_of_callers
+from checkrail.core.findings import quoted
+from checkrail.nemo import codes
+from checkrail.nemo.buckets.config import FILTER
 
+_HARMLESS_HOLDERS = ("group", "lhotse_as_conversation")
 _AUGMENTATION = (
     *("perturb_speed", "truncate_duration", "pad_min_duration", "noise_path"),
     *("cut_into_windows_duration", "cut_text_into_windows_tokens"),
@@ -21,7 +25,7 @@ _AUGMENTATION = (
 
 @dataclass(frozen=True)
 class LoaderContext:
-    config: DictConfig | None
+    config: DictConfig
     above: list[DictConfig]
     """The entries that hold this one, innermost first."""
 
@@ -31,6 +35,9 @@ class LoaderContext:
     tokenizer: TokenizerSpec | None
     tokenizer_known: bool
     """False where the sampler is not built by NeMo's own function, which would tell."""
+
+    reads_text: bool
+    """Whether the sampler or the dataset has a tokenizer. A character model's is the dataset's."""
 
     @classmethod
     def of(cls, entry: DictConfig) -> LoaderContext:
@@ -48,14 +55,31 @@ class LoaderContext:
             # NeMo loads an input_cfg file as a tree of its own, which leads to no loader.
             config, alone = call["config"], False
             above = [v["grp_cfg"] for v in variables_of_callers(cutset.__name__, "grp_cfg")][1:]
-        known = config is not None and call.get("config") is config
-        return cls(config, above, alone, call["tokenizer"] if known else None, known)
+        if config is None:
+            raise codes.LOADER_UNKNOWN.refusal(
+                place=FILTER,
+                problem="The loader's config cannot be reached from this entry.",
+                remedy="Put the entry in the loader's own input_cfg, not in a file.",
+            )
+        for holder in above:
+            if holder.type not in _HARMLESS_HOLDERS:
+                raise codes.LOADER_UNKNOWN.refusal(
+                    place=FILTER,
+                    problem=f"An entry of type {quoted(holder.type)} above it may change its rows.",
+                    remedy="Put that entry inside the filter.",
+                    value=holder.type,
+                )
+        known = call.get("config") is config
+        tokenizer = call["tokenizer"] if known else None
+        dataset = next(variables_of_callers(dataloader.__name__, "dataset"), {}).get("dataset")
+        reads_text = tokenizer is not None or getattr(dataset, "tokenizer", None) is not None
+        return cls(config, above, alone, tokenizer, known, reads_text)
 
     @property
     def has_sampler(self) -> bool:
         """A config that is only read as a CutSet need not have every key of NeMo's schema."""
         keys = (field.name for field in fields(dataloader.LhotseDataLoadingConfig))
-        return self.config is not None and set(keys) <= set(self.config.keys())
+        return set(keys) <= set(self.config.keys())
 
     @property
     def tags(self) -> dict[str, Any]:
@@ -67,15 +91,8 @@ class LoaderContext:
         """The type of an entry above that turns the filter's examples into others."""
         return next((entry.type for entry in self.above if entry.type != "group"), None)
 
-    @property
-    def is_altered(self) -> bool:
-        """Whether an entry above may change rows in ways that are not known here."""
-        return self.converter is not None and self.converter != "lhotse_as_conversation"
-
     def settings(self) -> dict[str, Any]:
         """The loader's keys as they will take effect, but for `input_cfg`."""
-        if self.config is None:
-            return {"pretokenize": False}
         unused = ("input_cfg", *(() if self.has_sampler else _AUGMENTATION))
         keys = [str(key) for key in self.config if key not in unused]
         settings = {key: plain(OmegaConf.select(self.config, key)) for key in keys}
@@ -89,13 +106,13 @@ class LoaderContext:
         That is the safer way, but where a random draw lies between the two, as in mixing or
         augmentation, it would give the other rows different batches than stock.
         """
-        if self.config is None or not self.has_sampler or self.is_altered:
+        if not self.has_sampler:
             return True
         return self.alone and not any(self.config.get(key) for key in _AUGMENTATION)
 
     def estimates_bins(self) -> bool:
         """Whether the sampler reads rows while it is being built, to choose its own bins."""
-        if self.config is None or not self.has_sampler or not self.config.use_bucketing:
+        if not self.has_sampler or not self.config.use_bucketing:
             return False
         return dataloader.determine_bucket_duration_bins(self.config) is None
 

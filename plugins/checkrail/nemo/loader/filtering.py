@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from lhotse.dataset.dataloading import get_world_size
 from lhotse.lazy import LazyFilter
-from nemo.utils import logging
 from nemo.utils.get_rank import is_global_rank_zero
 from torch import distributed
 
+from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding
 from checkrail.nemo.data.nemo_tokens import Example
 from checkrail.nemo.loader.accounts import Accounts
@@ -24,6 +24,7 @@ class FilteredExamples(LazyFilter):
         alone: Whether the loader has no other source, so that a pass is an epoch.
         uncounted: The passes that the sampler makes before training.
         seed_pitfall: Takes the number of ranks, which Lightning may set only after this is built.
+            None if there is no sampler.
     """
 
     def __init__(
@@ -32,7 +33,7 @@ class FilteredExamples(LazyFilter):
         accounts: Accounts,
         alone: bool,
         uncounted: int,
-        seed_pitfall: Callable[[int], Finding | None],
+        seed_pitfall: Callable[[int], Finding | None] | None,
     ) -> None:
         super().__init__(examples, always)
         self._accounts, self._seed_pitfall = accounts, seed_pitfall
@@ -46,8 +47,8 @@ class FilteredExamples(LazyFilter):
         writes = counted and (accounts.streamed or is_first_rank())
         if writes:
             accounts.writer.before_closing.add(accounts.settle)
-        if number == 0 and is_first_rank() and (finding := self._seed_pitfall(get_world_size())):
-            logging.warning(str(finding))
+        if self._seed_pitfall and (finding := self._seed_pitfall(get_world_size())):
+            raise BadValueError(finding)
         examples = super().__iter__()
         try:
             while True:

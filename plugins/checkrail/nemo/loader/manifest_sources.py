@@ -11,14 +11,14 @@ from lhotse import CutSet, Recording
 from lhotse.serialization import open_best
 from nemo.collections.common.data.lhotse import cutset
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.core.report import Report
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.config import FILTER
 from checkrail.nemo.data.checked_manifests import CheckedManifest, Reading, check_manifests
-from checkrail.nemo.data.manifest import expand_shards, shard_number
 from checkrail.nemo.data.nemo_version import nemo_is_at_least
+from checkrail.nemo.data.shards import expand_shards, shard_number
 from checkrail.nemo.loader.accounts import Accounts, Source
 from checkrail.nemo.loader.graph import Parsed, parse, with_steps
 from checkrail.nemo.loader.streams import ManifestStream, Stream, TarStream
@@ -99,8 +99,11 @@ def _open_tars(
     def step(reader: Any) -> Stream:
         for tar in reader.tar_paths:
             if ":" not in tar and not os.path.isfile(tar):
-                remedy = "Restore it, or correct tarred_audio_filepaths."
-                raise BadValueError(error("missing-audio", tar, NO_VALUE, "does not exist", remedy))
+                raise codes.MISSING_AUDIO.refusal(
+                    place=tar,
+                    problem="The tar file does not exist.",
+                    remedy="Restore it, or correct tarred_audio_filepaths.",
+                )
         manifests = [by_path[path][1] for path in dict.fromkeys(reader.paths)]
         return TarStream(reader, by_path[reader.paths[0]][0], accounts, manifests)
 
@@ -110,12 +113,20 @@ def _open_tars(
 def _check_entry(entry: Mapping[str, Any], skip_bad: bool) -> None:
     manifests, tars = entry["manifest_filepath"], entry.get("tarred_audio_filepaths")
     with Options(f"{FILTER}, {manifests}") as options:
-        if skip_bad and entry.get("extra_fields"):
-            problem, remedy = "would lose step with skipped rows", "Turn off skip_bad."
-            options.refuse("extra_fields", entry["extra_fields"], problem, remedy)
+        if skip_bad and (fields := entry.get("extra_fields")):
+            options.refuse(
+                "extra_fields",
+                fields,
+                problem=f"{quoted(fields)} would lose step with skipped rows.",
+                remedy="Turn off skip_bad.",
+            )
         if isinstance(manifests, list) and tars is not None and len(tars) != len(manifests):
-            remedy = "Give one for each manifest."
-            options.refuse("tarred_audio_filepaths", tars, "do not pair with the manifests", remedy)
+            options.refuse(
+                "tarred_audio_filepaths",
+                tars,
+                problem=f"{quoted(tars)} does not pair with the {len(manifests):,} manifests.",
+                remedy="Give one for each manifest.",
+            )
 
 
 def _pattern_of(given: str, manifests: list[CheckedManifest], by_number: bool = False) -> str:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from checkrail.core.findings import VALUE, Finding, warning
+from checkrail.core.codes import BAD_CONFIG
+from checkrail.core.findings import Finding, quoted
+from checkrail.nemo import codes
 
 SOURCE_KEYS = ("manifest_filepath", "tarred_audio_filepaths", "cuts_path", "shar_path")
 """The keys with which a loader names its data where it has no `input_cfg`."""
@@ -17,27 +19,35 @@ def seed_pitfall(
     """`streamed`: each worker has its own sampler. `mixed`: there are several sources."""
     seed = loader.get("shard_seed", "trng")
     if streamed and isinstance(seed, int) and max(ranks, loader.get("num_workers") or 0) > 1:
-        problem = f"is {VALUE}, so every worker and rank streams the very same batches"
+        problem = f"With {seed}, every worker and rank would stream the very same batches."
         remedy = "Set shard_seed to trng, or to randomized for a run that can be repeated."
     elif not streamed and seed == "trng" and ranks > 1 and (loader.get("shuffle") or mixed):
-        problem = f"is {VALUE}, so ranks take their shares of different orders"
-        remedy = "An epoch repeats some rows and misses others. Set shard_seed to a number."
+        problem = "With 'trng', ranks would take their shares of different orders."
+        remedy = "An epoch would repeat some rows and miss others. Set shard_seed to a number."
     else:
         return None
-    return warning("shard-seed", "the loader's shard_seed", seed, problem, remedy)
+    place = "the loader's shard_seed"
+    return codes.SHARD_SEED(place=place, problem=problem, remedy=remedy, value=seed)
 
 
 def prompt_pitfall() -> Finding:
-    problem = "is not set, though the model has one, so the bins do not count the prompt's tokens"
-    remedy = "Give the loader the model's prompt_format, and estimate the bins with it."
-    return warning("no-prompt-format", "the loader's prompt_format", None, problem, remedy)
+    return codes.NO_PROMPT_FORMAT(
+        place="the loader's prompt_format",
+        problem="It is not set, though the model has one, so the bins would not count the prompt.",
+        remedy="Give the loader the model's prompt_format, and estimate the bins with it.",
+        value=None,
+    )
 
 
 def ignored_sources(loader: Mapping[str, Any], input_cfg: object) -> list[Finding]:
     """NeMo reads only `input_cfg` where there is one."""
-    problem, remedy = "is ignored beside input_cfg", "Name the data inside the filter."
     return [
-        warning("option-ignored", key, loader[key], problem, remedy)
+        BAD_CONFIG(
+            place=f"the loader's {key}",
+            problem=f"NeMo would ignore {quoted(loader[key])}, and read input_cfg instead.",
+            remedy=f"Name the data inside input_cfg, and set {key} to null.",
+            value=loader[key],
+        )
         for key in SOURCE_KEYS
         if loader.get(key) not in (None, "???") and str(loader[key]) not in str(input_cfg)
     ]

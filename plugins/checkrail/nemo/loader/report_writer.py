@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
 
+from checkrail.core.codes import OUTPUT_TAKEN
 from checkrail.core.findings import printable
-from checkrail.core.io.outputs import atomic_write, locked, writing
+from checkrail.core.io.outputs import FileKind, Output, locked, writing
 from checkrail.core.report import Logger
 from checkrail.nemo.loader.tally import Tally
 
@@ -23,6 +26,9 @@ DROPS_FILE = "dropped.jsonl"
 
 _SECONDS_BETWEEN_WRITES = 30
 _MOST_PENDING_DROPS = 10_000
+
+_SUMMARY = FileKind.starting_with("a filter's summary", b'{\n  "format": 1,\n  "sources": {')
+_DROP = re.compile(rb'\{"source": ".*", "reason": "[a-z-]+", "place": "')
 
 _writers: dict[tuple[int, Path], ReportWriter] = {}
 
@@ -35,6 +41,14 @@ def writer_for(folder: Path, logger: Logger) -> ReportWriter:
         # Unlike atexit, this also runs when a data loader's worker ends.
         Finalize(None, _writers[key].close, exitpriority=0)
     return _writers[key]
+
+
+def _lists_drops(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _DROP.match(file.readline(2**20)) is not None
+
+
+_DROPS = FileKind("a filter's list of dropped rows", _lists_drops)
 
 
 class ReportWriter:
@@ -53,13 +67,25 @@ class ReportWriter:
         self._begun = False
         self.before_closing: set[Callable[[], None]] = set()
 
-    def begin(self) -> None:
-        """Replace an earlier run's report. Rank 0 calls this before any row is read."""
-        if not self._begun:
-            with locked(self._summary), writing(self._summary):
-                self._summary.unlink(missing_ok=True)
-                self._drops.write_bytes(b"")
-        self._begun = True
+    def begin(self, sources: Sequence[str], *, is_first_rank: bool) -> None:
+        """Each filter calls this before it reads a row. Rank 0 empties an earlier run's report."""
+        inputs = [path for path in sources if os.path.isfile(path)]
+        with locked(self._summary):
+            summary = Output(self._summary, _SUMMARY, [*inputs, self._drops])
+            drops = Output(self._drops, _DROPS, [*inputs, self._summary])
+            if summary.is_stream or drops.is_stream:
+                raise OUTPUT_TAKEN.refusal(
+                    place=f"the report in {self._summary.parent}",
+                    problem="One of its files is a pipe or a device, which cannot be read back.",
+                    remedy="Choose another report_dir.",
+                )
+            if is_first_rank and not self._begun:
+                summary.write(_as_summary({}))
+                drops.write("")
+            self._begun = True
+            with writing(self._drops):
+                self._drops.touch()
+            _hide_like(self._drops, sources)
 
     def count(self, source: str, outcome: str, seconds: float, drop: dict[str, Any] | None) -> None:
         with self._guard:
@@ -104,12 +130,11 @@ class ReportWriter:
 
     def _add_to_summary(self) -> dict[str, Tally]:
         totals, self._pending = self._pending, defaultdict(Tally)
-        if self._summary.exists():
-            for source, plain in json.loads(self._summary.read_bytes())["sources"].items():
+        output = Output(self._summary, _SUMMARY)
+        if self._summary.exists() and (text := self._summary.read_bytes()):
+            for source, plain in json.loads(text)["sources"].items():
                 totals[source].add_plain(plain)
-        sources = {source: total.to_plain() for source, total in totals.items()}
-        with atomic_write(self._summary) as file:
-            file.write(json.dumps({"format": FORMAT, "sources": sources}, indent=2).encode())
+        output.write(_as_summary(totals))
         return totals
 
     def _list_drops(self) -> None:
@@ -124,3 +149,20 @@ class ReportWriter:
                     file.write(line)
             self._listed_bytes = file.tell()
         self._pending_drops.clear()
+
+
+def _as_summary(totals: dict[str, Tally]) -> str:
+    sources = {source: total.to_plain() for source, total in totals.items()}
+    return json.dumps({"format": FORMAT, "sources": sources}, indent=2)
+
+
+def _hide_like(drops: Path, sources: Sequence[str]) -> None:
+    """The list quotes rows, so the group and the others may read it only if they may read those."""
+    hidden = 0
+    for path in filter(os.path.exists, sources):
+        mode = os.stat(path).st_mode
+        if not mode & 0o004:
+            hidden |= 0o007 if mode & 0o040 else 0o077
+    # Some file systems have no permissions.
+    with suppress(OSError):
+        drops.chmod(drops.stat().st_mode & 0o777 & ~hidden)

@@ -5,9 +5,11 @@ A stream is one of NeMo's readers, below whatever repeats, mixes or converts its
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from lhotse import CutSet
@@ -18,7 +20,9 @@ from omegaconf import DictConfig, OmegaConf
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import FILTER
+from checkrail.nemo.data.config_files import read_input_cfg
 from checkrail.nemo.data.manifest import MANIFEST_TYPES
+from checkrail.nemo.data.shards import paths_in
 from checkrail.nemo.loader.accounts import Accounts, Source, reading_source
 from checkrail.nemo.loader.context import plain
 from checkrail.nemo.loader.graph import Parsed, parse, with_steps
@@ -62,7 +66,9 @@ def mark_leaves(name: str, entries: Any, options: Options, converted: bool = Fal
     """A copy of an `input_cfg` whose leaves NeMo will hand back, with their inherited options."""
     if isinstance(entries, str):
         with reading_source(entries):
-            entries = plain(OmegaConf.create(load_yaml(entries)))
+            is_plain_file = os.path.isfile(entries) and not entries.endswith(".gz")
+            content = read_input_cfg(Path(entries)) if is_plain_file else load_yaml(entries)
+            entries = plain(OmegaConf.create(content))
     known = [kind for kind in cutset.get_known_config_data_types() if not kind.startswith(FILTER)]
     marked = []
     for number, given in enumerate(options.sequence(name, entries)):
@@ -87,6 +93,8 @@ class SourceOpener:
     accounts: Accounts
     needs_text: bool
     report: Report = field(default_factory=Report)
+    paths: list[str] = field(default_factory=list)
+    """Those of the leaves that were opened."""
 
     def open(self, marked: list[Any], inherited: Mapping[str, Any]) -> Parsed:
         entries = OmegaConf.create(marked)
@@ -102,6 +110,9 @@ class SourceOpener:
         kind = entry["type"] = entry.pop("leaf_type")
         needs_text = not entry.pop("leaf_converted") and self.needs_text
         name = str(next((entry[key] for key in _PATH_KEYS if entry.get(key)), kind))
+        # NeMo would expand a pattern of any size, and this refuses one that is too large.
+        paths_in([entry.get("tarred_audio_filepaths"), entry.get("target_paths")])
+        self.paths += paths_in([entry.get(key) for key in _PATH_KEYS])
         with reading_source(name):
             if kind in MANIFEST_TYPES:
                 return open_manifests(entry, needs_text, self.accounts, self.report)

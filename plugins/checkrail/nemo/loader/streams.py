@@ -15,8 +15,9 @@ from lhotse.lazy import LazyFilter
 
 from checkrail.nemo.data.audio import inspect_audio
 from checkrail.nemo.data.checked_manifests import CheckedManifest
-from checkrail.nemo.data.manifest import Row, shard_number
+from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.nemo_tokens import Example
+from checkrail.nemo.data.shards import shard_number
 from checkrail.nemo.loader.accounts import Accounts, Origin, Pass, Source, reading_source
 from checkrail.nemo.loader.filtering import always
 

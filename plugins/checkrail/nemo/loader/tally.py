@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from checkrail.core.findings import NO_VALUE, Finding, error, printable
+from checkrail.core.findings import Finding, printable
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.rules import REMEDIES
 
 KEPT = "kept"
@@ -60,10 +61,10 @@ def excess_of_drops(source: str, tally: Tally, limit: float, more: str = "") -> 
     if KEPT in tally.rows and tally.dropped - marked <= limit * (tally.read - marked):
         return None
     if tally.read == 0:
-        return error("no-rows", source, NO_VALUE, "is empty", "Check the path.")
+        return codes.NO_ROWS(place=source, problem="It is empty.", remedy="Check the path.")
     commonest = max((reason for reason in tally.rows if reason != KEPT), key=tally.rows.__getitem__)
     excess = f"more than max_drop_share = {limit:g}" if KEPT in tally.rows else "every row"
     remedy = REMEDIES.get(commonest, "Correct the rows, or the limit that they break.")
-    return error(
-        "too-many-drops", source, NO_VALUE, f"loses {excess}: {tally}", f"{remedy} {more}".strip()
+    return codes.TOO_MANY_DROPS(
+        place=source, problem=f"It loses {excess}: {tally}.", remedy=f"{remedy} {more}".strip()
     )

@@ -11,12 +11,12 @@ from nemo.collections.asr import models
 from nemo.utils import logging
 from omegaconf import OmegaConf
 
-from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import NO_VALUE, error
+from checkrail.core.errors import CheckrailError
+from checkrail.nemo import codes
 
 
 @contextmanager
-def explained(place: object, problem: str) -> Iterator[None]:
+def explained(place: object, *, problem: str) -> Iterator[None]:
     """NeMo's models fail in any number of ways, and log pages about a run that this is not."""
     try:
         with logging.temp_verbosity(logging.ERROR):
@@ -24,9 +24,12 @@ def explained(place: object, problem: str) -> Iterator[None]:
     except CheckrailError:
         raise
     except Exception as cause:
-        problem += f" ({type(cause).__name__}: {' '.join(str(cause).split())[:300]})"
-        remedy = "Check that this config trains as it is."
-        raise BadValueError(error("model-failed", place, NO_VALUE, problem, remedy)) from cause
+        reason = " ".join(str(cause).split())[:300]
+        raise codes.MODEL_FAILED.refusal(
+            place=place,
+            problem=f"{problem} NeMo says: {type(cause).__name__}: {reason.removesuffix('.')}.",
+            remedy="Check that this config trains as it is.",
+        ) from cause
 
 
 def from_config(config: Mapping[str, Any]) -> models.ASRModel:

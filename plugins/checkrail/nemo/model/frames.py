@@ -23,7 +23,7 @@ def frame_counter(
 
     That holds for any architecture and version, where a formula for each would not.
     """
-    with explained("the encoder", "cannot be built and run"), torch.no_grad():
+    with explained("the encoder", problem="It cannot be built and run."), torch.no_grad():
         features, encode = (
             ASRModel.from_config_dict(OmegaConf.create(dict(part))).eval()
             for part in (preprocessor, encoder)

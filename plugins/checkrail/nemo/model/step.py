@@ -85,7 +85,8 @@ class TrainingStep:
 
         if self.fused is not None:
             self._model.joint.set_fused_batch_size(fused or self.fused)
-        with explained(f"the bin [{seconds:g}, {tokens}]", "fails in the model's training step"):
+        place = f"the bin [{seconds:g}, {tokens}]"
+        with explained(place, problem="The model's training step fails on it."):
             with suppress(torch.cuda.OutOfMemoryError):
                 return [*peaks([forward, backward], self._model.device)]
             held.clear()
@@ -140,7 +141,7 @@ def with_training_step(
                 results.append(work(TrainingStep(model, trainer)))
             raise _Finished
 
-    with explained("the model", "cannot be set up for training"), suppress(_Finished):
+    with explained("the model", problem="It cannot be set up for training."), suppress(_Finished):
         with open_dict(model.cfg):
             model.cfg.optim = {key: value for key, value in optimizer.items() if key != "sched"}
             model.cfg.train_ds = model.cfg.validation_ds = None

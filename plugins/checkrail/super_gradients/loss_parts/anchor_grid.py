@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.super_gradients import codes
 
 Integers = NDArray[np.int64]
 
@@ -65,8 +64,9 @@ class Grid:
         """`stride` is that of the first level."""
         self.points, starts = points, np.cumsum([0, *counts])
         self.levels = [_level(points, int(starts[i]), n) for i, n in enumerate(counts)]
-        finest = self.levels[0]
-        self.size = len(finest.xs) * stride, len(finest.ys) * stride
+        self.size = len(self.levels[0].xs) * stride, len(self.levels[0].ys) * stride
+        # YOLO-NAS lists it first, and PP-YOLOE last.
+        self.finest = self.levels[int(np.argmax(counts))]
 
     def inside(self, corners: NDArray[Any]) -> Windows:
         first, columns, rows = [], [], []
@@ -88,10 +88,11 @@ def _level(points: NDArray[Any], first: int, count: int) -> Level:
     xs, ys = own[:width, 0], own[::width, 1]
     in_order = (np.diff(xs) > 0).all() and (np.diff(ys) > 0).all()
     if not in_order or not np.array_equal(own, np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)):
-        place = f"anchor points {first} to {first + count - 1}"
-        remedy = "Use a YOLO-NAS or PP-YOLOE head, with float16 rather than bfloat16 above 1024 px."
-        raise BadValueError(
-            error("irregular-anchors", place, own[:3].tolist(), "are not a regular grid", remedy)
+        raise codes.IRREGULAR_ANCHORS.refusal(
+            place=f"anchor points {first} to {first + count - 1}",
+            problem=f"They start with {own[:3].tolist()}, and are not a regular grid.",
+            remedy="Use a YOLO-NAS or PP-YOLOE head, with float16, not bfloat16, above 1024 px.",
+            value=own[:3].tolist(),
         )
     return Level(first, xs, ys)
 

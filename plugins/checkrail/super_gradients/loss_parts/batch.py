@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from checkrail.super_gradients.layouts import Layout
 from checkrail.super_gradients.loss_parts.anchor_grid import Grid
 from checkrail.super_gradients.loss_parts.blocks import Scratch
 from checkrail.super_gradients.loss_parts.boxes import distances, edges_of, with_area
@@ -41,7 +40,7 @@ class Predictions:
         return with_area((reach + self.cells[:, anchor]).mul_(self.strides[:, anchor]))
 
     @torch.no_grad()
-    def fetch(self, targets: Tensor, layout: Layout) -> tuple[Grid, TargetBatch, str | None]:
+    def fetch(self, targets: Tensor) -> tuple[Grid, TargetBatch, str | None]:
         """All that the checks need, in one transfer. Last is the output that is not finite."""
         totals = [tensor.sum(dtype=torch.float32)[None] for tensor in (self.logits, self.bins)]
         parts = [*totals, self.strides[0, :1], self.points.flatten()]
@@ -49,6 +48,6 @@ class Predictions:
         fetched = torch.cat([*parts, rows.flatten()]).cpu().numpy()
         (logits, bins, stride), points, rows = np.split(fetched, [3, 3 + 2 * self.anchors])
         grid = Grid(points.reshape(-1, 2), self.anchors_per_level, float(stride))
-        batch = TargetBatch(rows.reshape(-1, 6), layout, self.images, self.classes, grid.size)
+        batch = TargetBatch(rows.reshape(-1, 6), self.images, self.classes, grid.size)
         bad = "class" if not np.isfinite(logits) else "box" if not np.isfinite(bins) else None
         return grid, batch, bad

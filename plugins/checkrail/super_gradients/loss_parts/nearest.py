@@ -18,7 +18,7 @@ def with_nearest(boxes: Boxes, positives: Positives) -> Positives:
     if len(lacking := boxes.unassigned(positives)) == 0:
         return positives
     head, centres = boxes.predictions, boxes.centres[lacking]
-    corner, square = boxes.grid.levels[0].around(centres, _SIDE)
+    corner, square = boxes.grid.finest.around(centres, _SIDE)
     anchor = corner[:, None] + square
     order = np.linalg.norm(boxes.grid.points[anchor] - centres[:, None], axis=2).argsort(
         1, "stable"

@@ -4,30 +4,39 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from checkrail.core.codes import MISSING_IMAGE
 from checkrail.core.errors import BadValueError, CheckrailError
-from checkrail.core.findings import NO_VALUE, VALUE, error, info
+from checkrail.core.findings import quoted
 from checkrail.core.integers import is_integer
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import read_yaml_mapping
 from checkrail.core.options import Options
 from checkrail.core.report import Report
+from checkrail.super_gradients import codes
+from checkrail.super_gradients.class_balance import MAX_CLASSES
 from checkrail.super_gradients.yolo.label_files import LabelFormat
-from checkrail.super_gradients.yolo.overlap import warn_of_overlap
+from checkrail.super_gradients.yolo.overlap import copies_among
 from checkrail.super_gradients.yolo.splits import Pair, Sample, pair_folders, read_split
-
-MAX_CLASSES = 1_000_000
 
 _VALIDATION = ("val", "valid", "validation")
 _SPLITS = ("train", *_VALIDATION, "test")
+_TEXT_KEYS = {
+    spelling
+    for key in ("names", "nc", "path", *_SPLITS)
+    for spelling in (key, key.title(), key.upper())
+}
 _MAX_LIST_BYTES = 2**30
+_MAX_KEYPOINTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class DataYaml:
 
     @classmethod
     def read(cls, path: Path) -> DataYaml:
-        written = read_yaml_mapping(path)
+        written = read_yaml_mapping(path, as_text=_TEXT_KEYS)
         # CVAT writes Train and Validation.
         content = {key.lower(): value for key, value in written.items()} | written
         with Options(str(path)) as options:
@@ -60,38 +69,110 @@ class DataYaml:
         for name in (wanted, *(_VALIDATION if wanted in _VALIDATION else ())):
             if name in self.splits:
                 return name
-        remedy = f"Add a line such as `{wanted}: {wanted}/images`. It has {', '.join(self.splits)}."
-        raise BadValueError(error("no-images", self.path, wanted, f"has no split {VALUE}", remedy))
+        raise codes.NO_IMAGES.refusal(
+            place=self.path,
+            problem=f"It has no split {quoted(wanted)}.",
+            remedy=f"Add `{wanted}: {wanted}/images`, or choose from {', '.join(self.splits)}.",
+            value=wanted,
+        )
 
     def samples(self, split: str, report: Report, *, decode: bool = False) -> list[Sample]:
-        samples = read_split(self._pairs(split, report), self.form, report, decode=decode)
+        pairs = [
+            pair for source in self.splits[split] for pair in self._pairs(split, source, report)
+        ]
+        if split == "train":
+            pairs = self._without_held_out(pairs, report)
+        samples = read_split(pairs, self.form, report, decode=decode)
         if self.form.keypoint_values:
-            place, problem = f"{self.path}, {split}", "has pose labels, as kpt_shape says"
-            remedy = "Their boxes are used, and their keypoints left out."
-            report.add(info("keypoints-ignored", place, NO_VALUE, problem, remedy))
-        if split != "train":
-            # The training split reports its own faults, and need not be on this machine.
-            with suppress(CheckrailError):
-                training = [image for image, _ in self._pairs("train", Report())]
-                warn_of_overlap(split, [sample.image for sample in samples], training, report)
+            finding = codes.KEYPOINTS_IGNORED(
+                place=f"{self.path}, {split}",
+                problem="It has pose labels, as kpt_shape says.",
+                remedy="Their boxes are used, and their keypoints left out.",
+            )
+            report.add(finding)
         return samples
 
-    def _pairs(self, split: str, report: Report) -> list[Pair]:
-        pairs = []
-        for source in self.splits[split]:
-            found = _first_existing(self._candidates(source))
-            if found is None:
-                place = f"{self.path}, {split}"
-                named = source if self.root == "." else str(Path(self.root, source))
-                remedy = self._guess(named) or "Give it relative to this file or `path`."
-                raise BadValueError(error("no-images", place, named, "does not exist", remedy))
-            if found.is_dir():
-                both = (found / "images").is_dir() and (found / "labels").is_dir()
-                images = found / "images" if both else found
-                pairs += pair_folders(images, _label_folder(images), report)
-            else:
-                pairs += self._listed(found, report)
-        return pairs
+    def inputs(self) -> list[Path]:
+        """This file, its lists, and each folder that holds its images or labels, or would."""
+        paths = {self.path}
+        for split, sources in self.splits.items():
+            for source in sources:
+                paths.add(self._located(source))
+                with suppress(CheckrailError):
+                    paths.update(
+                        path.parent for path in chain(*self._pairs(split, source, Report()))
+                    )
+        return sorted(paths)
+
+    def _without_held_out(self, pairs: list[Pair], report: Report) -> list[Pair]:
+        copies = copies_among([image for image, _ in pairs], self._held_out(report))
+        if not copies:
+            return pairs
+        kept = [pair for pair in pairs if pair[0] not in copies]
+        copy, original = next(iter(copies.items()))
+        place, count = f"{self.path}, train", len(pairs) - len(kept)
+        overlap = (
+            f"{count:,} of its {len(pairs):,} images are in another split too "
+            f"({copy} is {original})"
+        )
+        if not kept:
+            raise codes.NO_IMAGES.refusal(
+                place=place,
+                problem=f"{overlap}, so none is left to train on.",
+                remedy="Split them, or name the very same folder for both if that is meant.",
+                value=count,
+            )
+        finding = codes.SPLIT_OVERLAP(
+            place=place,
+            problem=f"{overlap}, so they are left out of training.",
+            remedy="Keep each image in one split.",
+            value=count,
+        )
+        report.add(finding)
+        return kept
+
+    def _held_out(self, report: Report) -> list[Path]:
+        """The other splits' images, but for folders and lists that `train` names too."""
+        training = {os.path.realpath(self._located(source)) for source in self.splits["train"]}
+        images = []
+        for split, sources in self.splits.items():
+            if split == "train":
+                continue
+            for source in sources:
+                if os.path.realpath(self._located(source)) in training:
+                    finding = codes.SAME_SOURCE(
+                        place=f"{self.path}, {split}",
+                        problem=f"{quoted(source)} is named for train too.",
+                        remedy="It stays in both, so its scores are those of trained images.",
+                        value=source,
+                    )
+                    report.add(finding)
+                    continue
+                # That split reports its own faults, and need not be on this machine.
+                with suppress(CheckrailError):
+                    images += [image for image, _ in self._pairs(split, source, Report())]
+        return images
+
+    def _pairs(self, split: str, source: str, report: Report) -> list[Pair]:
+        found = self._located(source)
+        if not os.path.exists(found):
+            named = source if self.root == "." else str(Path(self.root, source))
+            raise codes.NO_IMAGES.refusal(
+                place=f"{self.path}, {split}",
+                problem=f"{quoted(named)} does not exist.",
+                remedy=self._guess(named) or "Give it relative to this file or `path`.",
+                value=named,
+            )
+        if found.is_dir():
+            return pair_folders(found, _label_folder(found), report)
+        return self._listed(found, report)
+
+    def _located(self, source: str) -> Path:
+        """The folder of images or the list that `source` names. It may not exist."""
+        found = _first_existing(self._candidates(source)) or next(self._candidates(source))
+        if os.path.isdir(found / "images") and os.path.isdir(found / "labels"):
+            return found / "images"
+        return found
 
     def _candidates(self, source: str) -> Iterator[Path]:
         here, source = self.path.parent, source.replace("\\", "/")
@@ -126,11 +207,17 @@ class DataYaml:
             else:
                 # One guess is enough, and each costs a search.
                 remedy = "" if absent.findings else self._guess(line)
-                remedy = remedy or "Give it relative to the list."
-                place, problem = f"{listing}, line {number}", "lists an image that does not exist"
-                absent.reject(error("missing-image", place, line, problem, remedy))
+                finding = MISSING_IMAGE(
+                    place=f"{listing}, line {number}",
+                    problem=f"The image {quoted(line)} does not exist.",
+                    remedy=remedy or "Give it relative to the list.",
+                    value=line,
+                )
+                absent.reject(finding)
         if not pairs:
-            empty = error("no-images", listing, NO_VALUE, "is empty", "List the images.")
+            empty = codes.NO_IMAGES(
+                place=listing, problem="It is empty.", remedy="List the images."
+            )
             raise BadValueError(*absent.findings[:1] or [empty])
         report.merge(absent)
         return pairs
@@ -144,21 +231,38 @@ def _keypoint_values(content: dict[str, Any], options: Options) -> int:
     shape = content.get("kpt_shape")
     if shape is None:
         return 0
-    if isinstance(shape, list) and len(shape) == 2 and all(is_integer(n) and n > 0 for n in shape):
+    is_pair = isinstance(shape, list) and len(shape) == 2
+    if is_pair and all(is_integer(n) and 0 < n <= _MAX_KEYPOINTS for n in shape):
         return int(shape[0] * shape[1])
-    options.refuse("kpt_shape", shape, "is not two whole numbers", "Write it as [17, 3].")
+    options.refuse(
+        "kpt_shape",
+        shape,
+        problem=f"{quoted(shape)} is not two whole numbers from 1 to {_MAX_KEYPOINTS:,}.",
+        remedy="Write it as [17, 3].",
+    )
     return 0
 
 
 def _names(content: dict[str, Any], options: Options) -> list[str]:
     given, count = content.get("names"), content.get("nc")
     if count is not None:
-        count = int(count) if isinstance(count, str) and count.isdecimal() else count
-        count = options.integer("nc", count, minimum=1, maximum=MAX_CLASSES)
-    names = class_names("names", count if given is None else given, options)
+        count = options.integer("nc", _number(count), minimum=1, maximum=MAX_CLASSES)
+    names = class_names("names", count if given is None else _number(given), options)
     if names and count not in (None, len(names)):
-        options.refuse("nc", count, f"differs from the {len(names)} names", "Correct one of them.")
+        options.refuse(
+            "nc",
+            count,
+            problem=f"{count:,} differs from the {len(names):,} names.",
+            remedy="Correct one of them.",
+        )
     return [str(name) for name in names]
+
+
+def _number(value: Any) -> Any:
+    """Text of decimal digits as an integer. Anything else is returned as it is."""
+    if isinstance(value, str) and re.fullmatch("[0-9]{1,18}", value):
+        return int(value)
+    return value
 
 
 def class_names(key: str, given: Any, options: Options) -> list[Any]:
@@ -167,20 +271,35 @@ def class_names(key: str, given: Any, options: Options) -> list[Any]:
         count = options.integer(key, given, minimum=1, maximum=MAX_CLASSES)
         return [str(number) for number in range(count)]
     if isinstance(given, Mapping):
-        by_number = {str(number): name for number, name in given.items()}
-        numbers = [str(number) for number in range(len(given))]
-        if set(by_number) != set(numbers):
-            options.refuse(key, list(given), "has gaps", "Number the classes 0, 1, 2 and on.")
+        by_number = {_number(number): name for number, name in given.items()}
+        if set(by_number) != set(range(len(given))):
+            options.refuse(
+                key,
+                list(given),
+                problem=f"The numbering {quoted(list(given))} has gaps.",
+                remedy="Number the classes 0, 1, 2 and on.",
+            )
             return []
-        given = [by_number[number] for number in numbers]
+        given = [by_number[number] for number in range(len(given))]
     names = options.sequence(key, given)
-    if nested := [name for name in names if isinstance(name, (list, dict))]:
-        options.refuse(key, nested[0], "holds something that is no name", "Put it in quotes.")
-        return []
+    for name in names:
+        # A recipe's YAML has turned `no` into False, and `1.10` into 1.1, before it gets here.
+        if not (isinstance(name, str) or is_integer(name)):
+            options.refuse(
+                key,
+                name,
+                problem=f"{quoted(name)} is no name.",
+                remedy="Write each name, in quotes.",
+            )
+            return []
     for name, count in Counter(map(str, names)).most_common(1):
         if count > 1:
-            remedy = "SuperGradients needs a name of its own for each class."
-            options.refuse(key, name, "repeats a name", remedy)
+            options.refuse(
+                key,
+                name,
+                problem=f"The name {quoted(name)} is repeated.",
+                remedy="SuperGradients needs a name of its own for each class.",
+            )
     return names
 
 

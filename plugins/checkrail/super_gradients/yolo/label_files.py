@@ -10,16 +10,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from checkrail.core.codes import EMPTY_BOX, LABEL_CLASS, ErrorCode
 from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import error, warning
+from checkrail.core.findings import quoted
 from checkrail.core.io.files import read_text
 from checkrail.core.report import Report
+from checkrail.super_gradients import codes
+from checkrail.super_gradients.layouts import LARGEST_FRACTION
 from checkrail.super_gradients.yolo.label_kinds import Doubts, other_kind
 
 MAX_BYTES = 64 * 2**20
 
-# A box may overhang its image a little; a value past this is in pixels.
-_LARGEST_FRACTION = 1.5
 _MOST_OUTSIDE = 0.25
 _SEPARATOR = re.compile(r"\s*;\s*|\s*,\s+|\s+")
 _HOW = "Write `class cx cy w h`, or `class x1 y1 x2 y2 x3 y3 ...` for a polygon."
@@ -34,10 +35,6 @@ class LabelFormat:
     classes: int
     keypoint_values: int = 0
     polygons: bool = False
-
-
-class _BadLineError(Exception):
-    """Carries a code, a problem and a remedy."""
 
 
 def read_labels(
@@ -56,26 +53,41 @@ def read_labels(
             continue
         place = f"{path}, line {number}"
         try:
-            label, values = _parse(line, form)
-            box = _box(label, values)
-        except _BadLineError as bad:
-            code, problem, remedy = bad.args
-            report.reject(error(code, place, line, problem, remedy))
+            label, values = _parse(line, place, form)
+        except CheckrailError as refusal:
+            report.reject(refusal.findings[0])
             continue
-        if len(values) > 4 and not form.polygons:
-            doubts.note(values, place, line)
+        box = _box(label, values)
         _, x, y, width, height = box
-        inside = _share_inside(x, width) * _share_inside(y, height)
-        if inside == 0:
-            problem = "covers none of the image, so it is left out"
-            report.add(warning("empty-box", place, line, problem, "Correct or delete the line."))
+        outside = 1 - _share_inside(x, width) * _share_inside(y, height)
+        if len(values) == 4 and min(width, height) > 0:
+            doubts.note_box(values, place, line, is_outside=outside > _MOST_OUTSIDE)
+        elif len(values) > 4 and not form.polygons:
+            doubts.note_polygon(values, place, line)
+        if outside == 1:
+            finding = EMPTY_BOX(
+                place=place,
+                problem=f"{quoted(line)} covers none of the image, so it is left out.",
+                remedy="Correct or delete the line.",
+                value=line,
+            )
         elif lines_of.setdefault(box, number) != number:
-            problem = f"repeats line {lines_of[box]}, so it is used once"
-            report.add(warning("duplicate-box", place, line, problem, "Delete the line."))
-        elif 1 - inside > _MOST_OUTSIDE:
-            problem = f"has {1 - inside:.0%} of its box outside the image, so it is clipped"
-            remedy = "Check that the values are a centre and a size, and not two corners."
-            report.add(warning("box-outside", place, line, problem, remedy))
+            finding = codes.DUPLICATE_BOX(
+                place=place,
+                problem=f"{quoted(line)} repeats line {lines_of[box]}, so it is used once.",
+                remedy="Delete the line.",
+                value=line,
+            )
+        elif outside > _MOST_OUTSIDE:
+            finding = codes.BOX_OUTSIDE(
+                place=place,
+                problem=f"{quoted(line)} is clipped, as {outside:.0%} of its box is off the image.",
+                remedy="Check that the values are a centre and a size, and not two corners.",
+                value=line,
+            )
+        else:
+            continue
+        report.add(finding)
     return np.array(list(lines_of), dtype=np.float64).reshape(-1, 5)
 
 
@@ -86,33 +98,59 @@ def _share_inside(centre: float, extent: float) -> float:
     return inside / extent if inside > 0 else 0
 
 
-def _parse(line: str, form: LabelFormat) -> tuple[float, list[float]]:
+def _parse(line: str, place: str, form: LabelFormat) -> tuple[float, list[float]]:
     """The class, and the values of a box or a polygon."""
+
+    def refusal(code: ErrorCode, *, problem: str, remedy: str = _HOW) -> CheckrailError:
+        return code.refusal(place=place, problem=problem, remedy=remedy, value=line)
+
     words = _SEPARATOR.split(line)
     # Commas separate values only where nothing else does; otherwise they are decimal commas.
     words = line.split(",") if len(words) == 1 else [word.replace(",", ".") for word in words]
     try:
-        label, *values = (float(word.strip("\"'")) for word in words)
+        # Python would read 1_0 as 10.
+        label, *values = (float(word.strip("\"'").replace("_", "?")) for word in words)
     except ValueError:
-        raise _BadLineError("label-syntax", "holds something other than numbers", _HOW) from None
+        raise refusal(
+            codes.LABEL_SYNTAX, problem=f"{quoted(line)} holds something other than numbers."
+        ) from None
     if form.keypoint_values and len(values) != 4:
-        if len(values) != 4 + form.keypoint_values:
-            problem = f"has {len(words)} values, where kpt_shape means {5 + form.keypoint_values}"
-            raise _BadLineError("label-syntax", problem, "Correct the line, or kpt_shape.")
+        if len(words) != (meant := 5 + form.keypoint_values):
+            raise refusal(
+                codes.LABEL_SYNTAX,
+                problem=f"{quoted(line)} has {len(words)} values, where kpt_shape means {meant}.",
+                remedy="Correct the line, or kpt_shape.",
+            )
         values = values[:4]
     if not all(map(math.isfinite, [label, *values])):
-        raise _BadLineError("label-not-finite", "holds NaN or infinity", "Correct the line.")
-    in_pixels = bool(values) and max(map(abs, values)) > _LARGEST_FRACTION
+        raise refusal(
+            codes.LABEL_NOT_FINITE,
+            problem=f"{quoted(line)} holds NaN or infinity.",
+            remedy="Correct the line.",
+        )
+    in_pixels = bool(values) and max(map(abs, values)) > LARGEST_FRACTION
     if len(values) > 4 and (len(values) % 2 or in_pixels) and (kind := other_kind(values)):
-        raise _BadLineError("label-syntax", f"is {kind.name}", kind.remedy)
+        raise refusal(
+            codes.LABEL_SYNTAX, problem=f"{quoted(line)} is {kind.name}.", remedy=kind.remedy
+        )
     if len(values) < 4 or len(values) % 2:
-        raise _BadLineError("label-syntax", f"has {len(words)} values", _HOW)
+        raise refusal(codes.LABEL_SYNTAX, problem=f"{quoted(line)} has {len(words):,} values.")
     if not (label.is_integer() and 0 <= label < form.classes):
-        problem = f"has a class that is not one of 0 to {form.classes - 1}"
-        raise _BadLineError("label-class", problem, "Number classes from 0, and name them all.")
+        raise refusal(
+            LABEL_CLASS,
+            problem=f"{quoted(line)} has a class that is not one of 0 to {form.classes - 1}.",
+            remedy="Number classes from 0, and name them all.",
+        )
     if in_pixels:
-        remedy = "Divide x and w by the image's width, and y and h by its height."
-        raise _BadLineError("label-pixels", "is in pixels, not in fractions of the image", remedy)
+        raise refusal(
+            codes.LABEL_PIXELS,
+            problem=f"{quoted(line)} is in pixels, not in fractions of the image.",
+            remedy="Divide x and w by the image's width, and y and h by its height.",
+        )
+    if len(values) == 4 and min(values[2:]) < 0:
+        raise refusal(
+            codes.LABEL_NEGATIVE_SIZE, problem=f"{quoted(line)} has a negative width or height."
+        )
     return label, values
 
 
@@ -122,6 +160,4 @@ def _box(label: float, values: list[float]) -> Box:
         values = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
         values = [round(value, 12) for value in values]
     x, y, width, height = values
-    if width < 0 or height < 0:
-        raise _BadLineError("label-negative-size", "has a negative width or height", _HOW)
     return label, x, y, width, height

@@ -1,7 +1,8 @@
-"""Tell a box that is followed by something else from a polygon.
+"""Tell a box from what only looks like one.
 
-Pose, prediction and tracking labels all start with a box. Some have as many values as a polygon,
-and a single line can fit both readings, so such lines are judged over the whole split.
+Pose, prediction and tracking labels all start with a box. Some have as many values as a polygon.
+A box's corners are as many as its centre and size. A single line can fit both readings, so such
+lines are judged over the whole split.
 """
 
 from __future__ import annotations
@@ -10,14 +11,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import error
+from checkrail.core.findings import quoted
+from checkrail.super_gradients import codes
 
 # How far a box may pass the image's edge, and a keypoint the box's, as a share of that side.
 _MARGIN = 0.1
 # Keypoints spread over their box. A polygon's points seldom spread over the box it is misread as.
 _LEAST_SPREAD = 0.4
 _MOST_LINES = 0.8
+# So many boxes, and such a share of all, must lie far outside before another reading counts.
+_CLEAR_OUTSIDE, _CLEAR_SHARE = 4, 0.05
+_EDGE = 1.001
+_CORNERS, _CORNER_AND_SIZE = "x1 y1 x2 y2", "x1 y1 w h"
 
 
 @dataclass(frozen=True)
@@ -58,14 +63,17 @@ def other_kind(values: Sequence[float]) -> Kind | None:
 
 
 class Doubts:
-    """Counts the lines that were read as polygons, and those among them that may be none."""
+    """Counts the lines that were read as polygons or boxes, and those that may be neither."""
 
     def __init__(self) -> None:
         self._polygons = 0
         self._doubtful: Counter[tuple[Kind, int]] = Counter()
         self._first: dict[tuple[Kind, int], tuple[str, str]] = {}
+        self._boxes = self._outside = 0
+        self._fitting: Counter[str] = Counter()
+        self._first_outside: tuple[str, str] | None = None
 
-    def note(self, values: Sequence[float], place: str, line: str) -> None:
+    def note_polygon(self, values: Sequence[float], place: str, line: str) -> None:
         self._polygons += 1
         if kind := other_kind(values):
             self._doubtful[kind, len(values)] += 1
@@ -75,6 +83,39 @@ class Doubts:
         for (kind, length), count in self._doubtful.most_common(1):
             if count >= _MOST_LINES * self._polygons:
                 place, line = self._first[kind, length]
-                problem = f"looks like {kind.name} ({count:,} of {self._polygons:,} long lines do)"
-                remedy = f"{kind.remedy} If they are polygons, write `task: segment` in data.yaml."
-                raise BadValueError(error("label-kind", place, line, problem, remedy))
+                raise codes.LABEL_KIND.refusal(
+                    place=place,
+                    problem=(
+                        f"{quoted(line)} looks like {kind.name} "
+                        f"({count:,} of {self._polygons:,} long lines do)."
+                    ),
+                    remedy=f"{kind.remedy} For polygons, write `task: segment` in data.yaml.",
+                    value=line,
+                )
+
+    def note_box(self, values: Sequence[float], place: str, line: str, *, is_outside: bool) -> None:
+        a, b, c, d = values
+        self._boxes += 1
+        if min(a, b) >= 1 - _EDGE:
+            self._fitting[_CORNERS] += a <= c <= _EDGE and b <= d <= _EDGE
+            self._fitting[_CORNER_AND_SIZE] += a + c <= _EDGE and b + d <= _EDGE
+        if is_outside:
+            self._outside += 1
+            self._first_outside = self._first_outside or (place, line)
+
+    def raise_if_no_centres(self) -> None:
+        needed = max(_CLEAR_OUTSIDE, _CLEAR_SHARE * self._boxes)
+        if not self._first_outside or self._outside < needed:
+            return
+        place, line = self._first_outside
+        for reading, count in self._fitting.items():
+            if count == self._boxes:
+                raise codes.LABEL_CORNERS.refusal(
+                    place=place,
+                    problem=(
+                        f"{quoted(line)} lies far outside its image, as {self._outside:,} of the "
+                        f"split's {count:,} boxes do, but all fit when read as `class {reading}`."
+                    ),
+                    remedy="Write `class cx cy w h`. If they are that, clip them to the image.",
+                    value=line,
+                )

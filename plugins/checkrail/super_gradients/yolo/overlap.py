@@ -1,46 +1,43 @@
-"""Find validation images that are also training images."""
+"""Find training images that are also in another split."""
 
 from __future__ import annotations
 
-import filecmp
-from collections import defaultdict
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from checkrail.core.findings import VALUE, warning
-from checkrail.core.io.files import reading
-from checkrail.core.report import Report
+from checkrail.core.errors import CheckrailError
+from checkrail.core.io.files import content_digest
 
 _PIECE_BYTES = 4096
 
 
-def warn_of_overlap(
-    split: str, held_out: Iterable[Path], training: Iterable[Path], report: Report
-) -> None:
-    """Copies count, under any name. Only files of equal size are opened."""
-    sizes = {image: image.stat().st_size for image in held_out if image.is_file()}
-    wanted, alike = set(sizes.values()), defaultdict(list)
-    for image in training:
-        if image.is_file() and (size := image.stat().st_size) in wanted:
-            alike[size, _piece(image, size)].append(image)
-    wanted = {size for size, _ in alike}
-    shared = [
-        image
-        for image, size in sizes.items()
-        if size in wanted
-        and any(
-            filecmp.cmp(image, other, shallow=False)
-            for other in alike.get((size, _piece(image, size)), ())
-        )
-    ]
-    if shared:
-        problem = f"shares {VALUE} of its {len(sizes):,} images with train, such as {shared[0]}"
-        remedy = "Its scores will be too high. Keep each image in one split."
-        place = f"the {split} split"
-        report.add(warning("split-overlap", place, len(shared), problem, remedy))
+def copies_among(training: Iterable[Path], held_out: Iterable[Path]) -> dict[Path, Path]:
+    """Each training image that has the bytes of a held-out one, under any name, with that one."""
+    # Each step reads more of a file than the last, and only of those that are still alike.
+    for fingerprint in (os.path.getsize, _middle, content_digest):
+        ours, theirs = _fingerprints(training, fingerprint), _fingerprints(held_out, fingerprint)
+        shared = set(ours.values()) & set(theirs.values())
+        training = [image for image, mark in ours.items() if mark in shared]
+        held_out = [image for image, mark in theirs.items() if mark in shared]
+    originals = {mark: image for image, mark in theirs.items()}
+    return {image: originals[ours[image]] for image in training}
 
 
-def _piece(path: Path, size: int) -> int:
-    with reading(path), path.open("rb") as file:
-        file.seek(size // 2)
+def _fingerprints(
+    images: Iterable[Path], fingerprint: Callable[[Path], Hashable]
+) -> dict[Path, Hashable]:
+    found = {}
+    for image in images:
+        # An image that cannot be read is refused by its own split.
+        with suppress(OSError, CheckrailError):
+            if image.is_file():
+                found[image] = fingerprint(image)
+    return found
+
+
+def _middle(path: Path) -> int:
+    with path.open("rb") as file:
+        file.seek(path.stat().st_size // 2)
         return hash(file.read(_PIECE_BYTES))

@@ -11,27 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from checkrail.core.console.progress import progress
-from checkrail.core.errors import BadValueError
-from checkrail.core.findings import NO_VALUE, error, info, warning
 from checkrail.core.report import Report
-from checkrail.super_gradients.yolo.images import measure
+from checkrail.super_gradients import codes
+from checkrail.super_gradients.yolo.images import check_contrast, measure
 from checkrail.super_gradients.yolo.label_files import LabelFormat, read_labels
 from checkrail.super_gradients.yolo.label_kinds import Doubts
 
-_IMAGE_SUFFIXES = {
-    ".bmp",
-    ".jpeg",
-    ".jpg",
-    ".jp2",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-}
+_IMAGE_SUFFIXES = set(".bmp .jpeg .jpg .jp2 .pgm .png .ppm .tif .tiff .webp".split())
 _COMPANIONS = {".txt", ".cache", ".npy", ".json", ".xml", ".yaml", ".db", ".ini"}
-_IMAGES_LOOKED_AT = 64
 
 Pair = tuple[Path, Path]
 
@@ -47,54 +34,126 @@ class Sample:
 
 def pair_folders(images: Path, labels: Path, report: Report) -> list[Pair]:
     """Each image under `images`, in order of name, with the label file that it should have."""
+    candidates = {
+        path: labels / path.relative_to(images).with_suffix(".txt")
+        for path in _files(images)
+        if path.suffix.lower() not in _COMPANIONS
+    }
+    label_files = {path for path in _files(labels) if path.suffix.lower() == ".txt"}
+    orphans = label_files - {
+        label for path, label in candidates.items() if path.suffix.lower() in _IMAGE_SUFFIXES
+    }
     pairs = []
-    for path in _files(images):
-        if path.suffix.lower() in _IMAGE_SUFFIXES:
-            pairs.append((path, labels / path.relative_to(images).with_suffix(".txt")))
-        elif path.suffix.lower() not in _COMPANIONS:
-            problem, remedy = "is of no known image type, so it is left out", "Convert it to JPEG."
-            report.add(warning("not-an-image", path, NO_VALUE, problem, remedy))
+    for path, label in candidates.items():
+        # A file with labels of its own is meant as an image. It is refused if it does not decode.
+        if path.suffix.lower() in _IMAGE_SUFFIXES or label in orphans:
+            pairs.append((path, label))
+            orphans.discard(label)
+        else:
+            finding = codes.NOT_AN_IMAGE(
+                place=path,
+                problem="It is of no known image type and has no labels, so it is left out.",
+                remedy="If it is an image, convert it to JPEG.",
+            )
+            report.add(finding)
     if not pairs:
-        problem = "holds no images" if images.is_dir() else "is not a folder"
+        problem = "It holds no images." if images.is_dir() else "It is not a folder."
         remedy = "Name a list of images in a data.yaml." if images.is_file() else "Check the path."
-        raise BadValueError(error("no-images", images, NO_VALUE, problem, remedy))
-    expected = {label for _, label in pairs}
-    for path in _files(labels):
-        if path.suffix.lower() == ".txt" and path not in expected and path.name != "classes.txt":
-            problem, remedy = "has no image, so it is left out", "Restore or rename the image."
-            report.add(warning("orphan-label", path, NO_VALUE, problem, remedy))
-    return pairs
+        raise codes.NO_IMAGES.refusal(place=images, problem=problem, remedy=remedy)
+    misnamed = _report_orphans(sorted(orphans), pairs, report) if orphans else set()
+    return [pair for pair in pairs if pair[0] not in misnamed]
+
+
+def _report_orphans(orphans: list[Path], pairs: list[Pair], report: Report) -> set[Path]:
+    """Returns the images whose labels are among the orphans. They must not pass for background."""
+    unlabelled: dict[tuple[Path | None, str], Pair] = {}
+    for image, label in pairs:
+        if not os.path.lexists(label):
+            # Folders of video frames repeat their names, so an existing one is searched alone.
+            folder = label.parent if label.parent.is_dir() else None
+            for name in (image.stem, image.name):
+                unlabelled[folder, name.lower()] = image, label
+    misnamed = set()
+    for orphan in orphans:
+        name = orphan.stem.lower()
+        if pair := unlabelled.get((orphan.parent, name)) or unlabelled.get((None, name)):
+            image, label = pair
+            misnamed.add(image)
+            finding = codes.LABEL_MISNAMED(
+                place=orphan,
+                problem=f"It has no image, and {image} has no label file.",
+                remedy=f"Move it to {label}, or put an empty file there if they are unrelated.",
+            )
+            report.reject(finding)
+        elif orphan.name != "classes.txt":
+            finding = codes.ORPHAN_LABEL(
+                place=orphan,
+                problem="It has no image, so it is left out.",
+                remedy="Restore or rename the image.",
+            )
+            report.add(finding)
+    return misnamed
 
 
 def read_split(
     pairs: Sequence[Pair], form: LabelFormat, report: Report, *, decode: bool = False
 ) -> list[Sample]:
-    """`decode` reads each image to its end, where otherwise headers and a sample are enough."""
-    if not any(label.exists() for _, label in pairs):
-        problem = f"has a label file for none of the {len(pairs):,} images"
-        remedy = "Give each image a .txt file of the same name there."
-        raise BadValueError(error("no-labels", pairs[0][1].parent, NO_VALUE, problem, remedy))
-    samples, doubts = [], Doubts()
-    step = 1 if decode else len(pairs) // _IMAGES_LOOKED_AT + 1
+    """`decode` reads each image to its end, where otherwise its header is enough."""
+    if pairs and not any(os.path.lexists(label) for _, label in pairs):
+        raise codes.NO_LABELS.refusal(
+            place=pairs[0][1].parent,
+            problem=f"It has a label file for none of the {len(pairs):,} images.",
+            remedy="Give each image a .txt file of the same name there.",
+        )
+    samples, deep_images, doubts = [], [], Doubts()
+    errors_before = report.total("error")
     with progress("Reading labels", len(pairs), "image") as bar:
-        for number, (image, label_file) in enumerate(pairs):
+        for image, label_file in pairs:
             bar.update()
-            size = measure(image, report, decode=decode, look=number % step == 0)
-            boxes: NDArray[np.float64] | None = np.zeros((0, 5))
-            if not label_file.exists():
-                problem = "has no label file, so it is used with no boxes"
-                remedy = f"If it shows no object, say so with an empty {label_file.name}."
-                report.add(warning("missing-label", image, NO_VALUE, problem, remedy))
-            else:
-                before = report.counts.total()
-                boxes = read_labels(label_file, form, report, doubts)
-                if boxes is not None and len(boxes) == 0 and report.counts.total() == before:
-                    problem, remedy = "is empty", "The image is used with no boxes."
-                    report.add(info("background-image", label_file, NO_VALUE, problem, remedy))
-            if size is not None and boxes is not None:
-                samples.append(Sample(image, label_file, *size, boxes))
+            measures = measure(image, report, decode=decode)
+            boxes = _boxes(image, label_file, form, report, doubts)
+            if measures is not None and boxes is not None:
+                height, width, bits = measures
+                samples.append(Sample(image, label_file, height, width, boxes))
+                if bits > 8:
+                    deep_images.append(image)
     doubts.raise_if_no_polygons()
+    doubts.raise_if_no_centres()
+    # Errors in the lines say better why no box is left.
+    has_boxes = any(len(sample.boxes) for sample in samples)
+    if samples and not has_boxes and report.total("error") == errors_before:
+        raise codes.NO_LABELS.refusal(
+            place=pairs[0][1].parent,
+            problem=f"It has no usable box for any of the {len(samples):,} images.",
+            remedy=(
+                "Export the labels again. To add images with no objects, list their folder "
+                "beside a labelled one in data.yaml."
+            ),
+        )
+    check_contrast(deep_images, report, all_of_them=decode)
     return samples
+
+
+def _boxes(
+    image: Path, label_file: Path, form: LabelFormat, report: Report, doubts: Doubts
+) -> NDArray[np.float64] | None:
+    # A broken link is a label file that cannot be read, and not a missing one.
+    if not os.path.lexists(label_file):
+        finding = codes.MISSING_LABEL(
+            place=image,
+            problem="It has no label file, so it is used with no boxes.",
+            remedy=f"If it shows no object, say so with an empty {label_file.name}.",
+        )
+        report.add(finding)
+        return np.zeros((0, 5))
+    findings_before = report.counts.total()
+    boxes = read_labels(label_file, form, report, doubts)
+    if boxes is not None and len(boxes) == 0 and report.counts.total() == findings_before:
+        finding = codes.BACKGROUND_IMAGE(
+            place=label_file, problem="It is empty.", remedy="The image is used with no boxes."
+        )
+        report.add(finding)
+    return boxes
 
 
 def _files(folder: Path) -> list[Path]:
