@@ -13,6 +13,8 @@ _SCRATCH = Path(tempfile.mkdtemp(prefix="checkrail-tests-"))
 os.environ.update(launch.offline(_SCRATCH))
 # SuperGradients replaces sys.stdout, and loses what a pipe still buffers at exit.
 os.environ["PYTHONUNBUFFERED"] = "1"
+# Idle OpenMP threads spin by default, which makes two test processes ten times slower than one.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 settings.register_profile(
     "seeded",

@@ -19,7 +19,7 @@ from omegaconf import OmegaConf
 import launch
 from checkrail.nemo.configs.overrides import compose, override
 from checkrail.nemo.data.nemo_version import nemo_is_at_least
-from helpers import ROOT, check, cli, run
+from helpers import ROOT, check, cli, refused, run
 from speech_files import TIGHT, counts, delivered, manifest, tarred
 
 DATA = "model.train_ds.manifest_filepath"
@@ -184,13 +184,15 @@ def test_each_part_of_a_multi_config_is_moved(stock, rows, english):
     assert (set(counts()), config.model.train_ds.shard_seed) == ({"a.json", "b.json"}, 0)
 
 
-def test_what_the_old_loader_did_is_kept_or_named(stock, rows):
+def test_what_the_old_loader_did_is_kept_or_refused(stock, rows):
     trainer = {"devices": -1, "val_check_interval": 0.5, "accumulate_grad_batches": 2}
     path = stock(
         {"trim_silence": True}, trainer, validation_ds={"manifest_filepath": f"${{{DATA}}}"}
     )
     both = f"{manifest(rows[:20], 'a.json')},{manifest(rows[20:], 'b.json')}"
-    config, notes = adopted(path, f"{DATA}='{both}'")
+    refusal = cli("nemo", "adopt", path, f"{DATA}='{both}'")
+    assert (refusal.exit_code, "'~model.train_ds.trim_silence'" in refusal.stderr) == (1, True)
+    config, notes = adopted(path, f"{DATA}='{both}'", "model.train_ds.trim_silence=false")
     assert config.model.train_ds.input_cfg[0].input_cfg[0].manifest_filepath == ["a.json", "b.json"]
     assert config.model.validation_ds.manifest_filepath == both
     steps = config.trainer.limit_train_batches
@@ -198,7 +200,6 @@ def test_what_the_old_loader_did_is_kept_or_named(stock, rows):
         steps // 2,
         2 * -(-steps // 2),
     )
-    assert "trim_silence: is ignored" in notes
     assert "trainer.devices=N" in notes
 
 
@@ -221,11 +222,11 @@ def test_wrong_calls_name_their_cure_and_overwrite_nothing(stock, rows):
     before = Path(stock()).read_text()
     for arguments, status, words in [
         ([], 1, f"Add {DATA}=PATH"),
-        ([f"{DATA}=gone.json"], 1, "gone.json: cannot be read"),
+        ([f"{DATA}=gone.json"], 1, "gone.json: It cannot be read"),
         (["model.train_ds.manifest=m.json"], 1, "Could not override"),
         ([f"{DATA}={manifest([rows[0] | {'duration': 0}], 'bad.json')}"], 1, "bad.json, line 1"),
-        ([f"{DATA}={manifest(rows)}", "-o", "stock.yaml"], 2, "not overwritten"),
-        ([f"{DATA}=m.json", "-o", "m.json"], 2, "not overwritten"),
+        ([f"{DATA}={manifest(rows)}", "-o", "stock.yaml"], 1, "output-taken"),
+        ([f"{DATA}=m.json", "-o", "m.json"], 1, "output-taken"),
     ]:
         result = cli("nemo", "adopt", "stock.yaml", *arguments)
         assert (result.exit_code, words in result.stderr) == (status, True), result.stderr
@@ -275,3 +276,18 @@ def test_check_foresees_validation_status(loader, rows):
 def test_estimate_reports_each_error_once(rows, speech):
     manifest([rows[0], rows[1] | {"text": None}])
     assert check("nemo", "estimate", "m.json", "--tokenizer", speech / "tokenizer")["errors"] == 1
+
+
+@pytest.mark.parametrize("key", ["a b", "x:1,y", "a}", "010", "1", "true", "é", "it's"])
+def test_a_key_stays_text_in_a_config_and_in_overrides_or_these_are_refused(stock, rows, key):
+    tags = {key: "\\${price}"}
+    source = {"type": "nemo", "manifest_filepath": manifest(rows[:-1]), "tags": tags}
+    path = stock({"use_lhotse": True, "input_cfg": [source]})
+    assert cli("nemo", "adopt", path, "--output", "new.yaml").exit_code == 0
+    written = OmegaConf.load("new.yaml").model.train_ds.input_cfg[0].input_cfg[0]
+    assert dict(written.tags) == {key: "${price}"}
+    if key in ("1", "true", "é", "it's"):
+        with refused("bad-config", "--output"):
+            override(["a"], [tags])
+    else:
+        adopted(path)

@@ -118,10 +118,10 @@ def test_the_plan_goes_through_adopt_into_stock_nemo(speech, rows, loader):
     content = config("ctc", speech / "tokenizer")
     content["model"]["train_ds"] = {"manifest_filepath": manifest(rows[:-1]), "batch_size": 2}
     path, method = written(content), "--method=equal-occupancy"
-    cli("nemo", "estimate", "--config", path, method, "--buckets=4", "-o", "plan.yaml")
-    before = yaml.safe_load(Path("plan.yaml").read_text())
+    cli("nemo", "estimate", "--config", path, method, "--buckets=4", "-o", "bins.yaml")
+    before = yaml.safe_load(Path("bins.yaml").read_text())
     printed = cli(
-        "nemo", "batch-sizes", path, "--bins=plan.yaml", "--memory=0.03 GB", "-oplan.yaml"
+        "nemo", "batch-sizes", path, "--bins=bins.yaml", "--memory=0.03 GB", "-oplan.yaml"
     )
     assert "unmeasured" in printed.stdout
     plan = yaml.safe_load(Path("plan.yaml").read_text())
@@ -133,7 +133,7 @@ def test_the_plan_goes_through_adopt_into_stock_nemo(speech, rows, loader):
     assert {key: adopted[key] for key in plan} == plan
 
 
-def test_new_sizes_warn_of_steps_that_were_counted_for_the_old_ones(speech, rows):
+def test_new_sizes_are_refused_beside_steps_that_were_counted_for_the_old_ones(speech, rows):
     content = config("ctc", speech / "tokenizer")
     content["model"]["train_ds"] = {"manifest_filepath": manifest(rows[:-1]), "batch_size": 2}
     content["model"]["optim"]["sched"] = {"name": "CosineAnnealing"}
@@ -148,12 +148,13 @@ def test_new_sizes_warn_of_steps_that_were_counted_for_the_old_ones(speech, rows
     )
     assert "steps-kept" not in cli("nemo", "adopt", "a.yaml", "--bins", large).output
     again = cli("nemo", "adopt", "a.yaml", "--bins", small)
-    assert "trainer.max_steps stays at 6 steps" in again.output
+    assert (again.exit_code, "trainer.max_steps: Its 6 steps" in again.output) == (1, True)
 
 
 def test_a_bin_may_allow_more_tokens_than_the_decoder_has_positions(speech):
     path = written(config("attention", speech / "tokenizer"))
-    result = sized(path, bins=[[1, 513], [1, 900]], memory="200MiB")
+    result = sized(path, "-oplan.yaml", bins=[[1, 513], [1, 900]], memory="200MiB")
+    assert yaml.safe_load(Path("plan.yaml").read_text())["bucket_duration_bins"] == [[1, 513]] * 2
     most, beyond = result["summary"]["bucket_batch_size"]
     assert most == beyond > 1
     warned = [each["place"] for each in result["findings"] if each["code"] == "bin-past-decoder"]
@@ -184,5 +185,5 @@ def test_refusals_name_their_cure_and_overwrite_nothing(speech):
     command, before = ["nemo", "batch-sizes", path, "--bins", "bins.yaml"], Path(path).read_text()
     assert "no GPU" in cli(*command).stdout
     assert "such as 40GiB" in cli(*command, "--memory=40").stderr
-    assert cli(*command, "--memory=1GiB", "--output", path).exit_code == 2
+    assert "output-taken" in cli(*command, "--memory=1GiB", "--output", path).stdout
     assert Path(path).read_text() == before

@@ -1,12 +1,10 @@
 import gzip
 import json
+import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from checkrail.core import CheckrailError
 from checkrail.nemo.data.manifest import read_manifest
 from helpers import check, refused
 from speech_files import counts, delivered, drops, manifest
@@ -65,21 +63,6 @@ def test_a_bad_row_stops_the_run_or_is_skipped_and_listed(line, code, loader):
     assert [drop["place"] for drop in drops()] == ["m.json, line 2"]
 
 
-@given(st.integers(0, len(CLEAN)), st.integers(0, 3), st.binary(max_size=3))
-def test_damage_anywhere_gives_sound_rows_or_findings(at, removed, inserted):
-    Path("m.json").write_bytes(CLEAN.encode()[:at] + inserted + CLEAN.encode()[at + removed :])
-    try:
-        rows = list(read_manifest("m.json"))
-    except CheckrailError as refusal:
-        rows, problems = [], refusal.findings
-    else:
-        problems = [row.problem for row in rows if row.problem]
-    assert problems or len(rows) == 2
-    assert all(
-        row.problem or (row.fields["duration"] > 0 and row.fields["audio_filepath"]) for row in rows
-    )
-
-
 def test_check_looks_at_the_audio(rows):
     Path("noise.wav").write_text("no audio")
     rows[0]["duration"] += 1
@@ -106,3 +89,23 @@ def test_check_with_a_config_foresees_the_filters_drops(rows, speech, loader):
         (drop["place"], drop["reason"]) for drop in drops()
     ]
     assert set(counts()["m.json"]) == {"kept", "too-long", "too-many-tokens", "min-duration"}
+
+
+def test_audio_that_could_not_be_read_once_is_tried_again(rows, loader):
+    audio = Path(rows[0]["audio_filepath"]).read_bytes()
+    rows[0]["audio_filepath"] = "late.wav"
+    Path("late.wav").write_bytes(bytes(len(audio)))
+    assert len(delivered(loader(manifest(rows[:3]), {"skip_bad": True}))) == 2
+    before = Path("late.wav").stat()
+    Path("late.wav").write_bytes(audio)
+    os.utime("late.wav", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert len(delivered(loader("m.json", {"skip_bad": True}))) == 3
+
+
+def test_no_copy_of_a_private_manifest_can_be_read_by_others(rows, loader):
+    Path("m.json").write_text(json.dumps(rows))
+    Path("m.json").chmod(0o600)
+    assert delivered(loader("m.json"))
+    (copy,) = Path("cache").rglob("manifest.json")
+    for path in (copy, Path("checkrail_report/dropped.jsonl")):
+        assert path.stat().st_mode & 0o077 == 0

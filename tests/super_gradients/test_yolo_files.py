@@ -218,7 +218,7 @@ def test_validation_images_that_are_training_images_under_another_name(caplog):
     put("train/images/c.png", PICTURE)
     put("train/labels/c.txt", BOX)
     assert codes() == ["split-overlap"]
-    assert train_set().images_file_names == ["c.png"]
+    assert train_set().images_file_names == ["train/images/c.png"]
     assert len(CheckedYoloDataset.from_data_yaml("data.yaml", "val")) == 2
     assert "1 of its 2 images are in another split too" in caplog.text
 

@@ -107,7 +107,7 @@ class Estimator:
         if any(map(is_characters, files.values())):
             finding = codes.BINS_OF_LABELS(
                 place="the tokenizer",
-                problem="It is of characters, which NeMo's own models do not pass to their sampler.",
+                problem="It is of characters, which NeMo's models do not pass to their sampler.",
                 remedy="2D bins need a loader that does. For 1D bins, give only --config.",
             )
             self.report.add(finding)

@@ -16,7 +16,7 @@ class _AsOmegaConf(yaml.SafeLoader):
     """A date is text, and 1e-3 a number. As in any YAML, a bare `no` is False, even as a key."""
 
 
-_AsOmegaConf.add_constructor("tag:yaml.org,2002:timestamp", _AsOmegaConf.construct_yaml_str)
+_AsOmegaConf.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _AsOmegaConf.add_implicit_resolver(
     "tag:yaml.org,2002:float",
     re.compile(r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+$"),
