@@ -15,6 +15,7 @@ os.environ.update(launch.offline(_SCRATCH))
 os.environ["PYTHONUNBUFFERED"] = "1"
 # Idle OpenMP threads spin by default, which makes two test processes ten times slower than one.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded",

@@ -132,6 +132,7 @@ def test_a_dataset_that_changes_or_is_registered_again_is_not_stale():
     assert MetadataCatalog.get(twin).as_dict() == expected
 
 
+@pytest.mark.slow
 def test_wraps_serves_a_dataset_that_is_registered_later():
     Path("checkrail_datasets.yaml").write_text("mine: {wraps: later}")
     code = """
@@ -202,6 +203,7 @@ def test_evaluation_sees_annotations_that_pycocotools_would_lose():
     assert (len(truth.imgs), len(truth.getAnnIds([1], iscrowd=False))) == (4, 3)
 
 
+@pytest.mark.slow
 def test_datasets_are_declared_in_yaml_with_no_python(tmp_path):
     coco_file("my data/train.json")
     Path("my data/sets.yaml").write_text(
@@ -225,6 +227,7 @@ def test_bad_declarations_come_together():
         read_declarations()
 
 
+@pytest.mark.slow
 def test_a_bad_declaration_stops_detectron2_with_its_message():
     Path("checkrail_datasets.yaml").write_text("a: {image_root: i}")
     printed = python(
@@ -233,6 +236,7 @@ def test_a_bad_declaration_stops_detectron2_with_its_message():
     assert "a.json_file: It is not set" in printed
 
 
+@pytest.mark.slow
 def test_two_real_ranks_build_the_store_once():
     coco_file("coco.json")
     logs = ranks("""

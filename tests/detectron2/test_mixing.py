@@ -103,6 +103,7 @@ def test_bad_mixes_come_together():
         read_declarations()
 
 
+@pytest.mark.slow
 def test_two_ranks_draw_the_mix_from_one_copy_with_stocks_loader(declared, monkeypatch):
     monkeypatch.setenv("DETECTRON2_ENV_MODULE", "checkrail.detectron2")
     ranks("""

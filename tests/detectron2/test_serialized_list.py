@@ -279,6 +279,7 @@ def test_a_failed_rebuild_leaves_the_older_store(mishap, status):
     assert not list(Path("stores").glob(".*.part"))
 
 
+@pytest.mark.slow
 def test_of_several_that_start_together_one_builds():
     printed = python("""
         import multiprocessing, time

@@ -22,6 +22,7 @@ def metrics(folder):
     return [json.loads(line) for line in Path(folder, "metrics.json").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_stock_tool_gives_the_same_losses_and_predictions_as_with_the_stock_names(tmp_path):
     data = sample_data.shapes(tmp_path / "data", train=8, valid=3, size=64)
     for split in ("train", "valid"):
@@ -56,6 +57,7 @@ def test_the_stock_tool_gives_the_same_losses_and_predictions_as_with_the_stock_
     assert ours == stock != "[]"
 
 
+@pytest.mark.slow
 def test_the_lazy_config_trains_with_the_schedule(tmp_path):
     data = sample_data.shapes(tmp_path / "data", train=8, valid=2, size=64)
     small = [

@@ -88,6 +88,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_two_dask_workers_train_the_built_in_model(problem, client):
     # The workers get different shares of the classes.
     order = np.argsort(problem.y + np.random.default_rng(0).normal(0, 3, 1200))
@@ -144,6 +145,7 @@ def passed_checks(estimator):
     ],
     ids=["classifier", "focal", "regressor", "own loss"],
 )
+@pytest.mark.slow
 def test_every_scikit_learn_check_that_lightgbm_passes(ours, stock):
     expected = passed_checks(stock.set_params(n_estimators=20, **SMALL))
     assert len(expected) > 30

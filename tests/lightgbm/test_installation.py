@@ -11,6 +11,7 @@ from helpers import ROOT, run
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_copy_finds_its_configs_and_trains(tmp_path, source):
     unwanted = shutil.ignore_patterns(".*", "output", "tests", "__pycache__")
     project = shutil.copytree(ROOT, tmp_path / "project", ignore=unwanted)

@@ -55,6 +55,7 @@ def test_a_random_run_is_not_resumed_in_silence(problem):
 
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_saves_the_rounds_so_far(problem, kind):
     np.savez("data", X=problem.X, y=problem.y)
     params = {**problem.params, **FOCAL, "output_model": "m"}

@@ -73,6 +73,7 @@ def english(speech):
 
 
 @pytest.mark.parametrize("kind", ["plain", "tarred"])
+@pytest.mark.slow
 def test_a_stock_config_trains_its_epochs_with_the_printed_overrides_alone(stock, rows, kind):
     given = [f"{DATA}={manifest(rows)}"]
     if kind == "tarred":

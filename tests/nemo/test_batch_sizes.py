@@ -30,6 +30,7 @@ def sizes(*arguments, **options):
     ("kind", "precision"),
     [*((kind, 32) for kind in ("ctc", "rnnt", "fused", "attention")), ("ctc", "bf16-mixed")],
 )
+@pytest.mark.slow
 def test_a_real_step_fills_the_memory_less_the_margin(speech, kind, precision):
     content = config(kind, speech / "tokenizer")
     content["trainer"]["precision"] = precision
@@ -39,6 +40,7 @@ def test_a_real_step_fills_the_memory_less_the_margin(speech, kind, precision):
 
 
 @pytest.mark.parametrize("kind", ["tdt", "hybrid", "characters"])
+@pytest.mark.slow
 def test_other_models_are_measured_alike_from_a_config_and_a_nemo_file(speech, kind):
     content = config(kind, speech / "tokenizer")
     built(kind, content).save_to("model.nemo")
@@ -60,6 +62,7 @@ def test_what_stays_in_memory_is_counted(speech):
     assert (held["optimiser state"], "DDP's buffers" in held) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_peak_does_not_depend_on_what_earlier_steps_left_behind(speech):
     def work(step):
         step.warm_up(2, 9)
@@ -78,6 +81,7 @@ def test_a_fine_tuning_config_measures_the_pretrained_model(speech):
 
 
 @pytest.mark.parametrize("kind", ["rnnt", "fused"])
+@pytest.mark.slow
 def test_interpolated_and_confirmed_sizes_are_close_to_solved_ones(speech, kind):
     shapes = [(seconds, rate * seconds) for seconds in (1, 2, 3, 5, 8, 12) for rate in (2, 4, 9)]
 
@@ -100,6 +104,7 @@ def test_interpolated_and_confirmed_sizes_are_close_to_solved_ones(speech, kind)
     assert 0.8 * 3e8 < min(peaks) <= max(peaks) <= 3e8
 
 
+@pytest.mark.slow
 def test_a_fused_joints_short_last_part_is_not_counted_as_whole(speech):
     shape, wanted = (4, 60), [7, 10, 15, 26, 9]
 

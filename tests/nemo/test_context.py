@@ -3,6 +3,7 @@
 import inspect
 import json
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -65,15 +66,11 @@ def test_a_copy_of_the_sampler_builder_gets_a_true_report_or_a_refusal(their_bui
         list(their_builder(config_of(**FLAT)))
 
 
-def test_a_file_that_leads_to_no_loader_is_refused_or_warned_of(their_builder, rows, nemo_log):
+def test_a_file_that_leads_to_no_loader_is_refused(their_builder, rows):
     manifest(rows)
-    Path("inputs.yaml").write_text(json.dumps(config_of()["input_cfg"]))
-    with refused("bad-option", "cannot be reached"):
-        their_builder({"input_cfg": "inputs.yaml", **FLAT})
     Path("inputs.yaml").write_text(json.dumps(config_of({"bins": [2]})["input_cfg"]))
-    cuts = cutset.read_cutset_from_config({"input_cfg": "inputs.yaml"})[0]
-    assert sum(1 for _ in cuts) == counts()["m.json"]["kept"] < 40
-    assert "loader-unknown" in nemo_log.text
+    with refused("loader-unknown", "cannot be reached"):
+        their_builder({"input_cfg": "inputs.yaml", **FLAT})
 
 
 def test_a_cutset_with_no_sampler_behind_it_holds_the_kept_rows(rows):
@@ -107,7 +104,7 @@ def test_a_row_is_tokenised_once(loader, rows, english, canary, prompt):
     texts, encode = [], english.text_to_ids
     english.text_to_ids = lambda text: texts.append(text) or encode(text)
     manifest([row | SLOTS for row in rows])
-    delivered(loader("m.json", tokenizer=canary, prompt_format=prompt))
+    delivered(loader("m.json", tokenizer=canary if prompt else english, prompt_format=prompt))
     assert sum(text == rows[-1]["text"] for text in texts) == 1
     assert [drop["tokens"] > 100 for drop in drops()] == [True]
 
@@ -123,20 +120,23 @@ def test_a_late_row_that_cannot_be_prompted_is_named_or_skipped(loader, rows, ca
     )
 
 
-def test_a_canary_model_whose_loader_has_no_prompt_format(loader, rows, canary, nemo_log):
-    loader(manifest([row | SLOTS for row in rows]), tokenizer=canary, prompt_format="canary")
-    assert "no-prompt-format" not in nemo_log.text
-    loader("m.json", tokenizer=canary)
-    assert "no-prompt-format" in nemo_log.text
+def test_a_canary_model_whose_loader_has_no_prompt_format(loader, rows, canary):
+    manifest([row | SLOTS for row in rows])
+    assert delivered(loader("m.json", tokenizer=canary, prompt_format="canary"))
+    with refused("no-prompt-format"):
+        loader("m.json", tokenizer=canary)
 
 
-def test_only_what_the_bins_need_is_asked_for(loader, rows, nemo_log):
+def test_text_is_asked_for_only_where_a_tokenizer_reads_it(loader, rows, nemo_log):
     manifest([{key: row[key] for key in ("audio_filepath", "duration")} for row in rows])
     with refused("manifest-text"):
         loader("m.json")
-    assert len(delivered(loader("m.json", ANY_SHARE, None, **FLAT, max_tps=9))) > 20
-    assert "m.json has 40 rows with no 'text'" in nemo_log.text
-    assert "max_tps: has no effect without a tokenizer" in nemo_log.text
+    with refused("manifest-text"):
+        loader("m.json", **FLAT)
+    assert len(delivered(loader("m.json", ANY_SHARE, None, **FLAT))) > 20
+    assert "It has 40 rows with no 'text'" in nemo_log.text
+    with refused("bad-option", "max_tps"):
+        loader("m.json", ANY_SHARE, None, **FLAT, max_tps=9)
 
 
 def test_cuts_that_hold_their_tokens_need_no_tokenizer(loader, rows):
@@ -158,11 +158,10 @@ def test_paths_may_be_path_objects(loader, rows):
     )
 
 
-def test_a_manifest_beside_input_cfg_is_said_to_be_ignored(loader, rows, nemo_log):
-    loader(manifest(rows), manifest_filepath="m.json")
-    assert "option-ignored" not in nemo_log.text
-    loader("m.json", manifest_filepath="other.json")
-    assert "manifest_filepath: is ignored beside input_cfg: 'other.json'" in nemo_log.text
+def test_another_manifest_beside_input_cfg_is_refused(loader, rows):
+    assert delivered(loader(manifest(rows), manifest_filepath="m.json"))
+    with refused("bad-config", "NeMo would ignore 'other.json'"):
+        loader("m.json", manifest_filepath="other.json")
 
 
 @pytest.fixture
@@ -174,17 +173,11 @@ def their_type():
         del cutset.KNOWN_DATA_CONFIG_TYPES[name]
 
 
-def test_an_entry_above_that_may_change_rows_is_refused_or_warned_of(
-    loader, rows, their_type, nemo_log
-):
+def test_an_entry_above_that_may_change_rows_is_refused(loader, rows, their_type):
     manifest(rows)
-    for name in ("their_wrapper", "their_conversation"):
-        their_type(name, cutset.read_cutset_from_config)
-    with refused("bad-option", "their_conversation", "Put it inside the filter"):
-        loader([config_of() | {"type": "their_conversation"}], None)
-    got = delivered(loader([config_of() | {"type": "their_wrapper"}], None))
-    assert len(got) == counts()["m.json"]["kept"] == 39
-    assert "inside an entry of type 'their_wrapper'" in nemo_log.text
+    their_type("their_wrapper", cutset.read_cutset_from_config)
+    with refused("loader-unknown", "their_wrapper", "inside the filter"):
+        loader([config_of() | {"type": "their_wrapper"}], None)
 
 
 def test_rows_that_a_sources_own_type_leaves_out_are_counted(loader, rows, their_type):
@@ -197,7 +190,7 @@ def test_rows_that_a_sources_own_type_leaves_out_are_counted(loader, rows, their
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "ranks", "warns"),
+    ("kind", "options", "ranks", "repeats"),
     [
         ("plain", {"shard_seed": "trng", "shuffle": True}, 2, True),
         ("plain", {"shard_seed": "trng", "shuffle": True}, 1, False),
@@ -208,17 +201,17 @@ def test_rows_that_a_sources_own_type_leaves_out_are_counted(loader, rows, their
     ],
     ids=str,
 )
-def test_a_seed_that_repeats_rows_across_ranks_draws_a_warning(
-    loader, rows, monkeypatch, nemo_log, kind, options, ranks, warns
+def test_a_seed_that_repeats_rows_across_ranks_is_refused(
+    loader, rows, monkeypatch, kind, options, ranks, repeats
 ):
     monkeypatch.setenv("WORLD_SIZE", str(ranks))
-    delivered(
-        loader(manifest(rows) if kind == "plain" else [tarred(rows)], force_finite=True, **options)
-    )
-    assert ("Set shard_seed to" in nemo_log.text) == warns
+    source = manifest(rows) if kind == "plain" else [tarred(rows)]
+    with refused("shard-seed", "Set shard_seed to") if repeats else nullcontext():
+        assert delivered(loader(source, force_finite=True, **options))
 
 
 @pytest.mark.parametrize("kind", ["manifest", "cuts"])
+@pytest.mark.slow
 def test_the_drop_share_is_that_of_the_whole_source(loader, kind):
     rows = [
         {"audio_filepath": f"{n}.wav", "duration": 0.4 if n < 10_100 else 1, "text": ""}

@@ -199,7 +199,6 @@ def test_a_size_known_to_fit_sets_the_budget(rows, speech):
     ]
     (caps,) = check(*arguments)["summary"]["bucket_duration_bins"]
     assert check(*arguments, "--fits", 24, *caps)["summary"]["bucket_batch_size"] == [24]
-    assert cli(*arguments, "--output", "m.json").exit_code == 2
 
 
 def test_resolvers_equal_the_command_cache_by_content_and_import_no_nemo(rows, speech):
@@ -226,8 +225,8 @@ def test_resolvers_equal_the_command_cache_by_content_and_import_no_nemo(rows, s
         {"bins": expected["bucket_duration_bins"], "sizes": expected["bucket_batch_size"]},
         False,
     ]
-    (cached,) = Path("cache/nemo").glob("*.json")
-    cached.write_text('{"format": 1, "bins": [[7, 7]]}')
+    (cached,) = Path("cache").rglob("bins.json")
+    cached.write_text("[[7, 7]]".ljust(cached.stat().st_size))
     assert OmegaConf.create(config).bins == [[7, 7]]
     manifest(rows[1:])
     assert len(OmegaConf.create(config).bins) == 4

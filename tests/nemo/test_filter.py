@@ -240,6 +240,7 @@ def test_a_sampler_behind_the_filter_pickles(loader, rows):
     assert sum(len(batch) for batch in sampler) == 39
 
 
+@pytest.mark.slow
 def test_counts_add_up_over_two_ranks_and_their_workers(rows, speech):
     manifest(rows)
     source = tarred(rows)
@@ -258,7 +259,8 @@ def test_counts_add_up_over_two_ranks_and_their_workers(rows, speech):
         for name, source in dict(plain=plain, tarred={source}).items():
             own = dict(type="checkrail_2d_filter", report_dir=name, input_cfg=[source])
             config = dict(input_cfg=[own], bucket_duration_bins=[[3, 40]], bucket_batch_size=[4])
-            config.update(use_bucketing=True, force_finite=True, num_workers=2, shard_seed=0)
+            config.update(use_bucketing=True, force_finite=True, num_workers=2)
+            config.update(shard_seed=0 if name == "plain" else "randomized")
             loader = get_lhotse_dataloader_from_config(config, rank, 2, Size(), tokenizer)
             dist.barrier()
             total = torch.tensor(sum(loader))

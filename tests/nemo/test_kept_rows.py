@@ -80,15 +80,14 @@ def test_an_offset_past_the_end_is_an_error(loader):
 
 
 @pytest.mark.parametrize("fields", [{}, RATE], ids=str)
-def test_stereo_draws_a_warning_unless_a_channel_is_chosen(loader, samples, nemo_log, fields):
+def test_stereo_is_refused_unless_a_channel_is_chosen(loader, samples, fields):
     manifest([wav("two.wav", 1, channels=2) | fields])
     # NeMo 2.2 gives the transcript to the first channel alone.
     assert samples(channel_selector=int(nemo_is_at_least(3, 0))) == [16000]
     Path("c.yaml").write_text("{batch_size: 1, channel_selector: 1}")
     assert check("nemo", "check", "m.json", "--config", "c.yaml")["counts"] == {}
-    assert "multi-channel" not in nemo_log.text
-    delivered(loader("m.json"))
-    assert "m.json, line 1 has audio of 2 channels" in nemo_log.text
+    with refused("multi-channel", "m.json, line 1", "channel_selector"):
+        delivered(loader("m.json"))
     assert check("nemo", "check", "m.json")["counts"] == {"multi-channel": 1}
 
 
@@ -107,14 +106,14 @@ def test_the_cached_check_follows_the_manifest_and_its_audio(loader):
     assert len(delivered(loader(manifest(rows[:1]), skipping))) == 1
 
 
-def test_a_copy_finds_relative_audio_and_needs_no_cache(loader, monkeypatch, nemo_log):
+def test_a_copy_finds_relative_audio_and_needs_no_cache(loader, monkeypatch, caplog):
     Path("data").mkdir()
     row = wav("data/a.wav", 1) | {"audio_filepath": "a.wav"}
     Path("data/m.json").write_text(json.dumps([row], indent=2))
     Path("a file").touch()
     monkeypatch.setenv("CHECKRAIL_CACHE", "a file")
     assert delivered(loader("data/m.json")) == [("a", 1.0)]
-    assert "The check is not cached" in nemo_log.text
+    assert "[cache-unusable]" in caplog.text
 
 
 def test_shards_find_relative_audio_beside_a_corrected_one_and_when_it_comes_late(loader):

@@ -65,6 +65,7 @@ def padding(lengths):
     return 1 - sum(a.sum(0) for a in arrays) / sum(a.max(0) * len(a) for a in arrays)
 
 
+@pytest.mark.slow
 def test_the_forecast_is_of_the_mix_as_it_is_sampled(speech, english):
     sources = [corpus("a", 300, 3, 2) | {"weight": 9}, corpus("b", 3000, 10, 4) | {"weight": 1}]
     settings = {"input_cfg": sources, "max_duration": 20, "perturb_speed": True, "shuffle": True}
@@ -150,7 +151,7 @@ def test_an_output_that_is_no_plan_is_kept(speech, rows):
     path = written({"manifest_filepath": manifest(rows)})
     for output in (path, "m.json"):
         before = Path(output).read_text()
-        assert cli("nemo", "estimate", "--config", path, "-o", output).exit_code == 2
+        assert cli("nemo", "estimate", "--config", path, "-o", output).exit_code == 1
         assert Path(output).read_text() == before
     assert "Give --tokenizer" in cli("nemo", "estimate", "--config", path).stdout
 
@@ -230,14 +231,13 @@ def test_a_nemo_file_gives_its_tokenizer_to_the_command_and_the_resolver(speech,
         for given in (["--tokenizer=base.nemo"], stated)
     )
     checkrail.register("nemo")
-    assert (
-        from_file == expected == OmegaConf.create({"b": "${checkrail.bins:m.json,base.nemo,4}"}).b
-    )
+    assert from_file == expected
     tuning = {"tokenizer": {"update_tokenizer": False}, "train_ds": {"manifest_filepath": path}}
     written({"init_from_nemo_model": "base.nemo", "model": tuning}, "tune.yaml")
     tuned = "nemo", "estimate", "--config=tune.yaml", "--buckets=4"
     assert check(*tuned)["summary"]["audio_weight"] == (0.9 if kind == "attention" else 1)
     bins = check(*tuned, "--audio-weight=0.5")["summary"]["bucket_duration_bins"]
+    assert bins == OmegaConf.create({"b": "${checkrail.bins:m.json,base.nemo,4}"}).b
     if kind == "characters":
         assert all(isinstance(edge, float) for edge in bins)
     else:

@@ -113,7 +113,7 @@ SETUPS = {
         {"cut_into_windows_duration": 1.5, "cut_into_windows_hop": 0.7},
     ),
     "translations": ([plain("translated")], SHUFFLE),
-    "untranscribed": ([plain("untranscribed")], FLAT),
+    "untranscribed": ([plain("untranscribed")], FLAT | {"tokenizer": None}),
     "stated rates": ([plain("rates")], {}),
     "metadata only": ([plain("all")], {"metadata_only": True}),
     "shuffled manifest shards": ([plain("part_{0..3}")], SHUFFLE),

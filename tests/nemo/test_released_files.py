@@ -35,5 +35,10 @@ def test_the_same_run_writes_the_same_report(loader, speech):
     options = {"bucket_duration_bins": [[1.5, 20], [2.7, 40]], "perturb_speed": True}
     delivered(loader(manifest(rows), {"skip_bad": True}, **options))
     assert counts() == counts(REPORT)
-    assert sorted(drops(), key=str) == sorted(drops(REPORT), key=str)
+    # The wording of a finding may change.
+    ours, released = (
+        sorted(str(drop | {"finding": "finding" in drop}) for drop in listed)
+        for listed in (drops(), drops(REPORT))
+    )
+    assert ours == released
     assert json.loads(Path("checkrail_report/summary.json").read_text())["format"] == 1

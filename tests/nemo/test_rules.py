@@ -98,7 +98,7 @@ BINS = {"bucket_duration_bins": [[1, 5], [2, 9]]}
         ),
         ({"strict": False}, BINS | {"bucket_batch_size": [4, 4]}, "bucketing_2d_strict_mode"),
         ({"bins": [[2, 5], [1, 9]]}, {}, "Sort the bins"),
-        ({"bins": [[2, 5], [3]]}, {}, "bins[1]: is not a pair"),
+        ({"bins": [[2, 5], [3]]}, {}, "bins[1]: [3] is not a pair"),
         ({"bins": [1], "max_tps": [1, 2]}, {}, "max_tps"),
         ({"bins": [1], "max_tpt": [1]}, {}, "NeMo would ignore"),
         ({"max_tps": [5]}, {}, "1 entries for 0 buckets"),

@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+import pytest
+
 from helpers import python
 from speech_files import delivered, manifest, tarred
 
@@ -17,6 +19,7 @@ def test_rows_are_dropped_without_a_word(loader, rows, nemo_log):
     assert nemo_log.text == ""
 
 
+@pytest.mark.slow
 def test_the_loader_hangs(rows):
     Path("blank.json").write_text("\n" + Path(manifest(rows)).read_text())
     Path("broken.json").write_text("{\n")

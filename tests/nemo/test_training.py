@@ -16,6 +16,7 @@ class TestContract(PluginContract):
     framework, preload = "nemo", "import nemo.collections.common.data.lhotse, nemo.core"
 
 
+@pytest.mark.slow
 def test_a_plain_script_trains_logs_its_drop_and_saves_a_model_that_needs_no_checkrail(speech):
     printed = run(*launch.nemo(speech, "trainer.max_steps=5", "batch_seconds=20", "buckets=1"))
     assert "read 40 rows, kept 39" in printed
@@ -51,5 +52,5 @@ def test_the_schedule_by_name():
         scheduler.optimizer.step()
         scheduler.step()
     assert rates == pytest.approx([0.1, 0.075, 0.05, 0.05])
-    with refused("bad-option", "values[1]: is not set", "min_lr"):
+    with refused("bad-option", "values[1]: It is not set", "min_lr"):
         scheduled(knots=[0, 2], values=[1, None], min_lr=1e-6)

@@ -71,7 +71,7 @@ def test_the_rows_listed_are_those_whose_loss_is_zero(speech, kind, encoder, sec
     names = [f["value"].strip("'") for f in findings if f["code"] == "ctc-zero-loss"]
     assert 0.1 * total < len(zero) < 0.9 * total
     assert sorted(
-        zip(names, [int(words[5].strip(",")) for words in listed], strict=True)
+        zip(names, [int(words[6].strip(",")) for words in listed], strict=True)
     ) == sorted(zero)
 
 

@@ -134,6 +134,7 @@ def test_boxes_without_an_anchor_are_reported_or_given_their_nearest(static, cap
     assert ((pulled_up - 32).abs() == 4).all()
 
 
+@pytest.mark.slow
 def test_two_ranks_get_stock_gradients_and_log_the_true_loss():
     ranks(f"""
         sys.path.insert(0, "{ROOT / "tests/support"}")

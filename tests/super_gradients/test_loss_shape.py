@@ -52,6 +52,7 @@ def test_the_operations_do_not_depend_on_the_images_or_boxes(static):
 
 @either_assigner
 @pytest.mark.parametrize("spread", [0, 1])
+@pytest.mark.slow
 def test_several_blocks_of_every_step_equal_stock(static, spread):
     outputs = predictions(8, 70, FULL, spread=spread)
     rows = targets(8, 260 if static else 150, 70, FULL, (8, 320)).round()

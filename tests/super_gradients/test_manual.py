@@ -114,6 +114,7 @@ def executed(code):
     return variables
 
 
+@pytest.mark.slow
 def test_the_opening_script(capsys):
     (code,) = examples(PAGE, "python")
     done = executed(code.replace("50, 640, 16", "1, 96, 4"))
@@ -217,6 +218,7 @@ def validation_loader(recipe, *overrides):
 
 
 @pytest.mark.parametrize("recipe", SMALL)
+@pytest.mark.slow
 def test_stock_recipes_take_the_loss_and_the_sampler_by_overrides(recipe):
     roboflow = recipe.startswith("roboflow")
     overrides = [
@@ -229,6 +231,7 @@ def test_stock_recipes_take_the_loss_and_the_sampler_by_overrides(recipe):
     assert perfect_score(validation_loader(recipe, *overrides), names=names) == 1
 
 
+@pytest.mark.slow
 def test_a_stock_recipe_after_the_diff():
     Path("mine").mkdir()
     Path("mine/moved.yaml").write_text(
@@ -237,6 +240,7 @@ def test_a_stock_recipe_after_the_diff():
     assert trained("moved", "--config-dir=mine", *as_coco(), *SMALL["coco2017_yolo_nas_s"]) == 10
 
 
+@pytest.mark.slow
 def test_the_shipped_recipe_needs_only_a_data_yaml():
     overrides = [f"data_yaml={Path('data/data.yaml').resolve()}", "image_size=96"]
     assert trained("checkrail_yolo_nas_s", *overrides) == 10

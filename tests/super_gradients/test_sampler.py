@@ -200,6 +200,7 @@ def test_the_fast_path_agrees_with_the_public_interface(tmp_path):
     assert list(RepeatFactorSampler(dataset)) == list(slow)
 
 
+@pytest.mark.slow
 def test_two_real_ranks_share_an_epoch_unwrapped(tmp_path):
     sample_data.shapes(tmp_path)
     ranks("""

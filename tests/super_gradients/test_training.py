@@ -28,6 +28,7 @@ class TestContract(PluginContract):
     framework, preload = "super_gradients", "import super_gradients"
 
 
+@pytest.mark.slow
 def test_the_stock_command_trains_the_shipped_recipe(tmp_path):
     data = sample_data.shapes(tmp_path / "my data", train=16, valid=4, size=96)
     small = [
@@ -43,6 +44,7 @@ def test_the_stock_command_trains_the_shipped_recipe(tmp_path):
     assert len(list(tmp_path.glob("checkrail_yolo_nas_s/*/ckpt_latest.pth"))) == 1
 
 
+@pytest.mark.slow
 def test_plugins_register_whatever_is_imported_first_and_beside_a_broken_one(tmp_path):
     variables = third_party(
         tmp_path,
@@ -115,6 +117,7 @@ def train(name, epochs, wrapped=False, told=False, **extra):
     return recorder
 
 
+@pytest.mark.slow
 def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatch):
     # SuperGradients' checkpoints hold more than weights.
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
@@ -137,6 +140,7 @@ def test_a_schedule_with_unset_entries_is_refused():
         PiecewiseLinearLRScheduler(lr_knots=[0, 1], lr_values=[1, None], initial_lr=None)
 
 
+@pytest.mark.slow
 def test_a_tiny_dataset_is_overfitted_with_target_format_and_no_transform(tmp_path):
     torch.manual_seed(0)
     dataset = CheckedYoloDataset(

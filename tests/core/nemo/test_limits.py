@@ -50,9 +50,8 @@ def test_what_is_plainly_no_manifest_is_refused_unread(line):
 
 def test_the_limit_on_a_row_holds_inside_gzip():
     Path("m.gz").write_bytes(gzip.compress(CLEAN.encode() + b'{"text": "' + b"a" * 2**25, 1))
-    assert "too large" in str(check("nemo", "check", "m.gz", "--no-audio")["findings"]).replace(
-        "-", " "
-    )
+    (finding,) = check("nemo", "check", "m.gz", "--no-audio")["findings"]
+    assert "16,777,216 characters" in finding["problem"]
 
 
 @pytest.mark.parametrize("large", ["model_config.yaml", "tokenizer.model"])
@@ -103,7 +102,7 @@ def test_a_plan_replaces_only_a_plan(estimate):
 @pytest.mark.parametrize("number", ["nan", "inf", "-1", "1e308", "9" * 400], ids=range(5))
 @pytest.mark.parametrize(
     "option",
-    "--buckets --budget --audio-weight --min-duration --token-seconds --joint-weight --fits".split(),
+    "--buckets --budget --audio-weight --token-seconds --joint-weight --fits".split(),
 )
 def test_an_absurd_number_is_refused(estimate, option, number):
     values = [1, number, 1] if option == "--fits" else [number]

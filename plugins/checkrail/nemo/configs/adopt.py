@@ -290,7 +290,6 @@ def _pins(
     for keys, text in overrides.interpolations(after.content):
         # A training script may bring resolvers of its own, which are unknown here.
         with suppress(BadValueError):
-            if any(key in text for key in cleared) and (old := before.get(*keys)) != after.get(
-                *keys
-            ):
-                yield keys, old
+            is_affected = keys not in changes.values and any(key in text for key in cleared)
+            if is_affected and before.get(*keys) != after.get(*keys):
+                yield keys, before.get(*keys)
