@@ -20,7 +20,7 @@ from nemo.utils import logging
 
 import checkrail
 import sample_data
-from checkrail.core.io.files import cache_folder
+from checkrail.core.io.cache_folders import own_folder
 from checkrail.core.report import Report
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel, forecast
@@ -148,7 +148,7 @@ def filter_rows(fit: Path, tokenizer: Path) -> Iterator[list[str]]:
     }
 
     def first_time(work: Any) -> None:
-        shutil.rmtree(cache_folder() / "nemo" / "checked", ignore_errors=True)
+        shutil.rmtree(own_folder(), ignore_errors=True)
         work()
 
     for name, (manifest, options) in cases.items():
