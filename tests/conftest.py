@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -16,6 +17,8 @@ os.environ["PYTHONUNBUFFERED"] = "1"
 # Idle OpenMP threads spin by default, which makes two test processes ten times slower than one.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# With a framework loaded, a full collection walks millions of objects.
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "seeded",

@@ -133,11 +133,13 @@ def test_names_of_files_and_columns_stay_as_typed(how):
         ("train", "num_threads=10000000"),
         ("predict", "num_iteration_predict=ten"),
         ("predict", "predict_raw_score=maybe"),
+        ("predict", "num_iterations=3"),
+        ("predict", "output_result=p.parquet"),
     ],
     ids=lambda value: value[:30],
 )
 def test_an_absurd_option_gets_a_finding(command, override):
     Path("t.csv").write_text(CLEAN)
-    result = cli("lightgbm", command, "data=t.csv", "objective=binary", override)
+    result = cli("lightgbm", command, "data=t.csv", override)
     assert result.exit_code == 1
     assert override.partition("=")[0] in result.stderr

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from checkrail.lightgbm import Classifier, train
+from checkrail.lightgbm import Classifier, Regressor, train
 from checkrail.lightgbm.fitting.finishing import with_link
 from helpers import python, refused
 
@@ -138,3 +138,38 @@ def test_a_frame_with_moved_columns_is_refused(problem):
         train(params, moved, 1, init_model=first)
     with refused("column-order", "valid_sets[0]"):
         train(params, lgb.Dataset(frame, problem.y), 1, [moved])
+
+
+@pytest.mark.parametrize(
+    "loss", [{"objective": "binary", "sigmoid": 2}, {"objective": "quantile", "alpha": 0.2}]
+)
+@pytest.mark.parametrize("problem", [2], indirect=True)
+def test_a_built_in_loss_goes_on_unless_another_is_named(problem, loss):
+    whole = train(problem.params | loss, problem.dataset(), 6)
+    first = train(problem.params | loss, problem.dataset(), 3)
+    parts = train(problem.params, problem.dataset(), 3, init_model=first)
+    np.testing.assert_allclose(parts.predict(problem.X), whole.predict(problem.X), atol=1e-6)
+
+
+def test_a_snapshot_brings_the_parameters_of_its_run(problem):
+    rates = {"name": "PiecewiseLinear", "knots": [0, 6], "values": [0.5, 0.1]}
+    params = {**problem.params, **FOCAL, "eta": rates, "lambda_l2": 3, "snapshot_freq": 3}
+    whole = train(params, problem.dataset(), 6)
+    snapshot = "LightGBM_model.txt.snapshot_iter_3"
+    parts = train({"verbosity": -1}, problem.dataset(), 3, init_model=snapshot)
+    np.testing.assert_allclose(parts.predict(problem.X), whole.predict(problem.X), atol=1e-6)
+    train(params | {"feature_fraction": 0.5}, problem.dataset(), 3)
+    with refused("resume-differs"):
+        train({}, problem.dataset(), 3, init_model=snapshot)
+
+
+def test_no_default_takes_the_place_of_a_models_loss(problem):
+    def squared(scores, data):
+        return scores - data.get_label(), np.ones_like(scores)
+
+    own = lgb.train({"objective": squared, "verbosity": -1}, problem.dataset(), 2)
+    with refused("bad-option", "trained with a function"):
+        train({}, problem.dataset(), 1, init_model=own)
+    first = Regressor(objective="quantile", n_estimators=2, verbosity=-1).fit(problem.X, problem.y)
+    with refused("objective-changed", "quantile"):
+        Regressor(verbosity=-1).fit(problem.X, problem.y, init_model=first)

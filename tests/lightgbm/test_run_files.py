@@ -1,6 +1,7 @@
 """The files that a run writes, and those that it must not trust."""
 
 import os
+import sys
 from pathlib import Path
 
 import lightgbm as lgb
@@ -9,7 +10,7 @@ import pytest
 
 from checkrail.lightgbm import train
 from checkrail.lightgbm.fitting.model_file import require_whole
-from helpers import cli, refused
+from helpers import cli, refused, run
 
 CONFIG = "data: t.tsv\nobjective: l2\nnum_iterations: 3\nverbosity: -1\noutput_model: m.txt\n"
 
@@ -20,6 +21,7 @@ def _trained():
     Path("t.tsv").write_text("".join(f"{n / 7:.3f}\t{n % 9}.1\n" for n in range(200)))
     Path("t.tsv.weight").write_text("1\n" * 200)
     Path("other.tsv").write_text("0.869\t0.5\n1\t2\n")
+    np.savetxt("full.tsv", np.full((3, 5), 0.1), "%.17g", "\t")
     Path("counts").write_text("3\n4\n")
     Path("labelled.tsv").write_text("a\tb\n1\t2\n")
     assert command("train").exit_code == 0
@@ -54,7 +56,7 @@ def test_earlier_results_are_replaced_and_stay_private():
         for _ in range(2):
             assert command("predict", f"{key}=true", f"output_result={key}").exit_code == 0
             Path(key).chmod(0o600)
-    assert command("predict", "output_result=predict_contrib").exit_code == 0
+        assert command("predict", f"output_result={key}").exit_code == 0
     Path("m.txt").chmod(0o600)
     assert command("train", "num_iterations=4", "snapshot_freq=2").exit_code == 0
     assert lgb.Booster(model_file="m.txt").num_trees() == 4
@@ -94,3 +96,11 @@ def test_an_old_binary_file_never_stands_in_for_its_source():
     for overrides in (["data=d.svm", "save_binary=true"], ["data=d.svm.bin"]):
         assert command("train", *overrides).exit_code == 0
         assert lgb.Booster(model_file="m.txt").predict([[199, 1]])[0] < -100
+
+
+@pytest.mark.slow
+def test_a_model_goes_through_stdout_without_the_log():
+    arguments = "lightgbm train c.yaml verbosity=1 valid=t.tsv output_model=/dev/stdout"
+    printed = run(["sh", "-c", f'"$0" -m checkrail {arguments} 2>log', sys.executable])
+    require_whole(printed, "stdout")
+    assert "[LightGBM]" in Path("log").read_text()

@@ -54,8 +54,8 @@ def predicted(data, *more):
 
 def in_parts(frame, name):
     Path(name).mkdir()
-    for start in (0, 200):
-        frame[start : start + 200].to_parquet(f"{name}/{start}.parquet")
+    for number in range(20):
+        frame[20 * number : 20 * number + 20].to_parquet(f"{name}/part.{number}.parquet")
 
 
 @pytest.mark.parametrize(
@@ -181,6 +181,9 @@ def test_without_names_the_label_is_where_the_model_or_the_config_says(numbers):
     )
     predicted("last.csv", "label_column=3")
     np.testing.assert_array_equal(np.loadtxt("p.tsv"), booster.predict(features))
+    numbers[["y", "a", "b"]].to_csv("short.csv", index=False, header=False)
+    result = cli("lightgbm", "predict", "data=short.csv", "model_in=m.txt", "label_column=0")
+    assert "fewer than the model's 3 features" in result.stderr
 
 
 def test_an_empty_last_column_is_not_taken_for_a_missing_label(numbers):
@@ -312,3 +315,35 @@ def test_ids_and_classes_stay_text_in_a_spreadsheet(frame, caplog):
     found = pd.read_csv("p.tsv", sep="\t")
     assert [found.columns[1], *found.id[:4]] == ["'=cat", "'=1+1", "'@SUM(A1)", "-17", "-x_3"]
     assert "would run 3 cells" in caplog.text
+
+
+@pytest.mark.parametrize("codes", [["US  ", "DE  ", "F   "], ["NA", "EU", "AS"], [10, 20, 30]])
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_models_and_category_frames_go_between_stock_and_the_command(codes, kind):
+    frame = pd.DataFrame({"y": [1, 2, 3, 4] * 100, "c": pd.Categorical([*codes, None] * 100)})
+    getattr(frame, f"to_{kind}")("t", index=False)
+    data = lgb.Dataset(frame[["c"]], frame.y)
+    lgb.train({"verbosity": -1}, data, 60).save_model("m.txt")
+    predicted("t")
+    np.testing.assert_allclose(np.loadtxt("p.tsv"), frame.y, atol=0.01)
+    keys = ["categorical_feature=name:c"] if kind == "csv" else []
+    booster = trained("t", "objective=l2", "num_iterations=60", *keys)
+    predicted("t")
+    np.testing.assert_allclose(np.loadtxt("p.tsv"), frame.y, atol=0.01)
+    if kind == "parquet":
+        np.testing.assert_allclose(booster.predict(frame[["c"]]), frame.y, atol=0.01)
+    elif codes[0] == 10:
+        with pytest.raises(ValueError, match="categorical_feature do not match"):
+            booster.predict(frame[["c"]])
+
+
+def test_a_row_of_totals_is_refused_beside_categories_and_means(frame):
+    table = frame[["size", "city"]].assign(cost=frame["size"].abs(), age=np.arange(400))
+    table.loc[400] = 7, "Total", table.cost.sum(), table.age.mean()
+    table.to_csv("t.csv", index=False)
+    assert "row of totals" in failure("data=t.csv", "categorical_feature=name:city")
+
+
+def test_check_refuses_what_lightgbm_would(numbers):
+    for key in ("objective=lambdarank", "monotone_constraints=1"):
+        assert cli("lightgbm", "check", "data=n.csv", key).exit_code == 1

@@ -82,8 +82,11 @@ def test_tables_as_people_save_them(kind):
         ("y,y\n1,2\n", {}, "2 columns are called 'y'"),
         (CLEAN + "1," * 2**23, {}, "line 5: It is longer than"),
         ("y,a\n" + "2,1.5\n" * 20 + "40,30\n", {}, "row of totals"),
+        ("# y a\n1 2\n3 5\n", {}, "no # before the first"),
+        (b"PK\x03\x04", {}, "zip archive or a workbook"),
+        ("y,w,a\n1,1,2\n0,-1,3\n", {"weight_column": "name:w"}, "weight -1.0 is negative"),
     ],
-    ids=range(21),
+    ids=range(24),
 )
 def test_a_bad_table_is_refused_with_its_cause(content, params, words):
     with pytest.raises(CheckrailError) as caught:

@@ -1,4 +1,5 @@
 import inspect
+from contextlib import nullcontext
 
 import lightgbm as lgb
 import numpy as np
@@ -274,3 +275,33 @@ def test_an_alias_that_loses_is_reported(problem, caplog, recwarn):
     params = {**problem.params, "objective": "focal", "n_iter": 6, "num_iterations": 2}
     assert train(params, problem.dataset()).current_iteration() == 2
     assert "n_iter" in caplog.text + str([str(each.message) for each in recwarn])
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "is_sound"),
+    [
+        ("binary", [0, 1], True),
+        ("binary", [-1, 1], True),
+        ("binary", [1, 2], False),
+        ("binary", [0, 1, 2], False),
+        ("binary", [0, 0.3, 0.9], False),
+        ("multiclass", [0.5, 1.5, 2.5], False),
+    ],
+)
+def test_labels_that_a_built_in_objective_would_merge_are_refused(name, labels, is_sound):
+    y = np.resize(labels, 300)
+    params = {"objective": name, "num_class": 1 if name == "binary" else 3, "verbosity": -1}
+    with nullcontext() if is_sound else refused("label-class"):
+        assert train(params, lgb.Dataset(y[:, None], y), 3).num_trees() == 3
+
+
+@pytest.mark.parametrize(
+    "option", [{"metric": "mapee"}, {"subsample": 0.5}, {"is_unbalance": True}]
+)
+@pytest.mark.parametrize("problem", [2], indirect=True)
+def test_what_a_built_in_objective_would_ignore_is_refused(problem, option):
+    params = problem.params | {"objective": "l2"}
+    plain, stock = (lgb.train(given, problem.dataset(), 3) for given in (params, params | option))
+    np.testing.assert_array_equal(stock.predict(problem.X), plain.predict(problem.X))
+    with refused("option-unused"):
+        train(params | option, problem.dataset(), 3, valid_sets=[problem.held_out()])

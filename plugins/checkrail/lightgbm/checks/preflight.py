@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from lightgbm import Dataset
+from lightgbm import Booster, Dataset
 
 from checkrail.core.findings import Finding
 from checkrail.core.report import Report
@@ -21,7 +21,9 @@ from checkrail.lightgbm.chunked import with_class_weights
 from checkrail.lightgbm.derivatives.labels import class_totals
 from checkrail.lightgbm.fitting.binning import binned_copy, construct, keeps_its_bins
 from checkrail.lightgbm.fitting.parameters import device_of, is_on, listed, number
+from checkrail.lightgbm.fitting.pitfalls import check_built_in_labels
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.record import ALIAS
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
 
 _BUILD_PROBE = (
@@ -88,6 +90,11 @@ def run_preflight(
     ):
         totals = class_totals(train_set.get_field("label"), None, classes)
         with_class_weights(setup.objective.function, classes, lambda: totals)
+    if not custom:
+        check_built_in_labels(params, train_set.get_field("label"))
+    if dry_run and not custom and device == "cpu" and number(params, "num_machines", 1) == 1:
+        # LightGBM checks the rest, such as ranking groups, when it makes a model.
+        Booster({key: params[key] for key in params.keys() - {ALIAS}}, train_set)
     if device == "gpu":
         bundles = is_on(params, "enable_bundle", True) and is_on(params, "is_enable_sparse", True)
         findings += cuda_rules.on_opencl(describe(train_set), sparse_stay_on_cpu=bundles)
@@ -120,7 +127,7 @@ def no_usable_feature(rows: int) -> Finding:
 def as_report(setup: Setup, more: Sequence[Finding] = ()) -> Report:
     """The findings of `setup` and `more`, with `preflight_ignore` applied."""
     report, ignored = Report(), listed(setup.own.get("preflight_ignore"))
-    for finding in (*setup.findings, *more):
+    for finding in (*setup.findings, *setup.unknown_metrics(), *more):
         if finding.code == codes.METRIC_ON_RAW_SCORES.name and not setup.validates:
             continue
         if finding.code in ignored:

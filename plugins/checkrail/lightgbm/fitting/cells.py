@@ -46,8 +46,9 @@ def exact_number(value: object) -> Decimal | None:
 
 def likeness(value: object) -> object:
     """What two spellings of one value share, such as `Lima` and `LIMA`, or `7` and `7.0`."""
-    number = exact_number(str(value).replace(",", "."))
+    text = str(value).strip()
+    number = exact_number(text.replace(",", "."))
     if number is not None:
         return number
     # The UCI census table ends its test labels with a full stop.
-    return unicodedata.normalize("NFKC", str(value)).casefold().rstrip(".")
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")

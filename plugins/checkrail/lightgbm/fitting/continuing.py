@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import zlib
@@ -13,15 +14,41 @@ from typing import Any
 from lightgbm import Booster
 
 from checkrail.core.findings import Finding, quoted
+from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.calibration import uncalibrated
 from checkrail.lightgbm.fitting.model_file import read_model_text
 from checkrail.lightgbm.fitting.parameters import is_on, number
-from checkrail.lightgbm.fitting.record import Record, record_in
+from checkrail.lightgbm.fitting.record import Record, parameter_in, record_in
 
 _SEEDS = ("feature_fraction_seed", "bagging_seed", "extra_seed", "drop_seed")
 # These options of an objective say how it is computed, and not what.
 _MEANS = ("chunk_rows", "threads", "device", "assume_row_wise")
+# These define a built-in loss. A model lists them all, and gives its booleans as 0 and 1.
+_OF_THE_LOSS = (
+    "objective num_class sigmoid alpha fair_c poisson_max_delta_step tweedie_variance_power "
+    "scale_pos_weight lambdarank_truncation_level label_gain"
+).split()
+_SWITCHES_OF_THE_LOSS = ("is_unbalance", "reg_sqrt", "lambdarank_norm")
+# These belong to a run or its machine, or have their own place in the record.
+_NOT_RESUMED = re.compile(
+    "num_(iterations|threads|machines)|objective(_params)?|output_model|snapshot_freq|verbosity|"
+    "device_type|gpu_.*|num_gpu|machine.*|local_listen_port|time_out|tree_learner|pre_partition|"
+    "data|metric.*|first_metric_only|early_stopping.*|feval|calibrate|preflight_ignore|.*_column|"
+    "categorical_feature"
+)
+
+
+def for_resuming(params: Mapping[str, Any]) -> Record:
+    """What a snapshot keeps of the given parameters. None marks one that JSON cannot hold."""
+    kept = {}
+    for key, value in params.items():
+        if value is not None and not _NOT_RESUMED.fullmatch(key):
+            try:
+                kept[key] = json.loads(json.dumps(value, default=lambda array: array.tolist()))
+            except (AttributeError, TypeError, ValueError):
+                kept[key] = None
+    return kept
 
 
 @dataclass(frozen=True)
@@ -33,6 +60,8 @@ class EarlierModel:
     features: list[str]
     rounds: int
     path: Path | None
+    built_in_loss: dict[str, Any]
+    """Its objective and that one's options. Empty for a custom objective."""
 
     @classmethod
     def read(cls, given: Any) -> EarlierModel:
@@ -55,7 +84,22 @@ class EarlierModel:
             model = uncalibrated(text, calibration)
         header = dict(re.findall(r"^(\w+)=(.*)$", text.partition("\n\n")[0], re.MULTILINE))
         rounds = text.count("\nTree=") // int(number(header, "num_tree_per_iteration", 1) or 1)
-        return cls(model, record, header.get("feature_names", "").split(" "), rounds, path)
+        features = header.get("feature_names", "").split(" ")
+        return cls(model, record, features, rounds, path, _built_in_loss(text))
+
+    def fill_in(self, params: dict[str, Any], options: Options) -> None:
+        """What is left out goes on as it was, where LightGBM would take its defaults."""
+        for key, value in self.record.get("params", {}).items():
+            if params.get(key) is None and value is None:
+                problem = "The snapshot's run had it, in a form that no file can keep."
+                options.refuse(key, None, problem=problem, remedy="Give it again.")
+            elif params.get(key) is None:
+                params[key] = value
+        if params.get("objective") is None and "objective" not in self.record:
+            if not self.built_in_loss:
+                problem = "It is not given, and the model was trained with a function."
+                options.refuse("objective", None, problem=problem, remedy="Give that again.")
+            params |= {k: v for k, v in self.built_in_loss.items() if params.get(k) is None}
 
     def fresh_seeds(self, params: Mapping[str, Any]) -> dict[str, int]:
         """LightGBM starts its draws again, so each short run would pick the same features."""
@@ -86,6 +130,14 @@ class EarlierModel:
                 remedy="To go on with the same loss, give the same objective and options.",
                 value=before,
             )
+        loss = self.built_in_loss.get("objective", params.get("objective"))
+        if not (before or "objective" in stated or loss == params.get("objective")):
+            yield codes.OBJECTIVE_CHANGED(
+                place="init_model",
+                problem=f"It was trained with {loss}, and the default is {params['objective']}.",
+                remedy="Give the objective that the new rounds are to have.",
+                value=loss,
+            )
         if self.record and (random := _random_options(params)):
             code = codes.RESUME_DIFFERS if self.record.get("snapshot") else codes.FRESH_DRAWS
             yield code(
@@ -110,6 +162,14 @@ def column_order(place: str, data: Any, wanted: Sequence[Any]) -> Iterator[Findi
             remedy="Select its columns in the model's order, as in frame[names].",
             value=moved,
         )
+
+
+def _built_in_loss(text: str) -> dict[str, Any]:
+    if parameter_in(text, "objective") in ("", "custom"):
+        return {}
+    loss: dict[str, Any] = {key: parameter_in(text, key) for key in _OF_THE_LOSS}
+    loss |= {key: parameter_in(text, key) == "1" for key in _SWITCHES_OF_THE_LOSS}
+    return {key: value for key, value in loss.items() if value != ""}
 
 
 def _options_in(record: Record) -> dict[str, Any]:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
+from numpy.typing import NDArray
 
 from checkrail.core.codes import OPTION_IGNORED
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.fobj import check_flattening
+from checkrail.lightgbm.derivatives.labels import check_labels
 from checkrail.lightgbm.fitting.metrics import of_probabilities
 from checkrail.lightgbm.fitting.parameters import is_on, listed, number
 
@@ -43,6 +45,13 @@ _READ_BY_METRIC = {
     "fair": "fair_c",
     "tweedie": "tweedie_variance_power",
 }
+_FOR_TWO_CLASSES: dict[str, tuple[object, str]] = {
+    "is_unbalance": (False, "Remove it, and weigh the rows."),
+    "scale_pos_weight": (1, "Remove it, and weigh the rows."),
+}
+_FOR_BAGGING: dict[str, tuple[object, str]] = {
+    "bagging_fraction": (1, "Set bagging_freq, or subsample_freq, to 1."),
+}
 _FOR_COMMAND_LINE: dict[str, tuple[object, str]] = {
     "valid": ("", "Remove it, and pass valid_sets."),
     "input_model": ("", "Remove it, and pass init_model."),
@@ -57,6 +66,8 @@ def ignored_options(params: Mapping[str, Any], custom: bool) -> Iterator[Finding
     tables = {
         "in Python": _FOR_COMMAND_LINE,
         "with a custom objective": _FOR_BUILT_IN if custom else {},
+        "by this objective": {} if custom or _weighs_classes(params) else _FOR_TWO_CLASSES,
+        "without bagging_freq": {} if number(params, "bagging_freq", 0) > 0 else _FOR_BAGGING,
     }
     used = {_READ_BY_METRIC.get(name.lower()) for name in listed(params.get("metric"))}
     for where, table in tables.items():
@@ -83,6 +94,23 @@ def ignored_options(params: Mapping[str, Any], custom: bool) -> Iterator[Finding
             remedy="Remove it.",
             value=params["objective_seed"],
         )
+
+
+def _weighs_classes(params: Mapping[str, Any]) -> bool:
+    names = ("binary", "multiclassova", "multiclass_ova", "ova", "ovr")
+    return str(params.get("objective")).lower() in names
+
+
+def check_built_in_labels(params: Mapping[str, Any], labels: NDArray[Any]) -> None:
+    """`binary` takes every label above 0 for one class, and `multiclass` cuts off fractions."""
+    name = str(params.get("objective")).lower()
+    if name == "binary":
+        low, high = labels.min(), labels.max()
+        # -1 and 1 are as usual as 0 and 1.
+        if not (low <= 0 < high and ((labels == low) | (labels == high)).all()):
+            check_labels(np.where(labels == -1, 0, labels), 2)
+    elif name in ("multiclass", "softmax") or _weighs_classes(params):
+        check_labels(labels, max(int(number(params, "num_class", 1)), 2))
 
 
 def raw_metrics(params: Mapping[str, Any]) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from checkrail.lightgbm import FRAMEWORK, codes
 from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import Fobj
 from checkrail.lightgbm.fitting import record as records
-from checkrail.lightgbm.fitting.continuing import EarlierModel
+from checkrail.lightgbm.fitting.continuing import EarlierModel, for_resuming
 from checkrail.lightgbm.fitting.metrics import Metrics
 from checkrail.lightgbm.fitting.parameters import (
     OWN_KEYS,
@@ -48,6 +48,10 @@ _BUILT_IN = (
     "rank_xendcg xendcg xe_ndcg xe_ndcg_mart xendcg_mart"
 ).split()
 _BUILT_IN += _CLASSIFIERS + _NO_OBJECTIVE
+_METRICS = (
+    "auc auc_mu average_precision binary_error binary_logloss gamma_deviance kullback_leibler "
+    "kldiv map mean_average_precision multi_error multi_logloss ndcg r2"
+).split()
 # A record can bring back only these, as anything else would take an import.
 _OWN_LOSSES = {Focal: "focal", CrossEntropy: "cross_entropy"}
 
@@ -62,6 +66,7 @@ class Setup:
     findings: list[Finding] = field(default_factory=list)
     fevals: list[Callable[..., Any]] = field(default_factory=list)
     record: records.Record = field(default_factory=dict)
+    for_resuming: records.Record = field(default_factory=dict)
     objective: ChunkedObjective | None = None
     importance: str = "split"
     """The kind of feature importance that is written into files."""
@@ -101,6 +106,19 @@ class Setup:
         """Whether custom metrics were written for stock LightGBM with this very objective."""
         return self.objective is not None and isinstance(self.objective.function, Fobj)
 
+    def unknown_metrics(self) -> Iterator[Finding]:
+        """LightGBM skips them. Beside a custom metric, people give its name to turn off others."""
+        if self.fevals or not self.validates:
+            return
+        for name in listed(self.params.get("metric")):
+            if name.lower() not in (*_METRICS, *_BUILT_IN):
+                yield codes.OPTION_UNUSED(
+                    place="metric",
+                    problem=f"{quoted(name)} is no metric of LightGBM's, and would be ignored.",
+                    remedy=suggest(name, [*_METRICS, *_BUILT_IN]),
+                    value=name,
+                )
+
     @property
     def init_model(self) -> Any:
         return self.earlier and self.earlier.model
@@ -119,10 +137,14 @@ def make_setup(
     """
     with Options("LightGBM parameters") as options:
         params = by_main_name(options.mapping("params", given))
+        earlier = None if init_model is None else EarlierModel.read(init_model)
+        if earlier is not None:
+            earlier.fill_in(params, options)
+        resumed = for_resuming(params)
         _check_patience(params)
         read_numbers(params, options)
-        setup = Setup(params, {key: params.pop(key) for key in OWN_KEYS if key in params})
-        setup.earlier = None if init_model is None else EarlierModel.read(init_model)
+        own = {key: params.pop(key) for key in OWN_KEYS if key in params}
+        setup = Setup(params, own, earlier=earlier, for_resuming=resumed)
         if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
             params["learning_rate"] = rates(0)
             setup.callbacks.append(ApplySchedule(rates))

@@ -119,7 +119,8 @@ class Snapshots:
         text = booster.model_to_string(-1, importance_type=setup.importance)
         if setup.metrics is not None:
             text = with_link(text, setup.outputs)
-        text = without_unused_categories(with_record(text, setup.record | {"snapshot": True}))
+        record = setup.record | {"snapshot": True, "params": setup.for_resuming}
+        text = without_unused_categories(with_record(text, record))
         output = self._output(rounds)
         with output.open() as file:
             if not output.is_stream:

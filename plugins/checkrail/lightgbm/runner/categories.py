@@ -6,6 +6,7 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from checkrail.core.codes import LABEL_CLASS
 from checkrail.core.findings import quoted
-from checkrail.lightgbm.fitting.cells import MISSING, exact_number, likeness
+from checkrail.lightgbm.fitting.cells import MISSING, MISSING_TEXT, exact_number, is_word, likeness
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.tables import Block, Table
 
@@ -31,14 +32,17 @@ class Coding:
     def __init__(self, known: Sequence[Any]) -> None:
         self.known = known
         self._exact = {str(value): code for code, value in enumerate(known)}
-        alike = _by_likeness(known).items()
-        self._alike = {key: self._exact[str(group[0])] for key, group in alike if len(group) == 1}
+
+    @cached_property
+    def _alike(self) -> dict[object, int]:
+        groups = _by_likeness(self.known).items()
+        return {key: self._exact[str(group[0])] for key, group in groups if len(group) == 1}
 
     def code(self, value: Any) -> float:
         """NaN for a value that is not known."""
         if str(value) in self._exact:
             return self._exact[str(value)]
-        return self._alike.get(likeness(value), np.nan)
+        return self._alike.get(likeness(value), np.nan) if self.known else np.nan
 
 
 class QueryCoding(Coding):
@@ -48,22 +52,28 @@ class QueryCoding(Coding):
         super().__init__([])
 
     def code(self, value: Any) -> float:
+        if value in MISSING_TEXT:
+            return np.nan
         return self._exact.setdefault(str(value), len(self._exact))
 
 
 def count_values(
     table: Table, columns: Sequence[int], blocks: int | None = None
 ) -> dict[int, Counter[Any]]:
-    """How often each value comes, in so many blocks or in all."""
+    """How often each value comes, in so many blocks or in all. An empty cell is None."""
     counts: dict[int, Counter[Any]] = {column: Counter() for column in columns}
     for block in islice(table.blocks((), columns), blocks) if columns else ():
         for column, values in block.values.items():
             rows = np.bincount(values.positions).tolist()
             for value, count in zip(values.distinct, rows, strict=True):
                 counts[column][table.meaning(value)] += count
-    for counted in counts.values():
-        del counted[None]
     return counts
+
+
+def without_missing(table: Table, counts: Counter[Any], *, has_gaps: bool = False) -> Counter[Any]:
+    """Where empty cells mark the gaps, a word such as `NA` is a value: Namibia, say."""
+    words = () if table.is_typed or has_gaps else MISSING_TEXT
+    return Counter({v: n for v, n in counts.items() if v is not None and v not in words})
 
 
 def are_own_codes(table: Table, values: Collection[Any]) -> bool:
@@ -71,6 +81,8 @@ def are_own_codes(table: Table, values: Collection[Any]) -> bool:
     if table.is_typed and any(isinstance(value, str) for value in values):
         return False
     present = [value for value in values if value not in MISSING]
+    if not all(exact_number(value) is not None for value in present):
+        return False
     numbers = set(map(exact_number, present))
     # To LightGBM, as to pandas, the code -1 is a missing value.
     if not all(n is not None and -1 <= n < _LARGEST_OWN_CODE and n % 1 == 0 for n in numbers):
@@ -80,8 +92,8 @@ def are_own_codes(table: Table, values: Collection[Any]) -> bool:
 
 def by_frequency(table: Table, counts: Counter[Any]) -> list[Any]:
     """The commonest first. Text becomes numbers where that loses nothing, as pandas reads it."""
-    values = sorted(counts, key=lambda value: (-counts[value], str(value)))
-    if table.is_typed or any(_LEADING_ZERO.match(value) for value in values):
+    values = sorted(sorted(counts, key=str), key=counts.__getitem__, reverse=True)
+    if table.is_typed or any(is_word(value) or _LEADING_ZERO.match(value) for value in values):
         return values
     exact = [exact_number(value) for value in values]
     if None in exact or len(set(exact)) < len(exact):
@@ -137,7 +149,7 @@ def _codes(
     values = block.values[column]
     meanings = [table.meaning(value) for value in values.distinct]
     found = np.array([np.nan if value is None else coding.code(value) for value in meanings], float)
-    is_unknown = np.isnan(found) & [value is not None for value in meanings]
+    is_unknown = np.isnan(found) & [v is not None and v not in MISSING_TEXT for v in meanings]
     return found[values.positions], is_unknown[values.positions]
 
 

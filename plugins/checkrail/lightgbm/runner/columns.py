@@ -44,8 +44,15 @@ def open_table(path: Path, stated: Stated) -> Table | None:
             remedy="Save it as a file.",
         )
     with reading(path), path.open("rb") as start:
-        if start.read(4) == b"PAR1":
-            return ParquetTable(path)
+        signature = start.read(4)
+    if signature == b"PAR1":
+        return ParquetTable(path)
+    if signature == b"PK\x03\x04":
+        raise codes.BAD_TABLE.refusal(
+            place=path,
+            problem="It is a zip archive or a workbook.",
+            remedy="Unpack it, or save it as CSV.",
+        )
     if is_binary_file(path):
         return None
     file = TextFile(path, stated)
@@ -187,7 +194,7 @@ class Columns:
                     "header",
                     name,
                     problem=f"{count} columns are called {quoted(name)}.",
-                    remedy="Rename them.",
+                    remedy="Rename them. LightGBM writes spaces and punctuation as _.",
                 )
 
 

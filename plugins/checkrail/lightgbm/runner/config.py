@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from checkrail.core.codes import BAD_CONFIG, OPTION_IGNORED
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import quoted
 from checkrail.core.io.files import read_text
+from checkrail.core.io.outputs import Output
 from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml, read_yaml_mapping
 from checkrail.core.options import Options
 from checkrail.lightgbm.fitting.binning import COMPANIONS
@@ -42,6 +43,8 @@ class Config:
     name: str
     path: Path | None
     params: dict[str, Any]
+    overridden: list[str]
+    """The keys that the command line gave. The file's may be meant for another command."""
 
     @classmethod
     def read(cls, path: Path | None, overrides: Sequence[str] = ()) -> Config:
@@ -60,15 +63,16 @@ class Config:
                             place=key, problem=problem, remedy=remedy, value=value
                         )
                         logger.warning("%s", finding)
+            overridden = []
             for override in overrides:
                 key, _, text = override.partition("=")
-                _assign(params, key.strip(), text, f"override {key}")
+                overridden.append(_assign(params, key.strip(), text, f"override {key}"))
             options.only(params, [*main_names(), *TABLE_KEYS])
         groups = params.get("interaction_constraints")
         # As YAML, one group is a flat list, which LightGBM would ignore.
         if isinstance(groups, list) and groups and all(type(entry) is int for entry in groups):
             params["interaction_constraints"] = [groups]
-        return cls(name, path, params)
+        return cls(name, path, params, overridden)
 
     @property
     def folder(self) -> Path:
@@ -98,6 +102,11 @@ class Config:
         finally:
             for folder in folders:
                 sys.path.remove(folder)
+
+
+def logging_apart_from(output: Output) -> AbstractContextManager[object]:
+    """LightGBM prints its log on stdout, which may be the pipe that the result goes through."""
+    return redirect_stdout(sys.stderr) if output.is_stream else nullcontext()
 
 
 @contextmanager

@@ -27,6 +27,8 @@ from checkrail.lightgbm.runner.text_tables import TextTable
 
 logger = logging.getLogger(__name__)
 
+_LEAST_SUMMED = 10
+
 
 def read_dataset(
     path: Path,
@@ -66,6 +68,13 @@ def read_dataset(
     fields = {"label": values[columns.label], **_companions(path, columns, values, params)}
     if columns.weight:
         fields["weight"] = values[columns.weight[0]]
+    if "weight" in fields and fields["weight"].min() < 0:
+        raise codes.BAD_TABLE.refusal(
+            place=f"{path}, data row {np.argmin(fields['weight']) + 1}",
+            problem=f"Its weight {quoted(fields['weight'].min())} is negative.",
+            remedy="Give weights from 0.",
+            value=fields["weight"].min(),
+        )
     if columns.group:
         features, fields = _by_query(table, values[columns.group[0]], features, fields)
     rows, label = len(fields["label"]), table.describe(columns.label)
@@ -132,25 +141,27 @@ def _read(
             value=empty,
         )
         logger.info("%s", finding)
-    _refuse_totals(table, features)
+    _refuse_totals(table, features, [n for n, c in enumerate(order) if c not in (codings or {})])
     return features, dict(zip(special, np.concatenate(extras).T, strict=True))
 
 
-def _refuse_totals(table: Table, blocks: list[NDArray[Any]]) -> None:
-    """A last row whose cells are the sums of their columns would train as an outlier."""
+def _refuse_totals(table: Table, blocks: list[NDArray[Any]], numeric: Sequence[int]) -> None:
+    """A last row that holds the sum of a column would train as an outlier."""
+    if sum(map(len, blocks)) < _LEAST_SUMMED:
+        return
     last = blocks[-1][-1]
-    columns = np.flatnonzero(np.isfinite(last) & (last != 0))
-    with np.errstate(all="ignore"):
-        sums = sum(np.nansum(block[:, columns], 0, np.float64) for block in blocks) - last[columns]
-    terms = sum((np.abs(block[:, columns]) > 0).sum(0) for block in blocks)
-    # Among a few values, one may be the sum of the others by chance.
-    is_total = np.isclose(sums, last[columns], rtol=1e-4) & (terms > 10)
-    if len(columns) and is_total.all():
-        raise codes.BAD_TABLE.refusal(
-            place=f"{table.path}, last row",
-            problem=f"Its values {quoted(last[columns].tolist())} are the sums of their columns.",
-            remedy="Delete the row of totals.",
-        )
+    others = [*blocks[:-1], blocks[-1][:-1]]
+    # By chance, only a small value equals the sum of the others.
+    largest = np.fmax.reduce([np.fmax.reduce(np.abs(block), initial=0) for block in others])
+    for feature in (n for n in numeric if abs(last[n]) > 2 * largest[n]):
+        total = sum(np.nansum(block[:, feature], dtype=np.float64) for block in others)
+        if np.isclose(total, last[feature], rtol=1e-4):
+            raise codes.BAD_TABLE.refusal(
+                place=f"{table.path}, last row",
+                problem=f"Its value {quoted(last[feature])} is the sum of its column.",
+                remedy="Delete the row of totals.",
+                value=last[feature],
+            )
 
 
 def _by_query(

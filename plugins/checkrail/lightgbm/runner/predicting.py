@@ -11,12 +11,19 @@ from lightgbm import Booster
 
 from checkrail.core.findings import quoted
 from checkrail.core.io.outputs import Output
-from checkrail.core.options import Options
+from checkrail.core.options import Options, suggest
 from checkrail.lightgbm.fitting.parameters import read_flag, read_numbers
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.categories import Coding, coded_blocks
-from checkrail.lightgbm.runner.columns import find_columns, id_column, table_of, unnamed_columns
-from checkrail.lightgbm.runner.config import Config, refusing_as_checkrail
+from checkrail.lightgbm.runner.columns import (
+    FILE_KEYS,
+    TABLE_KEYS,
+    find_columns,
+    id_column,
+    table_of,
+    unnamed_columns,
+)
+from checkrail.lightgbm.runner.config import Config, logging_apart_from, refusing_as_checkrail
 from checkrail.lightgbm.runner.prediction_file import PredictionWriter, prediction_kind
 from checkrail.lightgbm.runner.schema import Schema, read_model
 from checkrail.lightgbm.runner.tables import Table
@@ -32,17 +39,35 @@ _PASSED_ON = (
     "predict_disable_shape_check",
     "precise_float_parser",
 )
+_READ = (
+    *_PASSED_ON,
+    *FILE_KEYS,
+    *TABLE_KEYS,
+    *"task data input_model output_model output_result verbosity predict_raw_score".split(),
+    *"start_iteration_predict num_iteration_predict predict_leaf_index predict_contrib".split(),
+)
 
 
 def predict(config: Config) -> None:
     given = dict(config.params)
     with Options(config.name) as options:
         read_numbers(given, options)
+        for key in config.overridden:
+            if key not in _READ:
+                problem = "`predict` would ignore it."
+                options.refuse(key, given[key], problem=problem, remedy=suggest(key, _READ))
         data = config.input_path(options.path("data", given.get("data")))
         named = given.get("input_model") or given.get("output_model") or "LightGBM_model.txt"
         model = config.input_path(options.path("input_model", named))
         named = given.get("output_result") or "LightGBM_predict_result.txt"
         path = options.path("output_result", named)
+        if path.suffix.lower() in (".gz", ".zip", ".parquet", ".xlsx"):
+            options.refuse(
+                "output_result",
+                named,
+                problem=f"{quoted(named)} would hold plain, tab-separated text.",
+                remedy="End its name with .tsv or .txt.",
+            )
         arguments: dict[str, Any] = {
             "start_iteration": given.get("start_iteration_predict") or 0,
             "num_iteration": given.get("num_iteration_predict") or -1,
@@ -53,7 +78,7 @@ def predict(config: Config) -> None:
         }
     with refusing_as_checkrail():
         booster, schema = read_model(model)
-    kind = prediction_kind(schema.classes, arguments["pred_leaf"])
+    kind = prediction_kind(booster, schema.classes, arguments["raw_score"])
     output = Output(path, kind, [model, *config.inputs([data])])
     blocks: Any = [(data, None)]
     id_names: list[str] = []
@@ -63,7 +88,7 @@ def predict(config: Config) -> None:
             ids = id_column(table, given, options)
         id_names = [table.names[column] if table.names else "id" for column in ids]
         used = booster.feature_importance(iteration=-1) > 0
-        order = _order(table, schema, used, given, ids)
+        order = _order(table, schema, used, config, ids)
         schema.place_categories(table, order)
         blocks = _features(table, schema, used, order, ids)
     elif schema.categories or schema.unplaced:
@@ -73,7 +98,7 @@ def predict(config: Config) -> None:
             remedy="Give a table.",
         )
     rows = 0
-    with refusing_as_checkrail(), output.open() as file:
+    with refusing_as_checkrail(), logging_apart_from(output), output.open() as file:
         writer = PredictionWriter(file)
         for block, names in blocks:
             predictions = booster.predict(block, **arguments)
@@ -92,7 +117,7 @@ def predict(config: Config) -> None:
 
 
 def _order(
-    table: Table, schema: Schema, used: Any, given: Mapping[str, Any], ids: Sequence[int]
+    table: Table, schema: Schema, used: Any, config: Config, ids: Sequence[int]
 ) -> list[int]:
     """The model's features: by name where both have names, otherwise by position."""
     no_features = {*table.index, *ids, *unnamed_columns(table)}
@@ -100,7 +125,13 @@ def _order(
     if table.names and schema.names:
         order = _by_name(table, schema.names, used)
     else:
-        order = _by_position(table, plain, len(used), _label(table, schema, given, plain))
+        if "label_column" in config.overridden and len(plain) + table.blank_columns <= len(used):
+            raise codes.BAD_TABLE.refusal(
+                place=table.path,
+                problem=f"Beside its label it has fewer than the model's {len(used):,} features.",
+                remedy="Add the missing column. If it has no label, leave out label_column.",
+            )
+        order = _by_position(table, plain, len(used), _label(table, schema, config.params, plain))
     if dropped := [table.describe(column) for column in plain if column not in order]:
         finding = codes.COLUMN_DROPPED(
             place=table.path,

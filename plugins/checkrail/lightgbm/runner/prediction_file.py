@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from lightgbm import Booster
 from numpy.typing import NDArray
 
 from checkrail.core.findings import quoted
@@ -25,8 +26,9 @@ _OWN_NAME = re.compile(r"prediction|(class|tree)_[0-9]+|(.*:)?expected_value")
 _FORMULA = re.compile(r"\s*(=|[-+@].*[(|!])", re.DOTALL)
 
 
-def prediction_kind(classes: Collection[str], of_leaves: bool) -> FileKind:
+def prediction_kind(booster: Booster, classes: Collection[str], is_raw: bool) -> FileKind:
     """Tables of numbers are common, but few have our header, or print 17 digits of each."""
+    outputs = booster.num_model_per_iteration()
 
     def matches(path: Path) -> bool:
         with path.open(encoding="utf-8") as file:
@@ -37,12 +39,21 @@ def prediction_kind(classes: Collection[str], of_leaves: bool) -> FileKind:
         if last in map(_as_text, classes):
             # A table whose last column is the label has a class there on its second line too.
             return len(lines) > 1 and lines[1].split("\t")[-1] not in classes
-        cells = [cell for line in lines[:-1] or lines for cell in line.split("\t")]
+        cells = [line.split("\t") for line in lines[:-1] or lines]
         try:
-            is_full = all(_DIGITS % float(cell) == cell for cell in cells)
+            numbers = np.array(cells, float)
         except ValueError:
             return False
-        return is_full and (of_leaves or max(map(len, cells)) > 15)
+        if (np.char.mod(_DIGITS, numbers) != cells).any():
+            return False
+        width = numbers.shape[1]
+        if (numbers % 1 == 0).all():
+            return width == booster.num_trees()
+        if max(len(cell) for row in cells for cell in row) <= 15:
+            return False
+        if width == outputs:
+            return width == 1 or is_raw or bool(np.allclose(numbers.sum(1), 1))
+        return width == outputs * (booster.num_feature() + 1)
 
     return FileKind("a file of this model's predictions", matches)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,11 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from lightgbm import Booster
 
 from checkrail.core.findings import quoted
-from checkrail.lightgbm.fitting.cells import is_number, is_word
+from checkrail.lightgbm.fitting.cells import MISSING_TEXT, is_number, is_word
 from checkrail.lightgbm.fitting.model_file import read_model_text
 from checkrail.lightgbm.fitting.parameters import listed
 from checkrail.lightgbm.fitting.record import KEY, Record, parameter_in, record_in
@@ -26,6 +26,7 @@ from checkrail.lightgbm.runner.categories import (
     by_frequency,
     count_values,
     spellings,
+    without_missing,
 )
 from checkrail.lightgbm.runner.columns import Columns
 from checkrail.lightgbm.runner.tables import Table
@@ -59,7 +60,7 @@ class Schema:
                 raise codes.BAD_TABLE.refusal(
                     place=table.path,
                     problem=f"It and the training data differ in the columns {quoted(differing)}.",
-                    remedy="Give both the same ones.",
+                    remedy="Give both the same ones, and the same label_column.",
                     value=differing,
                 )
             return [present[name] for name in self.names]
@@ -83,7 +84,8 @@ class Schema:
         self.place_categories(table, order)
         wanted = {order[n] for n in self.categories if n in self.categorical}
         if is_new:
-            wanted |= set(columns.categorical) & set(order)
+            self.categorical = [order.index(c) for c in table.unordered if c in order]
+            wanted |= {*columns.categorical, *table.unordered} & set(order)
         wanted -= {*columns.ignored, *columns.weight, *columns.group}
         # One block tells, so that a table of numbers is not read twice.
         if is_new and _are_classes(count_values(table, [columns.label], 1)[columns.label]):
@@ -91,9 +93,16 @@ class Schema:
         for column, counts in count_values(table, sorted(wanted)).items():
             place = f"{table.path}, {table.describe(column)}"
             if column == columns.label:
-                self._learn_classes(place, counts, num_class)
-            elif not (is_new and are_own_codes(table, counts)):
-                self._learn_categories(place, order.index(column), by_frequency(table, counts))
+                self._learn_classes(place, without_missing(table, counts), num_class)
+                continue
+            present = without_missing(table, counts)
+            if is_new and column not in table.pandas_categorical and are_own_codes(table, present):
+                continue
+            if len(counts) - len(present) > 1 and None in counts:
+                # Empty rows have empty cells too, but no label.
+                empty_rows = count_values(table, [columns.label])[columns.label][None]
+                present = without_missing(table, counts, has_gaps=counts[None] > empty_rows)
+            self._learn_categories(place, order.index(column), by_frequency(table, present))
 
     def _learn_classes(self, place: str, counts: Counter[str], num_class: object) -> None:
         self.classes = sorted(counts)
@@ -110,7 +119,7 @@ class Schema:
         known = self.categories.setdefault(feature, [])
         coding = Coding(known)
         free = [code for code, value in enumerate(known) if value == vacant(code)]
-        new = [value for value in values if np.isnan(coding.code(value))]
+        new = [value for value in values if math.isnan(coding.code(value))]
         for code, value in zip(free, new, strict=False):
             known[code] = value
         known += new[len(free) :]
@@ -142,9 +151,9 @@ class Schema:
         )
 
     @property
-    def pandas_categorical(self) -> list[list[Any]] | None:
-        """With this, stock LightGBM codes a frame's category columns in the same way."""
-        return [self.categories[feature] for feature in sorted(self.categories)] or None
+    def pandas_categorical(self) -> list[list[Any]]:
+        """Stock LightGBM codes a frame's category columns by it, and refuses any further ones."""
+        return [self.categories[feature] for feature in sorted(self.categories)]
 
     @property
     def notes(self) -> Record:
@@ -177,5 +186,5 @@ def read_model(path: Path) -> tuple[Booster, Schema]:
 
 def _are_classes(values: Collection[Any]) -> bool:
     """A word among numbers is a fault, which reading them as numbers will place."""
-    texts = [value for value in values if isinstance(value, str)]
+    texts = [value for value in values if isinstance(value, str) and value not in MISSING_TEXT]
     return any(map(is_word, texts)) and 2 * sum(map(is_number, texts)) < len(texts)

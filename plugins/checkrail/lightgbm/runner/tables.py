@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from checkrail.core.discovery import require_package
 from checkrail.core.findings import quoted
 from checkrail.lightgbm.runner import codes
 
-TEXT_REMEDY = "For a column of text, list it in categorical_feature or in ignore_column."
+TEXT_REMEDY = "For a feature that is text, list it in categorical_feature or in ignore_column."
 
 _NARROW = ("float", "bool", "int8", "uint8", "int16", "uint16")
 
@@ -50,6 +51,9 @@ class Table:
     """The last columns, if they are pandas' index."""
 
     pandas_categorical: Sequence[int] = ()
+    unordered: Sequence[int] = ()
+    """Those of pandas' category columns that LightGBM takes for categorical by itself."""
+
     is_typed = True
 
     def __init__(self, path: Path) -> None:
@@ -100,7 +104,13 @@ class ParquetTable(Table):
         from pyarrow import dataset
 
         try:
-            self._dataset = dataset.dataset(path, format="parquet", partitioning="hive")
+            self._dataset = dataset.dataset(path, format="parquet")
+            if path.is_dir():
+                # Arrow would put part.10 before part.2.
+                files = sorted(self._dataset.files, key=_natural_order)
+                self._dataset = dataset.dataset(
+                    files, format="parquet", partitioning="hive", partition_base_dir=str(path)
+                )
             parts = {p.path: set(p.physical_schema.names) for p in self._dataset.get_fragments()}
         except (self.arrow.ArrowException, OSError) as cause:
             raise self._unreadable(cause) from None
@@ -120,10 +130,13 @@ class ParquetTable(Table):
         self.names = [*(name for name in stored if name not in index), *index]
         self.columns = len(self.names)
         self.index = range(self.columns - len(index), self.columns)
-        kinds = {column["name"]: column["pandas_type"] for column in about.get("columns", ())}
-        self.pandas_categorical = [
-            column for column, name in enumerate(self.names) if kinds.get(name) == "categorical"
-        ]
+        is_ordered = {
+            column["name"]: column["metadata"]["ordered"]
+            for column in about.get("columns", ())
+            if column["pandas_type"] == "categorical"
+        }
+        self.pandas_categorical = [n for n, name in enumerate(self.names) if name in is_ordered]
+        self.unordered = [n for n in self.pandas_categorical if not is_ordered[self.names[n]]]
 
     def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Any]]:
         names = [(self.names or [])[column] for column in wanted]
@@ -166,6 +179,10 @@ def _distinct(array: Any) -> Values:
     encoded = array.dictionary_encode(null_encoding="encode")
     positions = encoded.indices.fill_null(0).to_numpy()
     return Values(encoded.dictionary.to_pylist() or [None], positions)
+
+
+def _natural_order(path: str) -> str:
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), path)
 
 
 def _is_unnamed_index(name: str) -> bool:

@@ -34,7 +34,12 @@ from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
 from checkrail.lightgbm.fitting.stored_categories import without_unused_categories
 from checkrail.lightgbm.runner.columns import FILE_KEYS, TABLE_KEYS
-from checkrail.lightgbm.runner.config import INPUT_FILES, Config, refusing_as_checkrail
+from checkrail.lightgbm.runner.config import (
+    INPUT_FILES,
+    Config,
+    logging_apart_from,
+    refusing_as_checkrail,
+)
 from checkrail.lightgbm.runner.datasets import read_dataset
 from checkrail.lightgbm.runner.schema import Schema, read_model
 from checkrail.lightgbm.training import train_with
@@ -127,7 +132,11 @@ class Training:
     def run(self) -> lightgbm.Booster:
         period = max(1, int(number(self.setup.params, "metric_freq", 1)))
         rounds = int(number(self.setup.params, "num_iterations", 100))
-        with refusing_as_checkrail(), progress("Training", rounds, "round") as bar:
+        with (
+            refusing_as_checkrail(),
+            logging_apart_from(self.output),
+            progress("Training", rounds, "round") as bar,
+        ):
 
             def show(env: lightgbm.callback.CallbackEnv) -> None:
                 bar.update()

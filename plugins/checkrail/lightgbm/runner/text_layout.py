@@ -76,7 +76,8 @@ class TextFile:
         with self.refusing(), self._open("rt", encoding=self.encoding) as file:
             head = file.read(MAX_ROW_BYTES)
         if len(head) == MAX_ROW_BYTES:
-            head = head[: head.rfind("\n") + 1]
+            # The last line is cut short. If it is the only one, this refuses it.
+            head = head[: head.rfind("\n") + 1] or next(self._lines(io.StringIO(head)))
         self._head = head.removeprefix("\ufeff")
 
     @contextmanager
@@ -109,7 +110,7 @@ class TextFile:
         if not rows:
             raise codes.BAD_TABLE.refusal(
                 place=self.path,
-                problem=f"It is empty, or its first row has over {MAX_ROW_BYTES:,} characters.",
+                problem="It is empty.",
                 remedy="Check the path.",
             )
         titles = 0 if self.stated.header is False else self._count_titles(rows)
@@ -129,6 +130,13 @@ class TextFile:
             seen = max(len(row.filled) for row in rows)
             return Layout(delimiter, width, None, 0, first.line - 1, min(seen, width))
         names = first.filled
+        if len(names) > width:
+            raise codes.BAD_TABLE.refusal(
+                place=f"{self.path}, line {first.line}",
+                problem=f"The header {quoted(names)} has {len(names):,} names for {width:,} cells.",
+                remedy="Give each column one name, with no # before the first, or set delimiter.",
+                value=names,
+            )
         if any(len(row.filled) > len(names) for row in below if len(row.cells) == width):
             raise codes.BAD_TABLE.refusal(
                 place=f"{self.path}, line {first.line}",
@@ -136,7 +144,7 @@ class TextFile:
                 remedy="Delete the lines above the header, and name every column.",
                 value=names,
             )
-        return Layout(delimiter, max(width, len(names)), names, titles, first.last_line, len(names))
+        return Layout(delimiter, width, names, titles, first.last_line, len(names))
 
     def _delimiter(self) -> str:
         """The one that cuts the most rows into the same number of cells."""

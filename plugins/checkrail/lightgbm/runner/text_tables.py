@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from checkrail.core.findings import quoted
-from checkrail.lightgbm.fitting.cells import MISSING, MISSING_TEXT, is_number, number_pattern
+from checkrail.lightgbm.fitting.cells import MISSING, is_number, number_pattern
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.tables import TEXT_REMEDY, Table
 from checkrail.lightgbm.runner.text_layout import MAX_ROW_BYTES, Row, TextFile
@@ -42,8 +42,7 @@ class TextTable(Table):
             logger.info("%s", finding)
 
     def meaning(self, value: str) -> str | None:
-        text = value.strip()
-        return None if text in MISSING_TEXT else text
+        return value.strip() or None
 
     def place(self, row: int, column: int) -> str:
         return f"{self.path}, line {self._row(row).line}, {self.describe(column)}"
@@ -148,9 +147,12 @@ class TextTable(Table):
         if self._decimal_point is None and _contains(cells, b".", b","):
             self._decimal_point = self._prove_decimal_point(wanted)
         mark, floats = self._decimal_point or ".", None
-        if mark == ".":
-            with suppress(self.arrow.ArrowInvalid):
+        with suppress(self.arrow.ArrowInvalid):
+            # Most numbers have no grouping, and then need no pattern.
+            if mark == ".":
                 floats = cells.cast("float64")
+            elif not _contains(cells, b"."):
+                floats = compute.replace_substring(cells, mark, ".").cast("float64")
         if floats is None:
             for word, digit in (("true", "1"), ("false", "0")):
                 cells = compute.if_else(
@@ -180,7 +182,7 @@ class TextTable(Table):
         """The first number that only one mark can explain. `1.200` may be 1.2 or 1200."""
         compute, doubtful = self.arrow.compute, None
         for batch in self._batches(wanted):
-            cells = self._cells(batch, wanted).unique()
+            cells = self._cells(batch, wanted)
             cells = cells.filter(compute.match_substring_regex(cells, "[.,]"))
             point, comma = self._fits(cells, "."), self._fits(cells, ",")
             if point.true_count != comma.true_count:
@@ -206,7 +208,8 @@ class TextTable(Table):
 
     def _no_number(self, number: int, column: int) -> Exception:
         row = self._row(number)
-        cell, problem, remedy = row.cells[column], "is no number", TEXT_REMEDY
+        cell, problem = row.cells[column], "is no number"
+        remedy = f"Correct the cell, or empty it if the value is missing. {TEXT_REMEDY}"
         if is_number(cell):
             problem = f"is no number where {self._decimal_point!r} marks decimals"
             remedy = "Write all numbers alike, or set decimal_point."
