@@ -19,8 +19,8 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "none"
 
 FRAMEWORKS = ("lightgbm", "detectron2", "super_gradients", "nemo")
-# Two test processes, as each has to import the framework. A file's tests share their fixtures.
-PYTEST = ("-m", "pytest", "--numprocesses=2", "--dist=loadfile")
+# Only two test processes, as each has to import the framework.
+PYTEST = ("-m", "pytest", "--numprocesses=2", "--dist=worksteal")
 
 
 def _add_tests(environment: str, folder: str, *, opt_in: bool = False) -> None:

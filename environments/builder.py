@@ -22,7 +22,9 @@ class Environment:
         self._prefix = ROOT / ".nox" / "envs" / name
         self._python = self._prefix / "bin" / "python"
         path = f"{self._python.parent}{os.pathsep}{os.environ['PATH']}"
-        self._variables = {"PATH": path, "PYTHONNOUSERSITE": "1"}
+        # Many images forbid writing bytecode, and some conda packages bring none. Each process
+        # would then compile 1,500 modules of torch again.
+        self._variables = {"PATH": path, "PYTHONNOUSERSITE": "1", "PYTHONDONTWRITEBYTECODE": ""}
         constraints = ROOT / "environments" / self._recipe.constraints
         if self._is_stale("conda", f"{self._prefix} {self._recipe.conda}"):
             session.log(f"Building {self._prefix} from conda-forge")

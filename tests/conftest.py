@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 import tempfile
@@ -17,8 +16,6 @@ os.environ["PYTHONUNBUFFERED"] = "1"
 # Idle OpenMP threads spin by default, which makes two test processes ten times slower than one.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 os.environ["MKL_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-# With a framework loaded, a full collection walks millions of objects.
-gc.set_threshold(100_000)
 
 settings.register_profile(
     "seeded",
