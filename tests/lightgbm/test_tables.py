@@ -199,7 +199,7 @@ def test_an_empty_last_column_is_not_taken_for_a_missing_label(numbers):
 CODES = {
     "diagnoses": ["250.01", "250.02", "250.4", "250.40"],
     "decimals": ["0.5", "0.25", "0.75", "1e-3"],
-    "barcodes": [f"4006381333931000000{n}" for n in range(4)],
+    "barcodes": [f"400638133393100000{n}" for n in range(4)],
     "zeros": ["007", "07", "7", "0"],
     "signed": ["-1", "-2", "-3", "4"],
     "cases": ["a", "A", "None", "true"],
