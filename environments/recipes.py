@@ -26,6 +26,8 @@ _OPENCV_LIBRARIES = ("libgl", "libglib") if sys.platform == "linux" else ()
 # lvis imports OpenCV, whose later wheels need NumPy 2.
 _LVIS = ("lvis==0.5.3", "opencv-python<4.12")
 
+_FOR_MODELS = ("onnxmltools", "onnxruntime", "polars")
+
 RECIPES = {
     # No framework, and the newest Python.
     "core": Recipe(
@@ -55,6 +57,8 @@ RECIPES = {
             "pandas",
             "scikit-learn",
             "shap",
+            "statsmodels",
+            *_FOR_MODELS,
         ),
     ),
     "nemo": Recipe(("python=3.11",), extras="nemo,plot", constraints="nemo.txt"),
@@ -87,6 +91,8 @@ RECIPES = {
             "numba==0.59.1",
             "scikit-learn<1.6",
             "shap<0.47",
+            "numpy<2",
+            *_FOR_MODELS,
         ),
     ),
 }

@@ -22,6 +22,7 @@ from checkrail.lightgbm import (
     train,
 )
 from helpers import refused
+from own_losses import LOSSES
 
 SMALL = {"num_leaves": 8, "verbosity": -1, "n_jobs": 1}
 
@@ -139,7 +140,7 @@ def passed_checks(estimator):
         (Classifier(objective="focal", objective_params={"gamma": 1}), lgb.LGBMClassifier()),
         (Regressor(), lgb.LGBMRegressor()),
         (
-            Regressor(objective=ChunkedObjective(squared_error), boost_from_average=True),
+            Regressor(objective=ChunkedObjective(squared_error)),
             lgb.LGBMRegressor(),
         ),
     ],
@@ -183,7 +184,23 @@ def test_thirty_rows_fit_as_in_stock(problem):
 def test_shap_explains_probabilities(problem):
     X = problem.X[:20]
     model = Classifier(objective="focal", n_estimators=5, **SMALL).fit(problem.X, problem.y)
-    for explained in (model, model.booster_):
+    assert {"focal": 1, "binary": 2}[model.objective] == 1
+    model.booster_.save_model("m.txt")
+    for explained in (model.booster_, lgb.Booster(model_file="m.txt")):
         explainer = shap.TreeExplainer(explained, X, model_output="probability")
         total = explainer.expected_value + explainer.shap_values(X).sum(1)
         np.testing.assert_allclose(total, model.predict_proba(X)[:, 1], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_what_cannot_work_across_workers_is_refused(problem, client):
+    X, y = da.from_array(problem.X, (600, -1)), da.from_array(problem.y, 600)
+    shared = {"client": client, "n_estimators": 2, "verbosity": -1, "time_out": 1}
+    own = ChunkedObjective(LOSSES[problem.built_in], refit_leaves=True)
+    workers = list(client.nthreads())
+    X, y = (
+        da.concatenate([a.blocks[n].persist(workers=[workers[n]]) for n in range(2)])
+        for a in (X, y)
+    )
+    with refused("bad-option", "several machines"):
+        DaskClassifier(**shared, objective=own).fit(X, y)

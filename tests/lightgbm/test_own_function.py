@@ -68,13 +68,11 @@ def test_a_metric_that_may_expect_raw_scores_is_told(problem, caplog):
     assert "[feval-probabilities]" in caplog.text
 
 
-def test_a_bare_function_is_stock_and_names_the_cure_for_its_metric(problem):
-    metric = "multi_logloss" if problem.built_in == "multiclass" else "binary_logloss"
-    params = {**problem.params, "objective": log_loss, "metric": metric}
-    ours, stock = (run(params, problem.dataset(), 3) for run in (train, lgb.train))
+def test_a_bare_function_can_be_as_in_stock(problem):
+    params = {**problem.params, "objective": log_loss, "boost_from_average": False}
+    stock = lgb.train(params, problem.dataset(), 3)
+    ours = train(params | {"objective_params": {"link": "identity"}}, problem.dataset(), 3)
     np.testing.assert_array_equal(ours.predict(problem.X), stock.predict(problem.X))
-    with refused("metric-on-raw-scores", "from_fobj"):
-        train(params, problem.dataset(), 3, valid_sets=[problem.held_out()])
 
 
 def test_a_function_of_a_dataset_is_pointed_to_from_fobj(problem):
@@ -118,9 +116,9 @@ def test_results_flattened_row_by_row_are_refused(problem):
 
 
 @pytest.mark.parametrize("fobj", [squared_error, ChunkedObjective.from_fobj(squared_error)])
-def test_any_objective_can_start_from_its_best_constant(problem, fobj):
+def test_any_objective_starts_from_its_best_constant(problem, fobj):
     X, y = problem.X, 100 + problem.X[:, 0]
-    params = {**QUIET, "objective": fobj, "boost_from_average": True, "metric": "l2"}
+    params = {**QUIET, "objective": fobj, "metric": "l2"}
     stock = lgb.train({**params, "objective": "l2"}, lgb.Dataset(X, y), 5).predict(X)
     np.testing.assert_allclose(train(params, lgb.Dataset(X, y), 5).predict(X), stock, atol=1e-4)
     ours, theirs = (
@@ -133,7 +131,7 @@ def test_any_objective_can_start_from_its_best_constant(problem, fobj):
 def test_the_regressor_is_lightgbms_with_the_same_loss(problem):
     X, y, shared = problem.X, 100 + problem.X[:, 0], {"n_estimators": 5, **QUIET}
     chunked = ChunkedObjective(lambda scores, y: (scores - y, np.ones_like(y)))
-    ours = Regressor(objective=chunked, boost_from_average=True, **shared)
+    ours = Regressor(objective=chunked, **shared)
     stock = lgb.LGBMRegressor(**shared).fit(X, y, problem.weights)
     np.testing.assert_allclose(ours.fit(X, y, problem.weights).predict(X), stock.predict(X), 1e-5)
 
@@ -152,9 +150,9 @@ def test_a_config_names_functions_beside_it_and_a_model_imports_nothing(problem)
     np.savetxt("t.csv", np.c_[problem.y, problem.X], delimiter=",")
     result = cli("lightgbm", "train", "project/run.yaml")
     assert "valid_1 mine" in result.output
-    stock = lgb.train({**QUIET, "objective": squared_error}, lgb.Dataset(problem.X, problem.y), 3)
+    stock = lgb.train({**QUIET, "objective": "l2"}, lgb.Dataset(problem.X, problem.y), 3)
     ours = lgb.Booster(model_file="m.txt")
-    np.testing.assert_allclose(ours.predict(problem.X), stock.predict(problem.X))
+    np.testing.assert_allclose(ours.predict(problem.X), stock.predict(problem.X), atol=1e-6)
     with refused("bad-option", "beside_config:fobj", "Give that objective again"):
         train(QUIET, problem.dataset(), 1, init_model="m.txt")
 

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from checkrail.lightgbm import Classifier, Regressor, train
-from checkrail.lightgbm.fitting.finishing import with_link
+from checkrail.lightgbm.fitting.links import Link
+from checkrail.lightgbm.fitting.model_text import with_link
 from helpers import python, refused
 
 FOCAL = {"objective": "focal", "objective_params": {"gamma": 1, "alpha": "balanced"}}
@@ -96,7 +97,7 @@ def test_refitting_does_not_fall_back_to_log_loss(problem):
     booster = train({**problem.params, **FOCAL}, problem.dataset(), 2)
     booster.save_model("m.txt")
     for each in (booster, lgb.Booster(model_file="m.txt")):
-        with pytest.raises(lgb.basic.LightGBMError, match="objective"):
+        with pytest.raises(lgb.basic.LightGBMError, match=r"objective|non-multiclass"):
             each.refit(problem.X, problem.y)
 
 
@@ -127,7 +128,7 @@ def test_a_record_that_cannot_be_read_is_refused(problem, damage, words):
 
 def test_an_edit_that_matches_nothing_is_an_error():
     with refused("bad-model"):
-        with_link("tree\nversion=v9\n", 1)
+        with_link("tree\nversion=v9\n", Link("logit", 1))
 
 
 def test_a_frame_with_moved_columns_is_refused(problem):

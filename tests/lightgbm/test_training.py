@@ -143,7 +143,9 @@ def test_other_boosters_report_the_loss_of_the_model_that_they_return(problem, e
     true = log_loss(
         problem.y[900:], booster.predict(problem.X[900:]), sample_weight=problem.weights[900:]
     )
-    assert list(booster.best_score["valid_0"].values()) == pytest.approx([true], rel=1e-4)
+    # LightGBM scores linear leaves on features that it has rounded to float32.
+    tolerance = 1e-3 if "linear_tree" in extra else 1e-4
+    assert list(booster.best_score["valid_0"].values()) == pytest.approx([true], rel=tolerance)
 
 
 def test_patience_as_text_is_a_type_error_and_zero_turns_early_stopping_off(problem):
@@ -179,6 +181,7 @@ def test_a_metric_on_the_training_set_leaves_a_dart_model_as_it_is(problem, name
 def test_stock_spoils_such_a_dart_model_and_a_bare_function_is_kept_from_it():
     X, y = np.arange(300.0)[:, None], np.arange(300.0)
     params = DART | {"objective": lambda s, d: (s - d.get_label(), np.ones_like(s))}
+    params["boost_from_average"] = False
 
     def predictions(run, is_watched):
         own, feval = lgb.Dataset(X, y), lambda scores, _: ("mean", scores.mean(), True)
@@ -227,12 +230,13 @@ def test_conflicts_come_together(problem):
     params = {
         "objective": "focal",
         "boosting": "rf",
-        "metric": "poisson",
         "learning_rate": {"knots": [0, 9], "values": [0.1, 0]},
     }
-    with refused("bad-option", "values[1]", "above 0", "boosting", "poisson") as caught:
+    with refused("bad-option", "values[1]", "above 0", "boosting") as caught:
         train(params, problem.dataset())
-    assert len(caught.value.findings) == 3
+    assert len(caught.value.findings) == 2
+    with refused("bad-option", "poisson"):
+        train(problem.params | {"objective": "focal", "metric": "poisson"}, problem.dataset())
     with refused("bad-option", "Did you mean 'focal'"):
         train({"objective": "focall"}, problem.dataset())
     with refused("bad-option", "would be ignored"):
@@ -264,7 +268,7 @@ def test_the_options_for_rare_classes_raise_recall_as_in_stock(problem, option):
 
 
 @pytest.mark.parametrize(
-    "code", examples("docs/lightgbm.md", "python"), ids=["named", "own", "loss"]
+    "code", examples("docs/lightgbm.md", "python"), ids=["own", "loss", "named"]
 )
 def test_the_manuals_examples(code):
     assert "assert" in code

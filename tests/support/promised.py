@@ -102,7 +102,8 @@ ARGUMENTS = {
     },
     "lightgbm": {
         ":ChunkedObjective": (
-            "function chunk_rows threads device probabilities by_group assume_row_wise"
+            "function chunk_rows threads device probabilities by_group assume_row_wise link "
+            "refit_leaves"
         ),
         ":ChunkedObjective.from_fobj": "fobj options",
         ":ChunkedObjective.from_loss": "loss hessian options",

@@ -17,7 +17,7 @@ from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
-from checkrail.lightgbm.derivatives.fobj import Fobj
+from checkrail.lightgbm.derivatives.fobj import Fobj, LabelsFirst, takes_labels_first
 from checkrail.lightgbm.derivatives.fused import fused
 from checkrail.lightgbm.derivatives.labels import blocks, class_totals
 from checkrail.lightgbm.derivatives.on_threads import (
@@ -27,11 +27,19 @@ from checkrail.lightgbm.derivatives.on_threads import (
     run_on_threads,
     usable_cores,
 )
-from checkrail.lightgbm.derivatives.row_test import require_row_wise
+from checkrail.lightgbm.derivatives.row_test import (
+    needed_precision,
+    obstacle_to_chunks,
+    with_weights_settled,
+)
 
 if TYPE_CHECKING:
     from lightgbm import Dataset
     from torch import Tensor
+
+LINKS = ("identity", "logit", "softmax", "log")
+WHOLE = 2**31
+"""As `chunk_rows`, it keeps all rows together."""
 
 _VALUES_PER_CHUNK = 2**17
 _VALUES_PER_FUSED_CHUNK = 2**20
@@ -39,24 +47,28 @@ _VALUES_PER_DEVICE_CHUNK = 2**22
 
 
 class ChunkedObjective:
-    """Makes a LightGBM objective of a function that treats each row on its own.
+    """Makes a LightGBM objective of a function, and runs it in chunks where a test allows that.
 
     Sample weights are applied to what the function returns. The two result arrays are reused by the
     next call. `probabilities` and `by_group` may also be attributes of `function`.
 
     Args:
-        function: `function(scores, labels) -> (gradient, hessian)`. It gets float32 chunks, with
-            scores shaped [rows, classes], or [rows] for one output.
+        function: `function(scores, labels) -> (gradient, hessian)`. It gets chunks, with
+            scores shaped [rows, classes], or [rows] for one output. One with scikit-learn's
+            `(y_true, y_pred)` is called in that order. They are float32 unless it needs more.
         chunk_rows: The rows in a chunk. By default, as many as fit a CPU's cache.
         threads: The threads that share the chunks. By default, one for each core, and at most 4
             unless the loss is compiled.
         device: A torch device, on which `function` gets tensors. By default it gets NumPy arrays.
-        probabilities: Whether labels are classes and scores are logits. By default, that is
-            assumed of several outputs only.
+        probabilities: True stands for the link "logit" or "softmax", and False for "identity".
         by_group: Whether chunks hold whole ranking groups, whose sizes `function` then gets as a
             third argument. A Dataset with groups needs it set, either way.
         assume_row_wise: Skip the test, on a sample, that a row's result does not depend on the rest
             of its chunk. This is for functions that are random on purpose.
+        link: What turns scores into predictions: "identity", "logit", "softmax" or "log". By
+            default, one for classes if a test of the function proves it, and else "identity".
+        refit_leaves: Give each leaf the value that minimises the loss, whatever the Hessian. By
+            default, for losses whose gradient stops growing, such as L1, Huber and quantile.
 
     Example:
         >>> import numpy as np
@@ -66,7 +78,16 @@ class ChunkedObjective:
     """
 
     # Objectives that were pickled without these.
-    assume_row_wise = _tested = False
+    assume_row_wise = False
+    link: str | None = None
+    refit_leaves: bool | None = None
+    # The tests' result, and what a run sets on its own copy.
+    _obstacle: str | None = None
+    _is_tested = False
+    _precision: Any = None
+    needs_hessian = True
+    hessian_factor = 1.0
+    class_weights: NDArray[Any] | None = None
     # LightGBM's num_threads, where a run's parameters made this objective.
     _cores: int | None = None
 
@@ -80,7 +101,11 @@ class ChunkedObjective:
         probabilities: bool | None = None,
         by_group: bool | None = None,
         assume_row_wise: bool = False,
+        link: str | None = None,
+        refit_leaves: bool | None = None,
     ) -> None:
+        if device is None and takes_labels_first(function):
+            function = Fobj(LabelsFirst(function))
         with Options("ChunkedObjective") as options:
             options.flag("assume_row_wise", assume_row_wise)
             if not callable(function.fobj if isinstance(function, Fobj) else function):
@@ -94,7 +119,19 @@ class ChunkedObjective:
                 options.integer("chunk_rows", chunk_rows, minimum=1)
             if threads is not None:
                 options.integer("threads", threads, minimum=1, maximum=THREAD_LIMIT)
-            for name, flag in {"probabilities": probabilities, "by_group": by_group}.items():
+            if link is not None:
+                options.choice("link", link, LINKS)
+                if probabilities not in (None, link in ("logit", "softmax")):
+                    problem = f"{quoted(probabilities)} contradicts the link {quoted(link)}."
+                    options.refuse(
+                        "probabilities", probabilities, problem=problem, remedy="Remove it."
+                    )
+            flags = {
+                "probabilities": probabilities,
+                "by_group": by_group,
+                "refit_leaves": refit_leaves,
+            }
+            for name, flag in flags.items():
                 if flag is not None:
                     options.flag(name, flag)
             if device is not None and isinstance(function, Fobj):
@@ -114,7 +151,7 @@ class ChunkedObjective:
         self.function, self.chunk_rows, self.threads = function, chunk_rows, threads
         self.probabilities = _or_attribute(probabilities, function, "probabilities")
         self.by_group = _or_attribute(by_group, function, "by_group")
-        self.assume_row_wise = assume_row_wise
+        self.assume_row_wise, self.link, self.refit_leaves = assume_row_wise, link, refit_leaves
         self._buffers = np.empty((2, 0), np.float32)
 
     @classmethod
@@ -123,7 +160,7 @@ class ChunkedObjective:
     ) -> ChunkedObjective:
         """An objective from a function that was written for `lightgbm.train`, unchanged.
 
-        The function applies sample weights itself, and a `feval` keeps getting raw scores.
+        Sample weights are applied unless it does so itself. A `feval` keeps getting raw scores.
 
         Args:
             fobj: `fobj(preds, dataset)`. It gets float64 scores, and a view of the Dataset with its
@@ -154,11 +191,11 @@ class ChunkedObjective:
         """
         with Options("ChunkedObjective.from_loss") as checks:
             exact = checks.choice("hessian", hessian, ("safe", "exact")) == "exact"
-        classes = options.get("probabilities") is not False
+        classes = options.get("probabilities") is not False and options.get("link") != "identity"
         require_package("torch", extra="torch")
         from checkrail.lightgbm.autograd import Differentiated
 
-        function = Differentiated(loss, exact, classes)
+        function = Differentiated(loss, exact, classes, takes_labels_first(loss))
         return cls(function, **{"device": "cpu", **options})
 
     def __call__(self, scores: NDArray[Any], dataset: Dataset) -> tuple[Floats, Floats]:
@@ -175,11 +212,22 @@ class ChunkedObjective:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_buffers": np.empty((2, 0), np.float32)}
 
+    def stated_link(self, outputs: int) -> str | None:
+        if self.link is not None or self.probabilities is None:
+            return self.link
+        if self.probabilities:
+            return "softmax" if outputs > 1 else "logit"
+        return "identity"
+
     def classes(self, outputs: int) -> int | None:
-        """How many classes `outputs` scores stand for, or None if they are not logits."""
-        if self.probabilities or (self.probabilities is None and outputs > 1):
-            return max(outputs, 2)
-        return None
+        """How many classes `outputs` scores stand for, if they are known to be logits."""
+        return max(outputs, 2) if self.stated_link(outputs) in ("logit", "softmax") else None
+
+    def is_row_wise(self, scores: Any, labels: Any, weights: Any) -> bool:
+        """Whether any selection of rows gives those rows' results."""
+        empty = np.empty(0, np.float32)
+        evaluation = Evaluation(self.function, scores, labels, weights, None, empty, empty)
+        return not self.by_group and self._obstacle_to_chunks(evaluation, None) is None
 
     def derivatives(
         self,
@@ -219,11 +267,24 @@ class ChunkedObjective:
         evaluation = Evaluation(
             function, scores, labels, weights, classes, gradient, hessian, dataset
         )
+        evaluation = with_weights_settled(
+            evaluation, None if groups is None else np.asarray(groups)
+        )
+        if isinstance(evaluation.function, Fobj):
+            self.function = evaluation.function
+        elif self.device is None and not (self.by_group or getattr(function, "is_known", False)):
+            evaluation.precision = self._precision = self._precision or needed_precision(evaluation)
         self._run(evaluation, groups)
-        if not evaluation.has_nonzero_hessian:
+        if self.class_weights is not None:
+            factors = self.class_weights.astype(np.float32)[labels.astype(np.intp)]
+            np.multiply(gradient.T, factors, out=gradient.T)
+            np.multiply(hessian.T, factors, out=hessian.T)
+        if self.hessian_factor != 1:
+            hessian *= np.float32(self.hessian_factor)
+        if self.needs_hessian and not evaluation.has_positive_hessian:
             raise codes.HESSIAN_ZERO.refusal(
                 place=f"rows 0 to {len(scores) - 1}",
-                problem="All have a Hessian of zero, on which LightGBM cannot split.",
+                problem="All have a Hessian of zero or less, on which LightGBM cannot split.",
                 remedy="Return a positive Hessian, such as 1.",
             )
         return gradient, hessian
@@ -244,19 +305,34 @@ class ChunkedObjective:
         rows = len(evaluation.scores)
         chunk_rows = self.chunk_rows or max(1, values // max(evaluation.scores.size // rows, 4))
         chunks_of = partial(self._chunks, rows, groups)
-        if len(chunks := chunks_of(chunk_rows)) > 1:
-            self._test_once(evaluation, groups)
+        if isinstance(self.function, Fobj) and self.by_group is None and groups is not None:
+            # It may read the groups, as it does in stock, so it gets them all.
+            chunks: list[Chunk] = [(slice(0, rows), np.asarray(groups))]
+        else:
+            chunks = chunks_of(chunk_rows)
+        if len(chunks) > 1 and (obstacle := self._obstacle_to_chunks(evaluation, groups)):
+            if self.chunk_rows is not None:
+                raise codes.NOT_ROW_WISE.refusal(
+                    place="chunk_rows",
+                    problem=f"The objective cannot be cut into chunks, as {obstacle}.",
+                    remedy="Leave it out. If it is random on purpose, set assume_row_wise.",
+                    value=self.chunk_rows,
+                )
+            chunk_rows, chunks = rows, chunks_of(rows)
+        if len(chunks) > 1:
             reuse_scratch()
         if self.device is None:
             run_on_threads(compiled or evaluation.on_cpu, chunks, threads)
         else:
             from checkrail.lightgbm.derivatives.on_device import run_on_device
 
-            self.chunk_rows = run_on_device(evaluation, self.device, chunk_rows, chunks_of, threads)
+            fitting = run_on_device(evaluation, self.device, chunk_rows, chunks_of, threads)
+            if self._obstacle is None:
+                self.chunk_rows = fitting
 
-    def _test_once(self, evaluation: Evaluation, groups: ArrayLike | None) -> None:
-        if self.assume_row_wise or self._tested or getattr(self.function, "row_wise", False):
-            return
+    def _obstacle_to_chunks(self, evaluation: Evaluation, groups: ArrayLike | None) -> str | None:
+        if self.assume_row_wise or self._is_tested or getattr(self.function, "row_wise", False):
+            return self._obstacle
 
         def run(sample: Evaluation, chunks: Sequence[Chunk]) -> None:
             if self.device is None:
@@ -265,8 +341,9 @@ class ChunkedObjective:
 
             run_on_device(sample, self.device, 1, lambda size: chunks, threads=1)
 
-        require_row_wise(evaluation, np.asarray(groups, np.int64) if self.by_group else None, run)
-        self._tested = True
+        sizes = np.asarray(groups, np.int64) if self.by_group else None
+        self._obstacle, self._is_tested = obstacle_to_chunks(evaluation, sizes, run), True
+        return self._obstacle
 
     def _chunks(self, rows: int, groups: ArrayLike | None, size: int) -> list[Chunk]:
         if self.by_group is None and groups is not None:

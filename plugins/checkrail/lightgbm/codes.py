@@ -1,7 +1,7 @@
 """The codes of the LightGBM plugin's findings."""
 
 from checkrail.core import codes as core_codes
-from checkrail.core.codes import CaveatCode, ErrorCode, InfoCode, WarningCode
+from checkrail.core.codes import ErrorCode, InfoCode, WarningCode
 from checkrail.core.errors import CheckrailError
 
 OBJECTIVE_NOT_FINITE = ErrorCode("objective-not-finite", "The objective gives NaN or infinity")
@@ -9,9 +9,13 @@ OBJECTIVE_SHAPE = ErrorCode("objective-shape", "The objective gets or returns a 
 OBJECTIVE_ORDER = ErrorCode(
     "objective-order", "The objective's result is flattened row by row, and not class by class"
 )
-HESSIAN_ZERO = ErrorCode("hessian-zero", "Every Hessian is zero")
+OBJECTIVE_CLIMBS = ErrorCode(
+    "objective-climbs", "The objective's arguments are swapped, or its gradient has the wrong sign"
+)
+LINK_UNKNOWN = ErrorCode("link-unknown", "Probabilities are needed, and the link is not known")
+HESSIAN_ZERO = ErrorCode("hessian-zero", "No Hessian is above zero")
 NOT_ROW_WISE = ErrorCode(
-    "not-row-wise", "The objective's result for a row depends on the other rows of its chunk"
+    "not-row-wise", "Chunks are asked for, but the objective needs all rows at once"
 )
 GROUPS = ErrorCode("groups", "Ranking groups and `by_group` disagree")
 DEVICE_MEMORY = ErrorCode("device-memory", "No chunk fits on the device", CheckrailError)
@@ -19,9 +23,7 @@ BAD_MODEL = ErrorCode("bad-model", "A model is cut short, damaged, too new or no
 STALE_BINARY = ErrorCode("stale-binary", "An old `.bin` file would stand in for its source")
 
 OPTION_UNUSED = ErrorCode("option-unused", "LightGBM would ignore an option in this run")
-METRIC_ON_RAW_SCORES = ErrorCode(
-    "metric-on-raw-scores", "A metric needs probabilities, but would get raw scores"
-)
+METRIC_ON_RAW_SCORES = ErrorCode("metric-on-raw-scores", "A metric needs a link that is not known")
 DART_KEPT_BOOSTER = ErrorCode(
     "dart-kept-booster", "A custom metric in `eval_train` would change a kept dart booster"
 )
@@ -31,7 +33,7 @@ OBJECTIVE_CHANGED = ErrorCode(
 RESUME_DIFFERS = ErrorCode(
     "resume-differs", "A snapshot cannot be resumed as the unbroken run, which was random"
 )
-COLUMN_ORDER = ErrorCode("column-order", "Columns are in other places than the model's")
+COLUMN_ORDER = ErrorCode("column-order", "Columns lack the model's names or order")
 NO_USABLE_FEATURE = ErrorCode("no-usable-feature", "No feature can be split")
 SCORES_OVERFLOW = ErrorCode(
     "scores-overflow", "There are more scores than a custom objective or metric can be given"
@@ -99,15 +101,10 @@ FAST_UNAVAILABLE = WarningCode(
     outcome="NumPy computes the same objective, more slowly.",
 )
 
-LINK_ASSUMED = CaveatCode(
-    "link-assumed",
-    "A `feval` gets the softmax of an objective that does not state `probabilities`",
-    risk="A `feval` that expects raw scores reports wrong values.",
-)
-
 FEVAL_PROBABILITIES = InfoCode(
     "feval-probabilities", "A classifier's `feval` gets probabilities, as under a built-in one"
 )
+LINK_PROVED = InfoCode("link-proved", "The test of an objective showed that its scores are logits")
 CALIBRATED = InfoCode("calibrated", "What `calibrate` did")
 CUDA_MEMORY_NEEDED = InfoCode("cuda-memory-needed", "A lower estimate of the memory on the card")
 
@@ -124,7 +121,6 @@ IGNORABLE = {
         OBJECTIVE_REPLACED,
         RESUME_DIFFERS,
         FRESH_DRAWS,
-        LINK_ASSUMED,
         FEVAL_PROBABILITIES,
         METRIC_ON_RAW_SCORES,
         DART_KEPT_BOOSTER,

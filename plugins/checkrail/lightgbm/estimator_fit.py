@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,37 +14,30 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from checkrail.core.codes import BAD_OPTION, LABEL_CLASS
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import quoted
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm.checks.failures import explained
-from checkrail.lightgbm.checks.preflight import as_report, no_usable_feature, run_preflight
-from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
-from checkrail.lightgbm.derivatives.fobj import Rows
-from checkrail.lightgbm.derivatives.labels import class_totals
+from checkrail.lightgbm.checks.preflight import check_bins, no_usable_feature, start
+from checkrail.lightgbm.chunked import ChunkedObjective
+from checkrail.lightgbm.derivatives.fobj import LabelsFirst, Rows
 from checkrail.lightgbm.fitting.calibration import (
     HeldOut,
-    calibrate,
     no_validation_refusal,
     own_scores_refusal,
 )
-from checkrail.lightgbm.fitting.continuing import column_order
-from checkrail.lightgbm.fitting.finishing import LinkedName, finish_model, link_name
-from checkrail.lightgbm.fitting.initial_score import (
-    FoldInitialScore,
-    best_constant,
-    initial_score,
-)
-from checkrail.lightgbm.fitting.metrics import Doubles, Metrics, probabilities
+from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of
+from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.parameters import OWN_KEYS, device_of, listed, with_alpha_by_number
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
-from checkrail.lightgbm.fitting.setup import Setup, make_setup
+from checkrail.lightgbm.fitting.rounds import Rounds
+from checkrail.lightgbm.fitting.run import Run, Use
+from checkrail.lightgbm.fitting.setup import Setup, is_built_in, make_setup
 from checkrail.lightgbm.fitting.snapshots import Snapshots
-
-logger = logging.getLogger(__name__)
 
 SHARED_TOTALS = "class_totals"
 """Where several machines train one model, this parameter gives each the totals of all."""
 
+_ALIASES = {"objective_type", "app", "application", "loss"}
 _NESTED = ("objective_params", "learning_rate")
 
 
@@ -54,21 +45,6 @@ class EstimatorFit(LGBMModel):
     """Sits between LightGBM's estimator, which has encoded any labels by now, and LGBMModel."""
 
     _fit_params: dict[str, Any] | None = None
-    _link: str | None = None
-
-    @property
-    def objective(self) -> Any:
-        """As it was given. After fitting, SHAP can also tell the link function from it."""
-        given = vars(self)["objective"]
-        return LinkedName(given, self._link) if self._link and isinstance(given, str) else given
-
-    @objective.setter
-    def objective(self, value: Any) -> None:
-        self.__dict__["objective"] = str(value) if isinstance(value, LinkedName) else value
-        self.__dict__.pop("_link", None)
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return super().get_params(deep) | {"objective": vars(self)["objective"]}
 
     def set_params(self, **params: Any) -> Any:
         """Also takes `objective_params__gamma` and the like, as a grid search writes them."""
@@ -89,24 +65,48 @@ class EstimatorFit(LGBMModel):
         return self
 
     def fit(self, X: Any, y: Any, **arguments: Any) -> Any:
-        self._objective = self.objective = vars(self)["objective"]
+        self._objective = self.objective
         params = super()._process_params("fit")
-        shared_totals = params.pop(SHARED_TOTALS, None)
-        setup = self._setup(params, arguments)
-        snapshots = Snapshots(setup, self.n_estimators)
+        totals = params.pop(SHARED_TOTALS, None)
+        arguments = self._with_matched_sets(X, arguments)
+        setup, functions = self._setup(params, arguments)
+        classifies = self._classes is not None
+        if totals is not None and len(totals) != self._n_classes:
+            raise LABEL_CLASS.refusal(
+                place="a worker",
+                problem=f"It has only {self._n_classes:,} of the {len(totals):,} classes.",
+                remedy="Shuffle the partitions.",
+                value=self._n_classes,
+            )
+        use = Use(bool(_evaluated(arguments)), bool(functions), False, classifies, totals)
         held_out = self._held_out(setup, X, arguments) if setup.calibrates else None
-        X = self._preflight(setup, X, y, arguments)
-        initial = self._set_initial_scores(setup, X, y, shared_totals, arguments)
-        arguments["init_model"] = setup.init_model
-        callbacks = [FoldInitialScore([initial]), *setup.callbacks, *(arguments["callbacks"] or ())]
-        with snapshots, explained(setup.findings):
-            self._fit_with(setup.params, X, y, arguments | {"callbacks": [snapshots, *callbacks]})
-        if setup.metrics is not None:
-            finish_model(self.booster_, setup.record)
-            self._objective = self._link = link_name(setup.outputs)
-        if held_out is not None:
-            calibrate(self.booster_, held_out, setup.record)
+        features, findings = self._check_features(setup, use, X, y, arguments)
+        # With a built-in objective, LightGBM refuses whatever is wrong with the labels.
+        rows = Rows(np.zeros(1)) if setup.objective is None else self._rows(y, arguments)
+        run = start(setup, use, rows, findings)
+        if run.drops_trees_when_read or features is not X:
+            _detach_training_set(X, y, rows.weight, arguments)
+        each = Rounds(run, [_set_initial_scores(run, rows, arguments)], held_out)
+        if run.metrics is not None:
+            functions = [
+                lambda y, s, w: each.evaluate(s, y, w),
+                *(_linked(run, f) for f in functions),
+            ]
+        arguments |= {"init_model": setup.init_model, "eval_metric": functions}
+        snapshots = Snapshots(run, self.n_estimators, each.finished_text)
+        with snapshots, explained(run.findings):
+            arguments["callbacks"] = [snapshots, *each.callbacks(arguments["callbacks"])]
+            self._fit_with(each.params, features, y, arguments)
+        if run.link is not None and run.link.classifies:
+            # LightGBM gives classes and probabilities only for an objective that is a name.
+            self._objective = run.link.built_in
         return self
+
+    def predict(self, X: Any, *arguments: Any, **options: Any) -> Any:
+        """As in LightGBM, but a frame's columns are matched by name."""
+        if self.__sklearn_is_fitted__():
+            X = in_order("X", X, self.booster_.feature_name())
+        return super().predict(X, *arguments, **options)
 
     def _process_params(self, stage: str) -> dict[str, Any]:
         if self._fit_params is not None:
@@ -115,42 +115,49 @@ class EstimatorFit(LGBMModel):
         unknown_to_lightgbm = (*OWN_KEYS, SHARED_TOTALS, "learning_rate")
         return {key: value for key, value in params.items() if key not in unknown_to_lightgbm}
 
-    def _setup(self, params: dict[str, Any], arguments: dict[str, Any]) -> Setup:
+    def _with_matched_sets(self, X: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Each validation set with the training data's order of columns, and its classes' codes."""
+        pairs, names = _evaluated(arguments), names_of(X)
+        pairs = [(in_order("eval_set", features, names), labels) for features, labels in pairs]
+        if arguments.get("eval_set") is not None:
+            return arguments | {"eval_set": pairs}
+        if not pairs:
+            return arguments
+        features, labels = zip(*pairs, strict=True)
+        if self._classes is not None:
+            # LightGBM 4.7 gives codes only to the labels of eval_set.
+            labels = tuple(map(self._le.transform, labels))
+        return arguments | {"eval_X": features, "eval_y": labels}
+
+    def _setup(self, params: dict[str, Any], arguments: dict[str, Any]) -> tuple[Setup, list[Any]]:
+        """With the custom metrics."""
         if "feval" in params:
             raise BAD_OPTION.refusal(
                 place="feval", problem="It is for train.", remedy="Pass eval_metric to fit."
             )
         if isinstance(self._objective, ChunkedObjective):
             params["objective"] = self._objective
+        elif callable(self._objective):
+            params["objective"] = LabelsFirst(self._objective)
         classifies = self._classes is not None
         if classifies and "objective_params" in params:
             given = params["objective_params"]
             params["objective_params"] = with_alpha_by_number(given, self._classes.tolist())
         given = arguments.get("eval_metric") or []
         wanted = given if isinstance(given, list) else [given]
-        # LightGBM names the default metric after the objective.
-        stated = [name for name in listed(params["metric"]) if name != self._objective]
-        default = "multi_logloss" if self._n_classes > 2 else "binary_logloss"
-        stated = stated or [default if classifies else "l2"]
-        names = [metric for metric in wanted if isinstance(metric, str)]
-        validates = bool(_evaluated(arguments))
-        # Metrics that nothing is evaluated with cannot mislead.
-        metrics = [*names, *stated] if validates else ["None"]
-        setup = make_setup(
-            {**params, "metric": metrics},
-            arguments["init_model"],
-            objective_is_default=self.objective is None,
-        )
-        setup.validates = validates
-        functions = setup.fevals = [metric for metric in wanted if callable(metric)]
-        if setup.metrics is not None:
-            functions = (
-                functions if setup.wants_raw_scores else [*map(_on_probabilities, functions)]
-            )
-            arguments["eval_metric"] = [_evaluator(setup.metrics), *functions]
-        else:
-            setup.params["metric"] = params["metric"] if setup.objective is None else stated
-        return setup
+        stated = listed(params["metric"])
+        if stated == [self._objective] and not is_built_in(params):
+            # LightGBM names the default metric after the objective.
+            default = "multi_logloss" if self._n_classes > 2 else "binary_logloss"
+            stated = [default if classifies else "l2"]
+        names = [metric for metric in wanted if isinstance(metric, str) and metric not in stated]
+        if _evaluated(arguments):
+            params["metric"] = [*names, *stated]
+        elif not is_built_in(params):
+            params["metric"] = ["None"]
+        is_default = self.objective is None and not _ALIASES & self._other_params.keys()
+        setup = make_setup(params, arguments["init_model"], objective_is_default=is_default)
+        return setup, [metric for metric in wanted if callable(metric)]
 
     def _fit_with(self, params: dict[str, Any], X: Any, y: Any, arguments: dict[str, Any]) -> None:
         """With a custom objective, LightGBM fails if it has filtered out every feature."""
@@ -166,23 +173,21 @@ class EstimatorFit(LGBMModel):
                 del self._fit_params
         raise BadValueError(no_usable_feature(len(y)))
 
-    def _preflight(self, setup: Setup, X: Any, y: Any, arguments: dict[str, Any]) -> Any:
-        """Run the preflight, and return the features to train on."""
+    def _check_features(
+        self, setup: Setup, use: Use, X: Any, y: Any, arguments: dict[str, Any]
+    ) -> tuple[Any, list[Finding]]:
+        """The features to train on. Only a GPU's rules need their bins beforehand."""
+        findings: list[Finding] = []
         if setup.earlier is not None:
-            setup.findings += column_order("X", X, setup.earlier.features)
-        for features, _ in _evaluated(arguments) if hasattr(X, "iloc") else ():
-            setup.findings += column_order("eval_set", features, list(X.columns))
+            findings += column_order("X", names_of(X), setup.earlier.features)
         columns = {
             key: arguments.get(key, "auto") for key in ("feature_name", "categorical_feature")
         }
         dataset = limit_categories(Dataset(X, y, **columns), setup)
         dataset.weight = arguments.get("sample_weight")
-        on_gpu = device_of(setup.params) != "cpu"
-        report = run_preflight(setup, dataset, on_copy=True) if on_gpu else as_report(setup)
-        report.raise_errors()
-        report.log(logger)
-        setup.findings = report.findings
-        return dataset.data
+        if device_of(setup.params) != "cpu":
+            findings += check_bins(setup, use, dataset, "copy")[1]
+        return dataset.data, findings
 
     def _held_out(self, setup: Setup, X: Any, arguments: dict[str, Any]) -> HeldOut:
         if any(arguments.get(key) is not None for key in ("init_score", "eval_init_score")):
@@ -195,58 +200,53 @@ class EstimatorFit(LGBMModel):
                 return held_out
         raise no_validation_refusal()
 
-    def _set_initial_scores(
-        self, setup: Setup, X: Any, y: Any, shared: list[float] | None, arguments: dict[str, Any]
-    ) -> Doubles | None:
-        """Set the initial scores among `arguments`, and return what is to be folded in later."""
-        wanted = setup.starts_from_average and arguments.get("init_score") is None
-        if not (wanted or setup.metrics is not None):
-            return None
-        rows = self._rows(X, y, arguments.get("sample_weight"))
-        if setup.objective is not None and setup.metrics is not None:
-            totals = self._totals(rows, shared)
-            objective = setup.params["objective"] = copy.copy(setup.objective)
-            objective.function = with_class_weights(objective.function, len(totals), lambda: totals)
-            initial = initial_score(objective, totals, setup.outputs)
-        elif shared is not None:
-            raise BAD_OPTION.refusal(
-                place="boost_from_average",
-                problem="True would give each worker another score for this objective.",
-                remedy="Turn it off.",
-                value=True,
-            )
-        else:
-            initial = best_constant(setup.params["objective"], rows, setup.outputs)
-        if not wanted:
-            return None
-        arguments["init_score"] = np.repeat(initial, len(rows.label))
-        given, arguments["eval_init_score"] = arguments.get("eval_init_score"), []
-        for number, (_, labels) in enumerate(_evaluated(arguments)):
-            own = _entry(given, number)
-            own = np.ravel(0 if own is None else own, order="F")
-            arguments["eval_init_score"].append(np.repeat(initial, len(labels)) + own)
-        return initial
-
-    def _rows(self, X: Any, y: Any, weights: Any) -> Rows:
+    def _rows(self, y: Any, arguments: Mapping[str, Any]) -> Rows:
         """LightGBM validates these too, but only after they are needed here."""
-        labels = column_or_1d(y).astype(np.float32)
+        labels, weights = column_or_1d(y).astype(np.float32), arguments.get("sample_weight")
         weights = None if weights is None else column_or_1d(np.asarray(weights, np.float64))
         check_consistent_length(labels, weights)
         if (by_class := self._class_weight or self.class_weight) is not None:
             weights = compute_sample_weight(by_class, y) * (1 if weights is None else weights)
         return Rows(labels, weights)
 
-    def _totals(self, rows: Rows, shared: list[float] | None) -> Doubles:
-        if shared is None:
-            return class_totals(rows.label, rows.weight, max(self._n_classes, 2))
-        if len(shared) != self._n_classes:
-            raise LABEL_CLASS.refusal(
-                place="a worker",
-                problem=f"It has only {self._n_classes:,} of the {len(shared):,} classes.",
-                remedy="Shuffle the partitions.",
-                value=self._n_classes,
-            )
-        return np.array(shared)
+
+def _set_initial_scores(run: Run, rows: Rows, arguments: dict[str, Any]) -> Doubles | None:
+    """Set the initial scores among `arguments`, and return what the model is to take in."""
+    initial = run.initial_score(rows) if arguments.get("init_score") is None else None
+    if initial is None:
+        return None
+    arguments["init_score"] = np.repeat(initial, len(rows.label))
+    given, arguments["eval_init_score"] = arguments.get("eval_init_score"), []
+    for number, (_, labels) in enumerate(_evaluated(arguments)):
+        own = _entry(given, number)
+        own = np.ravel(0 if own is None else own, order="F")
+        arguments["eval_init_score"].append(np.repeat(initial, len(labels)) + own)
+    return initial
+
+
+def _detach_training_set(X: Any, y: Any, weights: Any, arguments: dict[str, Any]) -> None:
+    """Have LightGBM evaluate the training rows as a set of their own, with the same name."""
+    pairs = _evaluated(arguments)
+    own = [n for n, (features, labels) in enumerate(pairs) if features is X and labels is y]
+    if not own:
+        return
+    pairs = [(X, np.array(y)) if n in own else pair for n, pair in enumerate(pairs)]
+    if arguments.get("eval_set") is not None:
+        arguments["eval_set"] = pairs
+    else:
+        arguments["eval_y"] = tuple(labels for _, labels in pairs)
+    for key, value in {
+        "eval_names": "training",
+        "eval_sample_weight": arguments.get("sample_weight") if weights is None else weights,
+        "eval_init_score": arguments.get("init_score"),
+    }.items():
+        entries = [_entry(arguments.get(key), n) for n in range(len(pairs))]
+        for n in range(len(pairs)):
+            if key == "eval_names" and entries[n] is None:
+                entries[n] = value if n in own else f"valid_{n}"
+            elif key != "eval_names" and n in own:
+                entries[n] = value
+        arguments[key] = entries
 
 
 def _evaluated(arguments: Mapping[str, Any]) -> list[tuple[Any, Any]]:
@@ -256,9 +256,11 @@ def _evaluated(arguments: Mapping[str, Any]) -> list[tuple[Any, Any]]:
     features, labels = arguments.get("eval_X"), arguments.get("eval_y")
     if features is None or labels is None:
         return []
-    if isinstance(features, tuple) and isinstance(labels, tuple):
-        return list(zip(features, labels, strict=False))
-    return [(features, labels)]
+    if not (isinstance(features, tuple) or isinstance(labels, tuple)):
+        return [(features, labels)]
+    # LightGBM refuses any that do not pair up.
+    do_pair = type(features) is type(labels) and len(features) == len(labels)
+    return list(zip(features, labels, strict=True)) if do_pair else []
 
 
 def _entry(by_set: Any, number: int) -> Any:
@@ -266,14 +268,10 @@ def _entry(by_set: Any, number: int) -> Any:
     return (by_set if isinstance(by_set, dict) else dict(enumerate(by_set or ()))).get(number)
 
 
-def _evaluator(metrics: Metrics) -> Callable[..., Any]:
-    return lambda labels, scores, weights: metrics.evaluate(scores, labels, weights)
-
-
-def _on_probabilities(function: Callable[..., Any]) -> Callable[..., Any]:
+def _linked(run: Run, function: Callable[..., Any]) -> Callable[..., Any]:
     # LightGBM passes as many arguments as the signature has, which wraps hands on.
     @functools.wraps(function)
     def evaluate(labels: Any, scores: Doubles, *rest: Any) -> Any:
-        return function(labels, probabilities(scores), *rest)
+        return function(labels, run.for_feval(scores), *rest)
 
     return evaluate

@@ -41,6 +41,8 @@ class Focal:
     """
 
     probabilities = True
+    # Its link and its curvature need no test.
+    is_known = True
     by_group = False
     row_wise = True
 

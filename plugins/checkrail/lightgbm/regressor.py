@@ -11,8 +11,8 @@ class Regressor(LGBMRegressor, EstimatorFit):
     """`LGBMRegressor` that takes checkrail's objectives and schedules, as `train` does.
 
     Args:
-        objective: A built-in objective, a plugin's name, `module:name`, or a `ChunkedObjective`.
-        boost_from_average: Start a custom objective from its best constant, and not from zero.
+        objective: A built-in objective, a plugin's name, `module:name`, a function or a
+            `ChunkedObjective`.
         **kwargs: The other arguments of `LGBMRegressor`, and the other parameters of `train`.
 
     Example:
@@ -20,7 +20,7 @@ class Regressor(LGBMRegressor, EstimatorFit):
         >>> from checkrail.lightgbm import ChunkedObjective
         >>> squared_error = ChunkedObjective(lambda scores, y: (scores - y, np.ones_like(y)))
         >>> X, y = np.arange(300.0)[:, None], 1000 + np.arange(300) // 100
-        >>> model = Regressor(objective=squared_error, boost_from_average=True, verbosity=-1)
+        >>> model = Regressor(objective=squared_error, verbosity=-1)
         >>> model.fit(X, y).predict(X[-1:]).round().tolist()
         [1002.0]
     """

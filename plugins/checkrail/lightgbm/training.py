@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,30 +14,29 @@ from numpy.typing import ArrayLike
 
 from checkrail.core.codes import BAD_CALL, BAD_OPTION
 from checkrail.core.errors import BadTypeError
-from checkrail.core.findings import quoted
+from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks.failures import explained
-from checkrail.lightgbm.checks.preflight import run_preflight
+from checkrail.lightgbm.checks.preflight import check_bins, start
 from checkrail.lightgbm.fitting.binning import (
     construct,
     is_constructed,
     loads_initial_scores,
     refuse_stale_binary,
 )
-from checkrail.lightgbm.fitting.calibration import HeldOut, calibrate, calibration_set, features_of
-from checkrail.lightgbm.fitting.continuing import column_order
-from checkrail.lightgbm.fitting.finishing import finish_model
-from checkrail.lightgbm.fitting.initial_score import FoldInitialScore, TemporaryInitialScore
-from checkrail.lightgbm.fitting.metrics import Doubles, Evaluator, HideFromEarlyStopping
+from checkrail.lightgbm.fitting.calibration import HeldOut, calibration_set, features_of
+from checkrail.lightgbm.fitting.frames import column_order, names_of
+from checkrail.lightgbm.fitting.initial_score import TemporaryInitialScore
+from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.parameters import main_names, number
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.rounds import Rounds
+from checkrail.lightgbm.fitting.run import Run, Use
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
 from checkrail.lightgbm.fitting.snapshots import Snapshots
 
 if TYPE_CHECKING:
     from sklearn.model_selection import BaseCrossValidator
-
-logger = logging.getLogger(__name__)
 
 Function = Callable[..., Any]
 Model: TypeAlias = str | Path | Booster
@@ -55,14 +53,15 @@ def train(
     keep_training_booster: bool = False,
     callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
 ) -> Booster:
-    """`lightgbm.train`, in which checkrail's classification objectives act like built-in ones.
+    """`lightgbm.train`, in which custom objectives act like built-in ones.
 
-    Such an objective gets an initial score from the classes' shares, its metrics get probabilities,
-    and its model predicts probabilities with or without checkrail. The preflight runs first.
+    Such an objective gets an initial score, weights and, where it needs them, refitted leaves. Its
+    metrics and its model follow its link, with or without checkrail. The preflight runs first.
 
     Args:
         params: LightGBM's parameters. `objective` may be a plugin's name, with its options under
-            `objective_params`, or a `ChunkedObjective`. `learning_rate` may be a schedule.
+            `objective_params`, a function, or a `ChunkedObjective`. `learning_rate` may be a
+            schedule.
             `max_categories` caps each categorical feature, and `preflight_ignore` lists codes that
             are not to stop training. `calibrate` fits the probabilities to the first validation
             set. With `snapshot_freq` or `output_model`, a run that is interrupted is saved.
@@ -70,8 +69,8 @@ def train(
         num_boost_round: The number of rounds.
         valid_sets: Data to evaluate after each round.
         valid_names: Their names.
-        feval: Custom metrics. Under a classification objective they get probabilities, unless
-            it comes from `ChunkedObjective.from_fobj`.
+        feval: Custom metrics. They get predictions, but raw scores beside a function that was
+            written for stock LightGBM.
         init_model: A model to continue, or its file.
         keep_training_booster: Keep the datasets in the returned booster.
         callbacks: LightGBM callbacks, such as `lightgbm.early_stopping(10)`.
@@ -107,66 +106,52 @@ def train_with(
 ) -> Booster:
     valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
     _require_datasets(train_set=train_set, **{f"valid_sets[{n}]": v for n, v in enumerate(valid)})
-    for n, dataset in enumerate(valid):
-        columns = train_set.data.columns if hasattr(train_set.data, "iloc") else ()
-        setup.findings += column_order(f"valid_sets[{n}]", dataset.data, list(columns))
-    evaluator = _evaluator(setup, feval)
+    fevals = _fevals(setup, feval)
+    use = Use(bool(valid) or keep, bool(fevals), keep, needs_classes="classes" in setup.record)
     if keep and setup.calibrates:
         raise BAD_OPTION.refusal(
             place="calibrate",
             problem="It changes the trees of a finished model.",
             remedy="Leave out keep_training_booster.",
         )
-    if keep and setup.drops_trees_when_read:
-        finding = codes.DART_KEPT_BOOSTER(
-            place="keep_training_booster",
-            problem="Under dart, it gives a booster whose trees change "
-            "when eval_train runs a feval.",
-            remedy="Leave it out, and put the training set in valid_sets "
-            "or score the booster's predictions.",
-        )
-        setup.findings.append(finding)
-    setup.validates = bool(valid) or keep
-    snapshots = Snapshots(setup, rounds)
     chosen = calibration_set(train_set, valid) if setup.calibrates else None
-    # Constructing frees them.
-    features = chosen and features_of(chosen)
-    given, train_set = train_set, _checked_dataset(setup, train_set)
+    # LightGBM frees a Dataset's raw features when it bins them, so take them first.
+    features = None if chosen is None else features_of(chosen)
+    given = train_set
+    run, train_set = _start(setup, use, train_set, valid)
+    if keep and run.refits:
+        raise BAD_OPTION.refusal(
+            place="keep_training_booster",
+            problem="This loss's leaves are refitted, so a kept booster's scores would be stale.",
+            remedy="Leave it out, and continue through init_model.",
+        )
     valid = [train_set if dataset is given else dataset for dataset in valid]
     for dataset in valid:
         if dataset is not train_set and (dataset is chosen or loads_initial_scores(dataset)):
             dataset.free_raw_data &= setup.earlier is None
-            construct(dataset.set_reference(train_set), setup.params)
-    held_out = chosen and HeldOut.of(features, chosen, train_set, setup.earlier is not None)
-    if held_out is not None:
+            construct(dataset.set_reference(train_set), run.params)
+    held_out = None
+    if chosen is not None:
+        held_out = HeldOut.of(features, chosen, train_set, setup.earlier is not None)
         held_out.check(setup.outputs)
-    if keep and setup.metrics is not None:
-        setup.params["metric"] = setup.metrics.keep_in_lightgbm()
     with TemporaryInitialScore() as initial:
-        initial.apply(setup, train_set, valid)
-        if evaluator.for_lightgbm and setup.drops_trees_when_read and train_set in valid:
+        initial.apply(run, train_set, valid)
+        each = Rounds(run, [initial.score], held_out)
+        if run.drops_trees_when_read and train_set in valid:
             valid, valid_names = _as_validation(train_set, valid, valid_names)
-        with snapshots, explained(setup.findings):
-            own = [initial, FoldInitialScore([initial.score]), snapshots]
-            booster = lightgbm.train(
-                setup.params,
+        with Snapshots(run, rounds, each.finished_text) as snapshots, explained(run.findings):
+            return lightgbm.train(
+                each.params,
                 train_set,
                 num_boost_round=rounds,
                 valid_sets=valid or None,
                 valid_names=valid_names,
-                feval=evaluator.for_lightgbm,
+                feval=each.feval(fevals),
                 init_model=setup.init_model,
                 keep_training_booster=keep,
-                callbacks=[*own, *_callbacks(setup, evaluator, callbacks)],
+                callbacks=[initial, snapshots, *each.callbacks(callbacks)],
                 **_restated_categories(train_set),
             )
-    if setup.metrics is not None:
-        finish_model(booster, setup.record, in_place=keep)
-        if keep:
-            evaluator.link_cached_scores()
-    if held_out is not None:
-        calibrate(booster, held_out, setup.record)
-    return booster
 
 
 def cv(
@@ -223,48 +208,52 @@ def cv(
             problem="It would fit each fold to the rows that score it.",
             remedy="Use it with train.",
         )
+    findings = []
     if number(setup.params, "snapshot_freq", 0) > 0 or setup.params.get("output_model"):
         finding = codes.OPTION_UNUSED(
             place="snapshot_freq, output_model",
             problem="They would be ignored, as cv saves no model.",
             remedy="Remove them.",
         )
-        setup.findings.append(finding)
-    evaluator = _evaluator(setup, feval)
-    train_set = _checked_dataset(setup, train_set)
+        findings.append(finding)
+    fevals = _fevals(setup, feval)
+    use = Use(has_fevals=bool(fevals), keeps_booster=return_cvbooster, has_folds=True)
+    run, train_set = _start(setup, use, train_set, (), findings)
+    if eval_train_metric and run.drops_trees_when_read:
+        raise codes.DART_KEPT_BOOSTER.refusal(
+            place="eval_train_metric",
+            problem="Under dart, reading the training scores would change the trees.",
+            remedy="Leave it out.",
+        )
     initial_scores: list[Doubles | None] = []
 
     def prepare(fold: Dataset, held_out: Dataset, fold_params: Any) -> tuple[Dataset, Dataset, Any]:
         if fpreproc is not None:
             fold, held_out, fold_params = fpreproc(fold, held_out, fold_params)
         initial = TemporaryInitialScore()
-        initial.apply(setup, fold, [held_out], same_bins=True)
+        initial.apply(run, fold, [held_out], same_bins=True)
         initial_scores.append(initial.score)
         return fold, held_out, fold_params
 
-    with explained(setup.findings):
-        results: dict[str, Any] = lightgbm.cv(
-            setup.params,
+    each = Rounds(run, initial_scores)
+    with explained(run.findings):
+        return lightgbm.cv(
+            each.params,
             train_set,
             num_boost_round=num_boost_round,
             folds=folds,
             nfold=nfold,
             stratified=stratified,
             shuffle=shuffle,
-            feval=evaluator.for_lightgbm,
+            feval=each.feval(fevals),
             init_model=setup.init_model,
             fpreproc=prepare,
             seed=seed,
-            callbacks=[FoldInitialScore(initial_scores), *_callbacks(setup, evaluator, callbacks)],
+            callbacks=each.callbacks(callbacks),
             eval_train_metric=eval_train_metric,
             return_cvbooster=return_cvbooster,
             **_restated_categories(train_set),
         )
-    if return_cvbooster and setup.metrics is not None:
-        for booster in results["cvbooster"].boosters:
-            finish_model(booster, setup.record, in_place=True)
-        evaluator.link_cached_scores()
-    return results
 
 
 def _require_datasets(**given: object) -> None:
@@ -281,21 +270,36 @@ def _require_datasets(**given: object) -> None:
         refuse_stale_binary(dataset)
 
 
-def _checked_dataset(setup: Setup, train_set: Dataset) -> Dataset:
-    """The Dataset to train on, once the preflight has found no error."""
+def _start(
+    setup: Setup,
+    use: Use,
+    train_set: Dataset,
+    valid: Sequence[Dataset],
+    findings: Sequence[Finding] = (),
+) -> tuple[Run, Dataset]:
+    """The run and the Dataset to train on, once the preflight has found no error."""
+    findings, names = list(findings), names_of(train_set.data)
+    is_dart = setup.objective is not None and str(setup.params.get("boosting")).lower() == "dart"
+    if is_dart and use.keeps_booster and not use.has_folds:
+        finding = codes.DART_KEPT_BOOSTER(
+            place="keep_training_booster",
+            problem="Under dart, it gives a booster whose trees change "
+            "when eval_train runs a feval.",
+            remedy="Leave it out, and put the training set in valid_sets "
+            "or score the booster's predictions.",
+        )
+        findings.append(finding)
     if setup.earlier is not None:
-        setup.findings += column_order("train_set", train_set.data, setup.earlier.features)
+        findings += column_order("train_set", names, setup.earlier.features)
     train_set = limit_categories(train_set, setup)
     if setup.earlier is not None and not is_constructed(train_set):
         # LightGBM still has to predict on the raw data, which constructing would free.
         train_set.free_raw_data = False
-    report = run_preflight(setup, train_set)
-    report.raise_errors()
-    report.log(logger)
-    setup.findings = report.findings
-    # The bins are made. LightGBM takes any mention of this file as a request to change them.
-    setup.params.pop("forcedbins_filename", None)
-    return train_set
+    findings += check_bins(setup, use, train_set, "training")[1]
+    for position, dataset in enumerate(valid):
+        wanted = names or train_set.get_feature_name()
+        findings += column_order(f"valid_sets[{position}]", names_of(dataset.data), wanted)
+    return start(setup, use, train_set, findings), train_set
 
 
 def _as_validation(
@@ -309,32 +313,9 @@ def _as_validation(
     return [copy, *(v for v, _ in others)], [own, *(name for _, name in others)]
 
 
-def _evaluator(setup: Setup, feval: Function | Sequence[Function] | None) -> Evaluator:
+def _fevals(setup: Setup, feval: Function | Sequence[Function] | None) -> list[Function]:
     given = [feval] if callable(feval) else [f for f in feval or () if f is not None]
-    setup.fevals = [*given, *setup.fevals]
-    if setup.fevals and setup.objective and setup.metrics and not setup.wants_raw_scores:
-        is_stated = setup.objective.probabilities
-        code = codes.FEVAL_PROBABILITIES if is_stated else codes.LINK_ASSUMED
-        remedy = "If it applies a softmax or a sigmoid itself, take that out."
-        if not is_stated:
-            remedy += " Give the objective probabilities=True, or False for raw scores."
-        finding = code(
-            place="feval",
-            problem="It gets probabilities, as under a built-in objective, and not raw scores.",
-            remedy=remedy,
-        )
-        setup.findings.append(finding)
-    return Evaluator(setup.metrics, setup.fevals, setup.wants_raw_scores)
-
-
-def _callbacks(setup: Setup, evaluator: Evaluator, given: Sequence[Function] | None) -> list[Any]:
-    callbacks = [*setup.callbacks, *(given or ())]
-    stops_early = number(setup.params, "early_stopping_round", 0) > 0 or any(
-        hasattr(callback, "stopping_rounds") for callback in callbacks
-    )
-    if setup.metrics and setup.metrics.unasked and evaluator.functions and stops_early:
-        callbacks.insert(0, HideFromEarlyStopping(setup.metrics.unasked))
-    return callbacks
+    return [*given, *setup.fevals]
 
 
 def _restated_categories(train_set: Dataset) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from lightgbm import Booster, Dataset
 
@@ -17,13 +18,11 @@ from checkrail.core.report import Report
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks import cuda_rules
 from checkrail.lightgbm.checks.binned import describe
-from checkrail.lightgbm.chunked import with_class_weights
-from checkrail.lightgbm.derivatives.labels import class_totals
 from checkrail.lightgbm.fitting.binning import binned_copy, construct, keeps_its_bins
 from checkrail.lightgbm.fitting.parameters import device_of, is_on, listed, number
-from checkrail.lightgbm.fitting.pitfalls import check_built_in_labels
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.record import ALIAS
+from checkrail.lightgbm.fitting.run import Run, Use
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
 
 _BUILD_PROBE = (
@@ -31,6 +30,8 @@ _BUILD_PROBE = (
     "l.Booster({'device': 'cuda'}, l.Dataset(n.eye(9), n.ones(9), params={'device': 'cuda'}))"
 )
 # The CUDA learner reads none of these. Each does nothing at this value.
+logger = logging.getLogger(__name__)
+
 _IGNORED_ON_CUDA = {
     "monotone_constraints": 0,
     "max_delta_step": 0,
@@ -61,48 +62,64 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
         ['option-unused']
     """
     setup = make_setup(params)
-    return run_preflight(setup, limit_categories(train_set, setup), dry_run=True).findings
+    return dry_run(setup, Use(), train_set).findings
 
 
-def run_preflight(
-    setup: Setup, train_set: Dataset, *, dry_run: bool = False, on_copy: bool = False
-) -> Report:
-    """`train_set` is constructed for the training that follows, unless a copy is to be binned.
+def dry_run(setup: Setup, use: Use, train_set: Dataset) -> Report:
+    """All that `start` would find, on a copy's bins. No training follows."""
+    binned, findings = check_bins(setup, use, limit_categories(train_set, setup), "dry run")
+    run = Run.prepare(setup, use, binned)
+    is_local = device_of(run.params) == "cpu" and number(run.params, "num_machines", 1) == 1
+    if run.objective is None and is_local:
+        # LightGBM checks the rest, such as ranking groups, when it makes a model.
+        unwanted = (ALIAS, "num_iterations", "forcedbins_filename")
+        Booster({k: v for k, v in run.params.items() if k not in unwanted}, binned)
+    return _as_report(run, findings)
 
-    No training follows a `dry_run`, which always bins a copy.
-    """
-    on_copy = on_copy or dry_run
+
+def start(setup: Setup, use: Use, data: Any, findings: Sequence[Finding]) -> Run:
+    """The run, unless it or `findings` has an error. It holds those that are left."""
+    _as_report(Run(setup, use, setup.params), findings).raise_errors()
+    run = Run.prepare(setup, use, data)
+    report = _as_report(run, findings)
+    report.raise_errors()
+    report.log(logger)
+    # The bins are made by now. LightGBM takes any mention of this file as a request to change them.
+    params = dict(run.params)
+    if isinstance(data, Dataset):
+        params.pop("forcedbins_filename", None)
+    return replace(run, params=params, findings=tuple(report.findings))
+
+
+def check_bins(
+    setup: Setup, use: Use, train_set: Dataset, purpose: Literal["training", "copy", "dry run"]
+) -> tuple[Dataset, list[Finding]]:
+    """`train_set` itself is constructed only for training. Otherwise a copy is binned."""
+    on_copy = purpose != "training"
     findings: list[Finding] = []
     params = {key: value for key, value in setup.params.items() if key != "num_iterations"}
+    if setup.objective is not None:
+        # Which metrics LightGBM gets is settled later, with the link.
+        params["metric"] = "None"
     # With linear_tree, LightGBM says itself that it goes back to the CPU.
     device = "cpu" if is_on(params, "linear_tree") else device_of(params)
     for_cpu = device == "cuda" != device_of(train_set.params or {})
     for_cpu = for_cpu and keeps_its_bins(train_set, params)
     train_set = (binned_copy if on_copy else construct)(train_set, params)
     rows, custom = train_set.num_data(), callable(params.get("objective"))
-    findings += cuda_rules.any_device(rows, setup.outputs, custom or bool(setup.fevals))
+    findings += cuda_rules.any_device(rows, setup.outputs, custom or use.has_fevals)
     if custom and all(train_set.feature_num_bin(n) < 2 for n in range(train_set.num_feature())):
         findings.append(no_usable_feature(rows))
-    if (
-        on_copy
-        and setup.objective is not None
-        and (classes := setup.objective.classes(setup.outputs))
-    ):
-        totals = class_totals(train_set.get_field("label"), None, classes)
-        with_class_weights(setup.objective.function, classes, lambda: totals)
-    if not custom:
-        check_built_in_labels(params, train_set.get_field("label"))
-    if dry_run and not custom and device == "cpu" and number(params, "num_machines", 1) == 1:
-        # LightGBM checks the rest, such as ranking groups, when it makes a model.
-        Booster({key: params[key] for key in params.keys() - {ALIAS}}, train_set)
     if device == "gpu":
         bundles = is_on(params, "enable_bundle", True) and is_on(params, "is_enable_sparse", True)
         findings += cuda_rules.on_opencl(describe(train_set), sparse_stay_on_cpu=bundles)
     if device == "cuda":
-        findings += cuda_rules.on_cuda(replace(_describe(setup, train_set), binned_for_cpu=for_cpu))
+        findings += cuda_rules.on_cuda(
+            replace(_describe(setup, use, train_set), binned_for_cpu=for_cpu)
+        )
         if not _has_cuda():
             # A check may well run on another machine than the training.
-            code = codes.CUDA_NOT_HERE if dry_run else codes.CUDA_MISSING
+            code = codes.CUDA_NOT_HERE if purpose == "dry run" else codes.CUDA_MISSING
             finding = code(
                 place="device",
                 problem="'cuda' is not in this LightGBM.",
@@ -111,7 +128,7 @@ def run_preflight(
                 value="cuda",
             )
             findings.append(finding)
-    return as_report(setup, findings)
+    return train_set, findings
 
 
 def no_usable_feature(rows: int) -> Finding:
@@ -124,12 +141,10 @@ def no_usable_feature(rows: int) -> Finding:
     )
 
 
-def as_report(setup: Setup, more: Sequence[Finding] = ()) -> Report:
-    """The findings of `setup` and `more`, with `preflight_ignore` applied."""
-    report, ignored = Report(), listed(setup.own.get("preflight_ignore"))
-    for finding in (*setup.findings, *setup.unknown_metrics(), *more):
-        if finding.code == codes.METRIC_ON_RAW_SCORES.name and not setup.validates:
-            continue
+def _as_report(run: Run, more: Sequence[Finding]) -> Report:
+    """All findings, with `preflight_ignore` applied."""
+    report, ignored = Report(), listed(run.setup.own.get("preflight_ignore"))
+    for finding in (*run.setup.findings, *run.findings, *more):
         if finding.code in ignored:
             remedy = f"Overridden by preflight_ignore. {finding.remedy}"
             finding = replace(finding, severity="info", remedy=remedy)
@@ -140,7 +155,7 @@ def as_report(setup: Setup, more: Sequence[Finding] = ()) -> Report:
     return report
 
 
-def _describe(setup: Setup, dataset: Dataset) -> cuda_rules.Run:
+def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.Run:
     params = setup.params
     strategies = {str(params.get(key)).lower() for key in ("boosting", "data_sample_strategy")}
     bagging = number(params, "bagging_freq", 0) > 0
@@ -155,7 +170,7 @@ def _describe(setup: Setup, dataset: Dataset) -> cuda_rules.Run:
         },
         weighted=dataset.get_field("weight") is not None,
         outputs=setup.outputs,
-        validates=setup.validates,
+        validates=use.validates,
         leaves=int(number(params, "num_leaves", 31)),
         max_depth=int(number(params, "max_depth", -1)),
         bagged_share=number(params, "bagging_fraction", 1) if bagging else 1,

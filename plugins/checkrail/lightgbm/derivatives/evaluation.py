@@ -34,8 +34,11 @@ class Evaluation:
     dataset: Any = None
     """The Dataset of all rows, where there is one."""
 
-    has_nonzero_hessian: bool = False
-    """Whether any Hessian so far is other than zero."""
+    precision: Any = np.float32
+    """What a function of scores and labels gets."""
+
+    has_positive_hessian: bool = False
+    """Whether any Hessian so far is above zero."""
 
     def on_cpu(self, rows: slice, groups: GroupSizes | None) -> None:
         with np.errstate(all="ignore"):
@@ -43,8 +46,8 @@ class Evaluation:
                 self.store(rows, *self._evaluate_fobj(self.function, rows, groups))
                 return
             # Copies, so that a function which works in place cannot harm LightGBM's arrays.
-            scores = self.scores[rows].astype(np.float32, order="F")
-            labels = self.labels_of(rows).astype(np.float32)
+            scores = self.scores[rows].astype(self.precision, order="F")
+            labels = self.labels_of(rows).astype(self.precision)
             self.store(rows, *self.evaluate(rows, scores, labels, groups))
 
     def labels_of(self, rows: slice) -> NDArray[Any]:
@@ -76,7 +79,7 @@ class Evaluation:
         if dataset is None or len(scores) < len(self.scores):
             weights = None if self.weights is None else self.weights[rows].copy()
             dataset = Rows(self.labels[rows].copy(), weights, groups)
-        shapes = [scores.shape, (scores.size,)]
+        shapes = [scores.shape, (scores.size,), (scores.size, 1)]
         remedy = "Return both in the shape of the scores, or flattened class by class."
         gradient, hessian = _pair(function.fobj(scores, dataset), rows, shapes, remedy=remedy)
         if rows.start == 0:
@@ -92,15 +95,16 @@ class Evaluation:
             ("Hessian", self.hessian[rows], hessian),
         ):
             target[...] = values
-            if self.weights is not None and not isinstance(self.function, Fobj):
+            is_weighed = isinstance(self.function, Fobj) and self.function.weighs is not False
+            if self.weights is not None and not is_weighed:
                 np.multiply(target.T, self.weights[rows], out=target.T)
             if not np.isfinite(target).all():
                 self._refuse(name, target, rows.start)
         self.note_hessian(rows)
 
     def note_hessian(self, rows: slice) -> None:
-        if not self.has_nonzero_hessian and self.hessian[rows].any():
-            self.has_nonzero_hessian = True
+        if not self.has_positive_hessian and self.hessian[rows].max() > 0:
+            self.has_positive_hessian = True
 
     def _refuse(self, name: str, values: Floats, first_row: int) -> None:
         local = int(np.argmin(np.isfinite(values).reshape(len(values), -1).all(1)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from checkrail.lightgbm import codes
 
+_LABEL_NAMES = ("y_true", "ytrue", "y", "label", "labels", "target", "targets")
 _FIELDS = ("label", "weight", "group")
 
 
@@ -21,6 +23,8 @@ class Rows:
     label: NDArray[Any]
     weight: NDArray[Any] | None = None
     group: NDArray[Any] | None = None
+    parent: Any = None
+    """The Dataset, if these are all its rows."""
 
     def get_label(self) -> NDArray[Any]:
         return self.label
@@ -40,14 +44,60 @@ class Rows:
         return len(self.label)
 
     def __getattr__(self, name: str) -> Any:
+        if vars(self).get("parent") is not None:
+            return getattr(self.parent, name)
         raise AttributeError(f"a chunk of a Dataset has only {', '.join(_FIELDS)}, and no {name}")
 
 
 class Fobj:
-    """Marks a function as LightGBM's kind, which applies the weights itself. Users pickle this."""
+    """Marks a function as LightGBM's kind, which gets a Dataset. Users pickle this."""
 
-    def __init__(self, fobj: Callable[[Any, Any], tuple[Any, Any]]) -> None:
-        self.fobj = fobj
+    weighs: bool | None = None
+    """Whether it applies the weights itself. None until that is tested."""
+
+    def __init__(
+        self, fobj: Callable[[Any, Any], tuple[Any, Any]], weighs: bool | None = None
+    ) -> None:
+        self.fobj, self.weighs = fobj, weighs
+
+    def __call__(self, scores: Any, dataset: Any) -> tuple[Any, Any]:
+        return self.fobj(scores, dataset)
+
+
+class LabelsFirst:
+    """Calls a function of scikit-learn's kind, `f(y_true, y_pred[, weight[, group]])`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.__name__ = getattr(function, "__name__", type(function).__name__)
+        # Further parameters are the loss's own, if they have defaults and other names.
+        counts = [
+            number
+            for number, parameter in enumerate(_parameters(function)[:4], 1)
+            if parameter.default is parameter.empty
+            or parameter.name.removeprefix("sample_").startswith(("weight", "group"))
+        ]
+        self._count = max([2, *counts])
+
+    def __call__(self, scores: Any, dataset: Any) -> Any:
+        given = dataset.get_label(), scores, dataset.get_weight(), dataset.get_group()
+        return self.function(*given[: self._count])
+
+
+def takes_labels_first(function: Any) -> bool:
+    """By its parameters' names. The test of the gradient's direction confirms it."""
+    names = [parameter.name.lower() for parameter in _parameters(function)]
+    if len(names) < 2 or names[0] not in _LABEL_NAMES:
+        return False
+    return any(word in names[1] for word in ("pred", "score", "hat", "logit", "output"))
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each for each in parameters if each.kind < each.VAR_POSITIONAL]
 
 
 def check_flattening(gradient: Any, labels: NDArray[Any], outputs: int) -> None:

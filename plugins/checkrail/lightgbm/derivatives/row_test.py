@@ -1,8 +1,9 @@
-"""Find out, on a sample, whether an objective gives the same for a row in any chunk."""
+"""Find out, on a sample, whether an objective takes chunks, float32 and weights."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from checkrail.core.errors import CheckrailError
-from checkrail.lightgbm import codes
+from checkrail.lightgbm.derivatives.captured import held_values, scratch_copy, state_of
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation
+from checkrail.lightgbm.derivatives.fobj import Fobj, Rows
 
 _SAMPLE_ROWS = 300
 _SAMPLE_GROUPS = 9
 
 
-def require_row_wise(
+def obstacle_to_chunks(
     whole: Evaluation,
     groups: NDArray[Any] | None,
     run: Callable[[Evaluation, Sequence[Chunk]], None],
-) -> None:
+) -> str | None:
     """Evaluate a sample at once and in two unlike parts. `groups` are never cut."""
     if groups is None:
         rows, sizes = _sample(whole), None
@@ -33,15 +35,13 @@ def require_row_wise(
         cut = int(sizes[:first].sum())
         parts = [(slice(0, cut), sizes[:first]), (slice(cut, len(rows)), sizes[first:])]
     weights = None if whole.weights is None else whole.weights[rows]
-    remedy = (
-        f"Compute what depends on all rows beforehand, or set chunk_rows to {len(whole.labels)} "
-        "to keep them together. If it is random on purpose, set assume_row_wise."
-    )
+    function = scratch_copy(whole.function)
+    state = state_of(function)
 
     def results(scores: NDArray[Any], chunks: Sequence[Chunk]) -> NDArray[Any]:
         both = np.empty((2, *scores.shape), np.float32)
-        sample = {"scores": scores, "labels": whole.labels[rows], "weights": weights}
-        run(replace(whole, **sample, gradient=both[0], hessian=both[1], dataset=None), chunks)
+        sample = Evaluation(function, scores, whole.labels[rows], weights, whole.classes, *both)
+        run(replace(sample, precision=whole.precision), chunks)
         return both
 
     # All scores are equal in the first round, which would hide a statistic of them.
@@ -50,26 +50,68 @@ def require_row_wise(
         try:
             at_once, apart = results(scores, [(slice(0, len(rows)), sizes)]), results(scores, parts)
         except CheckrailError:
-            # The real evaluation will meet this too if it matters, and name the real row.
             continue
         except Exception as cause:
-            reason = f"{type(cause).__name__}: {cause}"
-            raise codes.NOT_ROW_WISE.refusal(
-                place="the objective",
-                problem=f"It fails on a part of the rows ({reason}).",
-                remedy=remedy,
-                value=reason,
-            ) from cause
+            return f"it fails on a part of the rows ({type(cause).__name__}: {cause})"
         if not np.allclose(at_once, apart, rtol=1e-4, atol=1e-6 * np.abs(at_once).max()):
-            gap = float(f"{np.abs(at_once - apart).max():.2g}")
-            raise codes.NOT_ROW_WISE.refusal(
-                place="the objective",
-                problem=f"A row's result changes by {gap} with the rows beside it, "
-                "so chunks would alter the model.",
-                remedy=remedy,
-                value=gap,
+            gap = np.abs(at_once - apart).max()
+            return f"a row's result changes by {gap:.2g} with the rows beside it"
+        return None if state_of(function) == state else "it counts its calls"
+    # The real evaluation will meet that fault too if it matters, and name the real row.
+    return None
+
+
+def needed_precision(whole: Evaluation) -> Any:
+    """float32 is faster, but turns derivatives by finite differences into noise."""
+    rows = _sample(whole)
+    scores = whole.scores[rows] + np.random.default_rng(0).random(whole.scores[rows].shape)
+
+    def results(precision: Any) -> NDArray[Any]:
+        function: Any = scratch_copy(whole.function)
+        with np.errstate(all="ignore"):
+            return np.array(
+                function(scores.astype(precision), whole.labels[rows].astype(precision))
             )
-        return
+
+    # A function that fails here is left for the real evaluation to explain.
+    with suppress(Exception):
+        for single, double in zip(results(np.float32), results(np.float64), strict=True):
+            if np.abs(single - double).sum() > 1e-3 * np.abs(double).sum():
+                return np.float64
+    return np.float32
+
+
+def applies_weights(whole: Evaluation, groups: NDArray[Any] | None) -> bool:
+    """Whether a function of a Dataset reads its weights, or holds the same ones itself."""
+    function: Any = whole.function
+    weights: Any = whole.weights
+    own = {k: v for k, v in getattr(whole.dataset, "__dict__", {}).items() if k != "weight"}
+    for value in (*held_values(function), *own.values()):
+        with suppress(TypeError, ValueError):
+            if np.shape(value) == weights.shape and np.allclose(value, weights):
+                # They may as well be held for something else, such as an exposure or the labels.
+                return value is not whole.labels
+
+    def gradient(rows: Any, factors: Any) -> NDArray[Any]:
+        scores = whole.scores[rows] + 0.1
+        data = Rows(whole.labels[rows], weights[rows] * factors, groups, parent)
+        with np.errstate(all="ignore"):
+            return np.asarray(scratch_copy(function).fobj(scores, data)[0])
+
+    for rows, parent in ((_sample(whole), None), (slice(None), whole.dataset)):  # noqa: B007
+        if groups is None or isinstance(rows, slice):
+            with suppress(Exception):
+                other = np.random.default_rng(0).uniform(2, 3, len(weights[rows]))
+                return not np.array_equal(gradient(rows, 1), gradient(rows, other), equal_nan=True)
+    # The real evaluation will fail too, with the function's own error.
+    return True
+
+
+def with_weights_settled(whole: Evaluation, groups: NDArray[Any] | None) -> Evaluation:
+    function = whole.function
+    if whole.weights is None or not isinstance(function, Fobj) or function.weighs is not None:
+        return whole
+    return replace(whole, function=Fobj(function.fobj, applies_weights(whole, groups)))
 
 
 def _sample(whole: Evaluation) -> NDArray[Any]:

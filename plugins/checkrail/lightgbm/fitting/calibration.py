@@ -19,8 +19,8 @@ from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.binning import is_binary_file, is_constructed
-from checkrail.lightgbm.fitting.finishing import replace_model, rescaled
-from checkrail.lightgbm.fitting.metrics import Doubles
+from checkrail.lightgbm.fitting.links import Doubles
+from checkrail.lightgbm.fitting.model_text import replace_model, rescaled
 from checkrail.lightgbm.fitting.record import Record
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,17 @@ from checkrail.lightgbm.fitting.record import Record, parameter_in, record_in
 
 _SEEDS = ("feature_fraction_seed", "bagging_seed", "extra_seed", "drop_seed")
 # These options of an objective say how it is computed, and not what.
-_MEANS = ("chunk_rows", "threads", "device", "assume_row_wise")
+_MEANS = ("chunk_rows", "threads", "device", "assume_row_wise", "link")
 # These define a built-in loss. A model lists them all, and gives its booleans as 0 and 1.
 _OF_THE_LOSS = (
     "objective num_class sigmoid alpha fair_c poisson_max_delta_step tweedie_variance_power "
     "scale_pos_weight lambdarank_truncation_level label_gain"
 ).split()
+_LINKS = {
+    **dict.fromkeys(["poisson", "gamma", "tweedie"], "log"),
+    **dict.fromkeys(["binary", "multiclassova", "cross_entropy"], "logit"),
+    "multiclass": "softmax",
+}
 _SWITCHES_OF_THE_LOSS = ("is_unbalance", "reg_sqrt", "lambdarank_norm")
 # These belong to a run or its machine, or have their own place in the record.
 _NOT_RESUMED = re.compile(
@@ -63,6 +68,8 @@ class EarlierModel:
     built_in_loss: dict[str, Any]
     """Its objective and that one's options. Empty for a custom objective."""
 
+    link: str | None
+
     @classmethod
     def read(cls, given: Any) -> EarlierModel:
         model, path = getattr(given, "booster_", given), None
@@ -85,7 +92,8 @@ class EarlierModel:
         header = dict(re.findall(r"^(\w+)=(.*)$", text.partition("\n\n")[0], re.MULTILINE))
         rounds = text.count("\nTree=") // int(number(header, "num_tree_per_iteration", 1) or 1)
         features = header.get("feature_names", "").split(" ")
-        return cls(model, record, features, rounds, path, _built_in_loss(text))
+        link = record.get("link") or _LINKS.get(header.get("objective", "").split(" ")[0])
+        return cls(model, record, features, rounds, path, _built_in_loss(text), link)
 
     def fill_in(self, params: dict[str, Any], options: Options) -> None:
         """What is left out goes on as it was, where LightGBM would take its defaults."""
@@ -103,7 +111,7 @@ class EarlierModel:
 
     def fresh_seeds(self, params: Mapping[str, Any]) -> dict[str, int]:
         """LightGBM starts its draws again, so each short run would pick the same features."""
-        if not (self.record and _random_options(params)):
+        if not _random_options(params):
             return {}
         given = {name: f"{name} {params.get(name)} {params.get('seed')}" for name in _SEEDS}
         return {
@@ -138,7 +146,7 @@ class EarlierModel:
                 remedy="Give the objective that the new rounds are to have.",
                 value=loss,
             )
-        if self.record and (random := _random_options(params)):
+        if random := _random_options(params):
             code = codes.RESUME_DIFFERS if self.record.get("snapshot") else codes.FRESH_DRAWS
             yield code(
                 place="init_model",
@@ -147,21 +155,6 @@ class EarlierModel:
                 remedy="New random draws give a sound model, but not the same one.",
                 value=random,
             )
-
-
-def column_order(place: str, data: Any, wanted: Sequence[Any]) -> Iterator[Finding]:
-    """LightGBM matches a frame's columns by position, whatever their names."""
-    names, wanted = (
-        [str(name).replace(" ", "_") for name in columns]
-        for columns in (data.columns if hasattr(data, "iloc") else (), wanted)
-    )
-    if moved := [n for place, n in enumerate(names) if n in wanted and wanted[place:][:1] != [n]]:
-        yield codes.COLUMN_ORDER(
-            place=place,
-            problem=f"It has the columns {quoted(moved)} in other places than the model.",
-            remedy="Select its columns in the model's order, as in frame[names].",
-            value=moved,
-        )
 
 
 def _built_in_loss(text: str) -> dict[str, Any]:

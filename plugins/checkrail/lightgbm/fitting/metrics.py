@@ -1,22 +1,20 @@
-"""Metrics on probabilities. With a custom objective, LightGBM computes them on raw scores."""
+"""Metrics on predictions. With a custom objective, LightGBM computes them on raw scores."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 import numpy as np
-from lightgbm import Dataset
 from lightgbm.callback import CallbackEnv
 from numpy.typing import ArrayLike, NDArray
 
 from checkrail.core.options import Options
 from checkrail.lightgbm.derivatives.labels import blocks, check_labels
-from checkrail.lightgbm.fitting.parameters import listed
+from checkrail.lightgbm.fitting.links import Doubles, Link
+from checkrail.lightgbm.fitting.parameters import listed, number
 
-Doubles = NDArray[np.float64]
 Result = tuple[str, float, bool]
 
 _LEAST_PROBABILITY = 1e-15
@@ -29,15 +27,9 @@ _ALIASES = {
     **dict.fromkeys(["mae", "mean_absolute_error", "regression_l1"], "l1"),
     **dict.fromkeys(["root_mean_squared_error", "l2_root"], "rmse"),
     "binary": "binary_logloss",
+    "mean_absolute_percentage_error": "mape",
     "xentropy": "cross_entropy",
 }
-
-
-def probabilities(scores: Doubles) -> Doubles:
-    if scores.ndim == 1:
-        return np.exp(-np.logaddexp(0, -scores))
-    terms = np.exp(scores - scores.max(1, keepdims=True))
-    return terms / terms.sum(1, keepdims=True)
 
 
 def _log_loss(p: Doubles, labels: NDArray[Any]) -> Doubles:
@@ -59,51 +51,72 @@ _BINARY: dict[str, Callable[[Doubles, NDArray[Any]], NDArray[Any]]] = {
 _MULTICLASS = {"multi_logloss": _log_loss}
 
 
-def of_probabilities(names: Sequence[str]) -> list[str]:
-    """Those of the metrics that make no sense on anything else."""
+def _of_values(params: Mapping[str, Any]) -> dict[str, Callable[[Doubles, Any], NDArray[Any]]]:
+    """LightGBM's metrics for regression, each as a function of predictions and labels."""
+    alpha, c = number(params, "alpha", 0.9), number(params, "fair_c", 1)
+    power = number(params, "tweedie_variance_power", 1.5)
+
+    def huber(p: Doubles, y: Any) -> NDArray[Any]:
+        inner = np.minimum(np.abs(p - y), alpha)
+        return inner * (np.abs(p - y) - inner / 2)
+
+    def tweedie(p: Doubles, y: Any) -> NDArray[Any]:
+        p = p.clip(1e-10)
+        return p ** (2 - power) / (2 - power) - y * p ** (1 - power) / (1 - power)
+
+    return {
+        **{name: _BINARY[name] for name in ("l1", "l2", "rmse")},
+        "quantile": lambda p, y: np.maximum(alpha * (y - p), (alpha - 1) * (y - p)),
+        "huber": huber,
+        "fair": lambda p, y: c * np.abs(p - y) - c * c * np.log1p(np.abs(p - y) / c),
+        "mape": lambda p, y: np.abs(p - y) / np.maximum(1, np.abs(y)),
+        "poisson": lambda p, y: p.clip(1e-10) - y * np.log(p.clip(1e-10)),
+        "gamma": lambda p, y: y / p + np.log(p),
+        "gamma_deviance": lambda p, y: 2 * (y / (p + 1e-9) - np.log(y / (p + 1e-9)) - 1),
+        "tweedie": tweedie,
+    }
+
+
+def needing_a_link(names: Sequence[str], are_logs: bool) -> list[str]:
+    """Those of the metrics that make no sense on scores which may be negative, or `are_logs`."""
     wanted = (
-        "binary_logloss",
-        "binary_error",
-        "multi_logloss",
-        "cross_entropy",
-        "kullback_leibler",
-    )
+        "binary_logloss binary_error multi_logloss cross_entropy kullback_leibler "
+        "poisson gamma gamma_deviance tweedie"
+    ).split()
+    wanted += _of_values({}) if are_logs else []
     return [name for name in names if _ALIASES.get(name.lower(), name.lower()) in wanted]
 
 
 class Metrics:
     """Splits the `metric` parameter into what LightGBM can compute and what is computed here.
 
-    It is also a callback, which puts results back in the order asked for, because early
-    stopping may watch only the first.
+    A booster that `stays_open` is evaluated later, when it has its link, so LightGBM gets all
+    the names. Until then its own values are wrong, and are taken out of each round's results.
+    Where its scores are `stale`, it gets none.
     """
 
-    def __init__(self, wanted: Any, outputs: int, options: Options) -> None:
-        self.order = -1000
-        self._table = _BINARY if outputs == 1 else _MULTICLASS
-        self._classes = max(outputs, 2)
-        names = [_ALIASES.get(name.lower(), name.lower()) for name in listed(wanted)]
-        self.unasked = None if names else next(iter(self._table))
-        names = list(dict.fromkeys(names)) or [next(iter(self._table))]
+    def __init__(
+        self, params: Mapping[str, Any], link: Link, stays_open: bool, stale: bool, options: Options
+    ) -> None:
+        self._link = link
+        if link.classifies:
+            self._table = _BINARY if link.outputs == 1 else _MULTICLASS
+        else:
+            self._table = _of_values(params) if link.outputs == 1 else {}
+        names = [_ALIASES.get(name.lower(), name.lower()) for name in listed(params.get("metric"))]
+        self.unasked = next(iter(self._table)) if link.classifies and not names else None
+        names = list(dict.fromkeys(names)) or listed(self.unasked)
         self._names = [name for name in names if name not in _NO_METRIC]
         for name in self._names:
-            options.choice("metric", name, [*self._table, *_BY_RANK])
-        self.for_lightgbm = [name for name in self._names if name in _BY_RANK] or ["None"]
-        self._doubled: list[str] = []
+            options.choice("metric", name, [*self._table, *(() if stale else _BY_RANK), "None"])
+        self._doubled = [name for name in self._names if stays_open and name in self._table]
+        self.for_lightgbm = [n for n in self._names if n in (*_BY_RANK, *self._doubled)] or ["None"]
 
-    def keep_in_lightgbm(self) -> list[str]:
-        """All the names, for a booster that is evaluated later, when it has its link function.
-
-        Until then LightGBM's own values are wrong, and are taken out of each round's results.
-        """
-        self._doubled = [name for name in self._names if name in self._table]
-        return self._names or ["None"]
-
-    def __call__(self, env: CallbackEnv) -> None:
-        results = env.evaluation_result_list or []
+    def put_in_order(self, results: list[Any]) -> None:
+        """That in which they were asked for, because early stopping may watch only the first."""
         datasets = list(dict.fromkeys(result[0] for result in results))
         for key in product(datasets, self._doubled):
-            del results[[tuple(result[:2]) for result in results].index(key)]
+            del results[[(result[0], result[1].split(" ")[-1]) for result in results].index(key)]
 
         def position(result: Sequence[Any]) -> tuple[int, int]:
             name = result[1].split(" ")[-1].split("@")[0]
@@ -118,37 +131,18 @@ class Metrics:
         labels = np.asarray(labels)
         weights = None if weights is None else np.asarray(weights)
         for rows in blocks(len(scores)) if sums else ():
-            check_labels(labels[rows], self._classes, rows.start)
-            p = probabilities(scores[rows])
+            if self._link.classifies:
+                check_labels(labels[rows], max(self._link.outputs, 2), rows.start)
+            p = self._link(scores[rows])
             for name in sums:
                 losses = self._table[name](p, labels[rows])
                 sums[name] += float((losses if weights is None else losses * weights[rows]).sum())
         total = len(scores) if weights is None else float(weights.sum(dtype=np.float64))
-        return [(n, (s / total) ** (0.5 if n == "rmse" else 1), False) for n, s in sums.items()]
-
-
-class Evaluator:
-    """The `feval` that computes `metrics`, and gives the user's `functions` probabilities."""
-
-    def __init__(
-        self, metrics: Metrics | None, functions: list[Callable[..., Any]], raw_scores: bool
-    ) -> None:
-        self.functions, self._raw_scores = functions, raw_scores
-        self._last_scores: dict[Dataset, Doubles] = {}
-        self.for_lightgbm = (functions or None) if metrics is None else partial(self._run, metrics)
-
-    def _run(self, metrics: Metrics, scores: Doubles, dataset: Dataset) -> list[Any]:
-        self._last_scores[dataset] = scores
-        results = metrics.evaluate(scores, dataset.get_label(), dataset.get_weight())
-        for function in self.functions:
-            result = function(scores if self._raw_scores else probabilities(scores), dataset)
-            results += result if isinstance(result, list) else [result]
-        return results
-
-    def link_cached_scores(self) -> None:
-        """A booster hands out these very arrays again, although it now has a link function."""
-        for scores in self._last_scores.values():
-            scores[...] = probabilities(scores)
+        # LightGBM reports the deviance as a sum.
+        means = {name: s if name == "gamma_deviance" else s / total for name, s in sums.items()}
+        return [
+            (name, mean**0.5 if name == "rmse" else mean, False) for name, mean in means.items()
+        ]
 
 
 class HideFromEarlyStopping:

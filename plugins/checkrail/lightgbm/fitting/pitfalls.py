@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from lightgbm import Dataset
 from numpy.typing import NDArray
 
 from checkrail.core.codes import OPTION_IGNORED
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.derivatives.fobj import check_flattening
 from checkrail.lightgbm.derivatives.labels import check_labels
-from checkrail.lightgbm.fitting.metrics import of_probabilities
 from checkrail.lightgbm.fitting.parameters import is_on, listed, number
 
 _OWN_OPTIONS = "Remove it. A loss's own options go under objective_params."
-_OWN_WEIGHTS = "Remove it. Weigh the rows, or give `focal` an alpha for each class."
 
 # Each has its default, and what to use instead.
 _FOR_BUILT_IN: dict[str, tuple[object, str]] = {
-    "is_unbalance": (False, _OWN_WEIGHTS),
-    "scale_pos_weight": (1, _OWN_WEIGHTS),
+    "bagging_by_query": (False, "Remove it. LightGBM bags queries only for its own objectives."),
     "pos_bagging_fraction": (1, "Use bagging_fraction, or sample the rows beforehand."),
     "neg_bagging_fraction": (1, "Use bagging_fraction, or sample the rows beforehand."),
     "sigmoid": (1, "Remove it."),
@@ -111,30 +106,3 @@ def check_built_in_labels(params: Mapping[str, Any], labels: NDArray[Any]) -> No
             check_labels(np.where(labels == -1, 0, labels), 2)
     elif name in ("multiclass", "softmax") or _weighs_classes(params):
         check_labels(labels, max(int(number(params, "num_class", 1)), 2))
-
-
-def raw_metrics(params: Mapping[str, Any]) -> Iterator[Finding]:
-    """For an objective whose scores checkrail does not know to be logits."""
-    if names := of_probabilities(listed(params.get("metric"))):
-        yield codes.METRIC_ON_RAW_SCORES(
-            place="metric",
-            problem=f"{quoted(names)} needs probabilities, but would get raw scores.",
-            remedy="If the scores are logits, pass the objective as "
-            "ChunkedObjective.from_fobj(fobj, probabilities=True), or set probabilities: true in "
-            "objective_params. Otherwise set metric to auc, or to None beside your own metric.",
-            value=names,
-        )
-
-
-class Watched:
-    """A bare function, whose first result is looked at. It is called as often as in stock."""
-
-    def __init__(self, function: Callable[[Any, Dataset], Any]) -> None:
-        self._function, self._seen = function, False
-
-    def __call__(self, scores: Any, dataset: Dataset) -> Any:
-        result = self._function(scores, dataset)
-        if not self._seen and scores.ndim == 2:
-            self._seen = True
-            check_flattening(result[0], np.asarray(dataset.get_label()), scores.shape[1])
-        return result

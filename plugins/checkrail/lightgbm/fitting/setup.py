@@ -15,11 +15,11 @@ from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options, suggest
 from checkrail.lightgbm import FRAMEWORK, codes
-from checkrail.lightgbm.chunked import ChunkedObjective
-from checkrail.lightgbm.derivatives.fobj import Fobj
+from checkrail.lightgbm.chunked import WHOLE, ChunkedObjective
+from checkrail.lightgbm.derivatives.fobj import Fobj, takes_labels_first
 from checkrail.lightgbm.fitting import record as records
 from checkrail.lightgbm.fitting.continuing import EarlierModel, for_resuming
-from checkrail.lightgbm.fitting.metrics import Metrics
+from checkrail.lightgbm.fitting.links import MARKERS
 from checkrail.lightgbm.fitting.parameters import (
     OWN_KEYS,
     by_main_name,
@@ -31,7 +31,7 @@ from checkrail.lightgbm.fitting.parameters import (
     read_flag,
     read_numbers,
 )
-from checkrail.lightgbm.fitting.pitfalls import Watched, ignored_options, raw_metrics
+from checkrail.lightgbm.fitting.pitfalls import ignored_options
 from checkrail.lightgbm.losses import CrossEntropy, Focal
 from checkrail.lightgbm.objectives import imported, is_import_path, objective
 from checkrail.lightgbm.scheduler import ApplySchedule, read_schedule
@@ -58,7 +58,10 @@ _OWN_LOSSES = {Focal: "focal", CrossEntropy: "cross_entropy"}
 
 @dataclass
 class Setup:
-    """`params` are for LightGBM, and `own` holds the keys that only checkrail reads."""
+    """`params` are for LightGBM, and `own` holds the keys that only checkrail reads.
+
+    Only this module writes to it.
+    """
 
     params: dict[str, Any]
     own: dict[str, Any]
@@ -66,49 +69,30 @@ class Setup:
     findings: list[Finding] = field(default_factory=list)
     fevals: list[Callable[..., Any]] = field(default_factory=list)
     record: records.Record = field(default_factory=dict)
-    for_resuming: records.Record = field(default_factory=dict)
-    objective: ChunkedObjective | None = None
     importance: str = "split"
     """The kind of feature importance that is written into files."""
 
-    validates: bool = True
-    """Whether any metric is computed. Where that is not known, it is assumed."""
-
+    for_resuming: records.Record = field(default_factory=dict)
+    objective: ChunkedObjective | None = None
     earlier: EarlierModel | None = None
     outputs: int = 1
-    metrics: Metrics | None = None
-    """Set when the objective's scores are the logits of classes."""
-
-    @property
-    def starts_from_average(self) -> bool:
-        """Whether checkrail is to supply the initial score. Only classifiers get one unasked."""
-        custom = callable(self.params.get("objective"))
-        wanted = is_on(self.params, "boost_from_average", self.metrics is not None)
-        # The constant of a linear leaf cannot be set, so nothing can be folded into it.
-        return custom and wanted and not is_on(self.params, "linear_tree") and not self.earlier
-
-    @property
-    def drops_trees_when_read(self) -> bool:
-        """Whether reading the training scores starts dart's next round, changing the model."""
-        is_dart = str(self.params.get("boosting")).lower() == "dart"
-        return is_dart and callable(self.params.get("objective"))
+    earlier_link: str | None = None
+    """That of the model which is continued, or whose `params` these are."""
 
     @property
     def calibrates(self) -> bool:
         return is_on(self.own, "calibrate")
 
     @property
-    def classifies(self) -> bool:
-        return self.metrics is not None or str(self.params.get("objective")).lower() in _CLASSIFIERS
+    def may_classify(self) -> bool:
+        """A custom objective's link is settled only when the labels are known."""
+        return (
+            self.objective is not None or str(self.params.get("objective")).lower() in _CLASSIFIERS
+        )
 
-    @property
-    def wants_raw_scores(self) -> bool:
-        """Whether custom metrics were written for stock LightGBM with this very objective."""
-        return self.objective is not None and isinstance(self.objective.function, Fobj)
-
-    def unknown_metrics(self) -> Iterator[Finding]:
+    def unknown_metrics(self, has_fevals: bool) -> Iterator[Finding]:
         """LightGBM skips them. Beside a custom metric, people give its name to turn off others."""
-        if self.fevals or not self.validates:
+        if has_fevals:
             return
         for name in listed(self.params.get("metric")):
             if name.lower() not in (*_METRICS, *_BUILT_IN):
@@ -130,6 +114,7 @@ def make_setup(
     notes: records.Record | None = None,
     *,
     objective_is_default: bool = False,
+    importance: str = "split",
 ) -> Setup:
     """`notes` are further entries for the model's record.
 
@@ -144,7 +129,7 @@ def make_setup(
         _check_patience(params)
         read_numbers(params, options)
         own = {key: params.pop(key) for key in OWN_KEYS if key in params}
-        setup = Setup(params, own, earlier=earlier, for_resuming=resumed)
+        setup = Setup(params, own, earlier=earlier, importance=importance, for_resuming=resumed)
         if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
             params["learning_rate"] = rates(0)
             setup.callbacks.append(ApplySchedule(rates))
@@ -156,6 +141,7 @@ def make_setup(
             given_options = setup.own["objective_params"]
             setup.own["objective_params"] = options.mapping("objective_params", given_options)
         stated = [] if objective_is_default else _stated(setup)
+        copied = records.decode(params.get(records.KEY))
         _restore_objective(setup, options)
         setup.outputs = int(number(params, "num_class", 1))
         with options.including():
@@ -164,6 +150,10 @@ def make_setup(
             _set_objective(setup, options)
             _check_calibration(setup, options)
     _pass_on_overruled(setup, given)
+    if earlier is not None:
+        setup.earlier_link = earlier.link
+    elif copied.get("objective") == setup.record.get("objective"):
+        setup.earlier_link = copied.get("link")
     setup.record |= notes or {}
     if setup.record:
         params.pop(records.KEY, None)
@@ -174,6 +164,15 @@ def make_setup(
         setup.findings += setup.earlier.findings(params, as_saved, stated)
         params |= setup.earlier.fresh_seeds(params)
     return setup
+
+
+def is_built_in(params: Mapping[str, Any]) -> bool:
+    """LightGBM has a `cross_entropy` of its own, for one output and with no options."""
+    name = params.get("objective")
+    if name == "cross_entropy":
+        has_options = params.get("objective_params") or _favours_rare_class(params)
+        return not has_options and number(params, "num_class", 1) == 1
+    return isinstance(name, str) and name.lower() in _BUILT_IN
 
 
 def _stated(setup: Setup) -> list[str]:
@@ -226,11 +225,11 @@ def _restore_objective(setup: Setup, options: Options) -> None:
     params = setup.params
     if recorded := records.decode(params.get(records.KEY)):
         del params[records.KEY]
-        if "objective" in recorded and is_on(params, "linear_tree"):
-            # A loaded model's parameters have LightGBM's default, which nobody asked for.
-            params.pop("boost_from_average", None)
     recorded = recorded or (setup.earlier.record if setup.earlier else {})
-    if "objective" not in recorded or str(params.get("objective")).lower() not in _NO_OBJECTIVE:
+    if "objective" not in recorded or str(params.get("objective")).lower() not in (
+        *_NO_OBJECTIVE,
+        *MARKERS,
+    ):
         return
     if recorded["objective"] not in _OWN_LOSSES.values():
         options.refuse(
@@ -249,9 +248,9 @@ def _set_objective(setup: Setup, options: Options) -> None:
     params, given = setup.params, setup.params.get("objective")
     setup.objective = _objective(setup, options)
     _weigh_classes(setup, options)
-    if setup.objective is None and not callable(given):
+    if setup.objective is None:
         return
-    params["objective"] = setup.objective or Watched(given)  # type: ignore[arg-type]
+    params["objective"] = setup.objective
     if str(params.get("boosting")).lower() in ("rf", "random_forest"):
         options.refuse(
             "boosting",
@@ -259,22 +258,7 @@ def _set_objective(setup: Setup, options: Options) -> None:
             problem=f"{quoted(params['boosting'])} does not work with a custom objective.",
             remedy="Use gbdt or dart.",
         )
-    if is_on(params, "boost_from_average") and is_on(params, "linear_tree") and not setup.earlier:
-        finding = codes.OPTION_UNUSED(
-            place="boost_from_average",
-            problem="True would be ignored with a custom objective and linear_tree.",
-            remedy="Remove it.",
-            value=True,
-        )
-        setup.findings.append(finding)
-    if setup.objective is not None:
-        setup.record = _described(setup.objective, given, setup)
-    if setup.objective is None or setup.objective.classes(setup.outputs) is None:
-        setup.findings += raw_metrics(params)
-        return
-    setup.metrics = Metrics(params.get("metric"), setup.outputs, options)
-    setup.callbacks.append(setup.metrics)
-    params["metric"] = setup.metrics.for_lightgbm
+    setup.record = _described(setup.objective, given, setup)
 
 
 def _weigh_classes(setup: Setup, options: Options) -> None:
@@ -307,18 +291,18 @@ def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
     chosen, arguments = setup.params.get("objective"), setup.own.get("objective_params")
     plugins = discovery.declared(FRAMEWORK.group("objectives"))
     name = str(chosen) if isinstance(chosen, str) else None
-    built_in = name is not None and name.lower() in _BUILT_IN
+    built_in = is_built_in(setup.params | setup.own)
     if name is not None and is_import_path(name):
         chosen = imported("objective", name)
-    # LightGBM has a cross_entropy of its own, for one output and with no options.
-    has_options = arguments or _favours_rare_class(setup.params)
-    is_plugin = name in plugins and (has_options or setup.outputs > 1 or not built_in)
-    if is_plugin or (is_import_path(name) and not isinstance(chosen, ChunkedObjective)):
-        arguments = arguments or {}
+    is_plugin = name in plugins and not built_in
+    if is_plugin or (callable(chosen) and not isinstance(chosen, ChunkedObjective)):
+        # Nobody asked for a bare function to be called from several threads.
+        arguments = ({} if name else {"chunk_rows": WHOLE}) | (arguments or {})
         if is_plugin:
             made = objective(chosen, **arguments)  # type: ignore[arg-type]
         else:
-            made = options.construct(ChunkedObjective, {"function": Fobj(chosen), **arguments})  # type: ignore[arg-type]
+            function = chosen if takes_labels_first(chosen) else Fobj(chosen)  # type: ignore[arg-type]
+            made = options.construct(ChunkedObjective, {"function": function, **arguments})
         if made is not None and (threads := int(number(setup.params, "num_threads", 0))) > 0:
             made._cores = threads
         return made
@@ -373,10 +357,10 @@ def _fevals(given: Any, options: Options) -> list[Callable[..., Any]]:
 def _check_calibration(setup: Setup, options: Options) -> None:
     given = setup.own.get("calibrate")
     read_flag(setup.own, "calibrate", options)
-    if setup.calibrates and not setup.classifies:
+    if setup.calibrates and not setup.may_classify:
         options.refuse(
             "calibrate",
             given,
             problem=f"{quoted(given)} needs a model that predicts probabilities.",
-            remedy="Use a classification objective; for your own, set probabilities to true.",
+            remedy="Use a classification objective.",
         )

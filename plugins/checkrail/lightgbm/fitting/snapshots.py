@@ -9,6 +9,7 @@ import shlex
 import signal
 import stat
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,10 @@ from checkrail.core.codes import BAD_OPTION
 from checkrail.core.errors import CheckrailError
 from checkrail.core.io.outputs import Output
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting.finishing import with_link, with_record
 from checkrail.lightgbm.fitting.model_file import MODEL_FILE
+from checkrail.lightgbm.fitting.model_text import with_record
 from checkrail.lightgbm.fitting.parameters import number
-from checkrail.lightgbm.fitting.setup import Setup
+from checkrail.lightgbm.fitting.run import Run
 from checkrail.lightgbm.fitting.stored_categories import without_unused_categories
 
 logger = logging.getLogger(__name__)
@@ -32,13 +33,14 @@ logger = logging.getLogger(__name__)
 class Snapshots:
     """A callback, to be used within a `with` block. It writes only where the parameters ask.
 
-    Making it checks the files that a run of `rounds`, unless `setup` has its own, could write.
+    Making it checks the files that the run could write.
     """
 
-    def __init__(self, setup: Setup, rounds: int = 100) -> None:
+    def __init__(self, run: Run, rounds: int, finished: Callable[[str], str]) -> None:
         # Before early stopping, which ends the round's callbacks.
         self.order = 29
-        self._setup = setup
+        setup = self._setup = run.setup
+        self._record, self._finished = run.record, finished
         self._model = Path(setup.params.get("output_model") or "LightGBM_model.txt")
         self._inputs = [setup.earlier.path] if setup.earlier and setup.earlier.path else []
         self._period = setup.params.get("snapshot_freq") or 0
@@ -117,10 +119,8 @@ class Snapshots:
     def _save(self, booster: Booster, rounds: int) -> Path:
         setup = self._setup
         text = booster.model_to_string(-1, importance_type=setup.importance)
-        if setup.metrics is not None:
-            text = with_link(text, setup.outputs)
-        record = setup.record | {"snapshot": True, "params": setup.for_resuming}
-        text = without_unused_categories(with_record(text, record))
+        record = self._record | {"snapshot": True, "params": setup.for_resuming}
+        text = without_unused_categories(with_record(self._finished(text), record))
         output = self._output(rounds)
         with output.open() as file:
             if not output.is_stream:

@@ -18,7 +18,7 @@ from checkrail.core.io.cache import temporary
 from checkrail.core.io.outputs import Output
 from checkrail.core.options import Options
 from checkrail.core.report import Report
-from checkrail.lightgbm.checks.preflight import run_preflight
+from checkrail.lightgbm.checks.preflight import dry_run
 from checkrail.lightgbm.fitting.binning import BINARY_FILE, construct, is_binary_file
 from checkrail.lightgbm.fitting.calibration import HeldOut
 from checkrail.lightgbm.fitting.model_file import MODEL_FILE
@@ -30,7 +30,7 @@ from checkrail.lightgbm.fitting.parameters import (
     read_flag,
     with_alpha_by_number,
 )
-from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.run import Use
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
 from checkrail.lightgbm.fitting.stored_categories import without_unused_categories
 from checkrail.lightgbm.runner.columns import FILE_KEYS, TABLE_KEYS
@@ -110,17 +110,22 @@ class Training:
         if is_on(given, "is_provide_training_metric"):
             valid_sets = {"training": train_set, **valid_sets}
         with Options(config.name) as options, config.importing():
-            setup = make_setup(_for_classes(params, schema.classes), model, schema.notes)
+            setup = make_setup(
+                _for_classes(params, schema.classes),
+                model,
+                schema.notes,
+                importance=importance_type(given),
+            )
             _check_schema(given, setup, schema, options)
-        setup.importance, setup.validates = importance_type(given), bool(valid_sets)
         sources = dict(zip([data, *valid], [train_set, *others], strict=True))
         binary_files = [(binary, sources[source]) for source, binary in binary_outputs.items()]
         return cls(config, setup, train_set, valid_sets, output, binary_files)
 
     def check(self) -> Report:
         with refusing_as_checkrail():
-            limited = limit_categories(self.train_set, self.setup)
-            report = run_preflight(self.setup, limited, dry_run=True)
+            has_classes = "classes" in self.setup.record
+            use = Use(bool(self.valid), bool(self.setup.fevals), needs_classes=has_classes)
+            report = dry_run(self.setup, use, self.train_set)
             for dataset in self.valid.values() if self.setup.calibrates else ():
                 if dataset is not self.train_set and dataset.label is not None:
                     continues = self.setup.earlier is not None
@@ -197,7 +202,7 @@ def _check_run(given: Mapping[str, Any], validates: bool, options: Options) -> N
 
 
 def _check_schema(given: Mapping[str, Any], setup: Setup, schema: Schema, options: Options) -> None:
-    if schema.classes and not setup.classifies:
+    if schema.classes and not setup.may_classify:
         options.refuse(
             "the label",
             schema.classes,

@@ -1,0 +1,44 @@
+"""How scores become predictions, and the built-in objectives that predict in the same way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Doubles = NDArray[np.float64]
+
+# SHAP and the ONNX converter read the link from a model's parameters, by these names or their
+# starts. LightGBM knows none of them, so its `refit` fails and does not minimise another loss.
+MARKERS = ("binary_logloss", "multiclass_custom", "poisson_custom", "regression_custom")
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    outputs: int
+
+    @property
+    def classifies(self) -> bool:
+        return self.name in ("logit", "softmax")
+
+    @property
+    def built_in(self) -> str | None:
+        """None for several plain outputs, which a model with no objective predicts."""
+        if self.outputs == 1:
+            return {"identity": "regression", "logit": "binary", "log": "poisson"}[self.name]
+        return {"softmax": "multiclass", "logit": "multiclassova"}.get(self.name)
+
+    @property
+    def marker(self) -> str:
+        start = (self.built_in or "custom").removesuffix("ova")
+        return next((marker for marker in MARKERS if marker.startswith(start)), "custom")
+
+    def __call__(self, scores: Doubles) -> Doubles:
+        if self.name == "logit":
+            return np.exp(-np.logaddexp(0, -scores))
+        if self.name == "softmax":
+            terms = np.exp(scores - scores.max(1, keepdims=True))
+            return terms / terms.sum(1, keepdims=True)
+        return np.exp(scores) if self.name == "log" else scores

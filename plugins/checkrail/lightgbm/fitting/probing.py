@@ -1,0 +1,204 @@
+"""Learn what kind of loss an objective has, by calling it on the training labels."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+
+from checkrail.core.codes import LABEL_CLASS
+from checkrail.core.errors import CheckrailError
+from checkrail.lightgbm import codes
+from checkrail.lightgbm.chunked import ChunkedObjective
+from checkrail.lightgbm.derivatives.captured import scratch_copy
+from checkrail.lightgbm.derivatives.fobj import Fobj
+from checkrail.lightgbm.fitting.links import Doubles
+
+_DOUBLINGS = 100
+
+
+class Probe:
+    """`data` is a constructed Dataset, or stands in for one."""
+
+    def __init__(self, objective: ChunkedObjective, data: Any, outputs: int) -> None:
+        self.objective = copy.copy(objective)
+        self.objective.function = scratch_copy(objective.function)
+        self.objective.needs_hessian = False
+        self._data, self._outputs = data, outputs
+        self._labels = np.asarray(data.get_label(), np.float64)
+        self._shape = (len(self._labels), outputs) if outputs > 1 else self._labels.shape
+        self._has_groups = data.get_group() is not None
+
+    def gradient(self, scores: Any) -> NDArray[Any]:
+        full = np.array(np.broadcast_to(scores, self._shape), np.float64, order="F")
+        # A function with a memory, such as a momentum, has to start afresh each time.
+        function = self.objective.function
+        self.objective.function = scratch_copy(function)
+        try:
+            return self.objective(full, self._data)[0].copy()
+        finally:
+            if isinstance(function, Fobj):
+                function.weighs = getattr(self.objective.function, "weighs", None)
+            self.objective.function = function
+
+    def link(self) -> str | None:
+        """None if neither of the links for classes is proved."""
+        if not self._has_classes:
+            return None
+        with suppress(CheckrailError):
+            if self._outputs > 1:
+                return "softmax" if self._ignores_shifts() else None
+            return "logit" if self._pushes_towards_labels() else None
+        return None
+
+    def _ignores_shifts(self, laid_out: Callable[[Doubles], Doubles] = np.asarray) -> bool:
+        rng = np.random.default_rng(0)
+        scores, shifts = rng.normal(size=self._shape), rng.uniform(1, 2, (len(self._labels), 1))
+        before, after = self.gradient(laid_out(scores)), self.gradient(laid_out(scores + shifts))
+        largest = np.abs(before).max()
+        return bool(largest > 0 and np.allclose(before, after, rtol=1e-2, atol=1e-3 * largest))
+
+    def _pushes_towards_labels(self) -> bool:
+        """At any score, though ever less. Squared error turns round, and a hinge lets go."""
+        scores = (-4, -2, 0, 2, 4)
+        gradients, pushes = [self.gradient(score) for score in scores], []
+        for label in np.unique(self._labels):
+            side, rows = (1 if label else -1), self._labels == label
+            push = np.array([-side * g[rows].sum(dtype=float) for g in gradients])
+            far_wrong, wrong, undecided, _, right = push[::side]
+            # Exponential and probit losses push without bound, and their scores are no logits.
+            if push.min() <= 0 or right > undecided / 4 or far_wrong > 1.5 * wrong:
+                return False
+            pushes.append(push)
+        # The two pushes balance at the odds. Those of sigmoid(2 * score) are evenly too steep.
+        slopes = np.diff(np.log(pushes[0] / pushes[-1])) / 2
+        is_scaled = len(pushes) == 2 and np.ptp(slopes) < 0.01 and abs(slopes[0] - 1) > 0.01
+        return not is_scaled
+
+    def is_least_at_log_of_label(self) -> bool:
+        rows = self._labels > 0
+        if self._outputs > 1 or self._has_groups or self._labels.min() < 0:
+            return False
+        logs = np.log(np.where(rows, self._labels, 1))
+        with suppress(CheckrailError):
+            at, beside = (np.abs(self.gradient(logs + step)[rows]).sum() for step in (0, 1))
+            return bool(at < 1e-3 * beside)
+        return False
+
+    def require_shaped_scores(self) -> None:
+        """LightGBM 3 gave the scores flat, class by class. Reshaping today's mixes the rows up."""
+        if self._outputs == 1 or not self._has_classes or len(self._labels) <= self._outputs:
+            return
+        is_old = False
+        with suppress(CheckrailError):
+            is_old = self._ignores_shifts(lambda scores: scores.T.reshape(self._shape))
+        if is_old:
+            raise codes.OBJECTIVE_ORDER.refusal(
+                place="the objective",
+                problem="It reshapes the scores as if they were flat, as LightGBM 3's were.",
+                remedy="They are shaped [rows, classes] already: take out the reshape.",
+            )
+
+    def require_minimum(self) -> None:
+        """A logistic loss for labels 0 and 1 falls for ever on a label of -1 or 2."""
+        values = np.unique(self._labels[: 2**16])
+        if self._outputs > 1 or self._has_classes or self._has_groups or len(values) != 2:
+            return
+        far = 30 + 2 * np.abs(values).max()
+        low = high = np.zeros(1)
+        with suppress(CheckrailError):
+            low, high = self.gradient(-far), self.gradient(far)
+        is_endless = (low * high > 0.1 * np.maximum(low**2, high**2)) & (low != high)
+        if is_endless.any():
+            label = self._labels[np.argmax(is_endless)]
+            raise LABEL_CLASS.refusal(
+                place=f"row {np.argmax(is_endless)}",
+                problem=f"The objective has no minimum for its label {label:g}.",
+                remedy="Number two classes 0 and 1.",
+                value=label,
+            )
+
+    def has_exact_diagonal(self) -> bool:
+        """Whether the Hessian is the gradient's own slope, with no factor of the user's."""
+        step = np.eye(self._outputs)[0] * 0.01
+        slope = (self.gradient(step) - self.gradient(-step))[:, 0].sum(dtype=float) / 0.02
+        hessian = self.objective(np.zeros(self._shape, order="F"), self._data)[1]
+        return bool(np.isclose(hessian[:, 0].sum(dtype=float), slope, rtol=0.002))
+
+    def require_descent(self) -> None:
+        """Near its label, a loss's gradient rises with the score. Otherwise training climbs it."""
+        if self._has_groups:
+            return
+        centre = self._labels if self._outputs == 1 else 0
+        step = np.random.default_rng(0).choice([-0.1, 0.1], self._shape) * (self._spread or 1)
+        rises = np.zeros(1)
+        with suppress(CheckrailError):
+            rises = (self.gradient(centre + step) - self.gradient(centre - step)) * step
+        if rises.sum() < -0.9 * np.abs(rises).sum():
+            raise codes.OBJECTIVE_CLIMBS.refusal(
+                place="the objective",
+                problem="Its gradient falls as the score rises, so the loss would grow each round.",
+                remedy="Take the scores first and the labels second, or call them y_true and "
+                "y_pred. Return the gradient itself, and not its negative.",
+            )
+
+    def lacks_curvature(self) -> bool:
+        """Whether the gradient stops growing far from the label, as that of L1 and Huber does."""
+        classes = range(self._outputs) if self._outputs > 1 else np.quantile(self._labels, [0, 1])
+        # Such labels belong to a classifier, whose gradient is bounded anyway.
+        if self._has_groups or np.isin(self._labels, classes).all():
+            return False
+        labels = self._labels if self._outputs == 1 else self._labels[:, None]
+        far = np.random.default_rng(0).choice([-100, 100], self._shape) * self._spread
+        with suppress(CheckrailError):
+            near, further = (self.gradient(labels + times * far) for times in (1, 10))
+            # A gradient of one sign has no minimum to find.
+            turns = near.min() <= 0 <= near.max()
+            return bool(turns and np.abs(further).sum() <= 2 * np.abs(near).sum())
+        return False
+
+    def best_constant(self) -> Doubles | None:
+        """The score at which the gradients add up to zero. Hessians are often made up."""
+        score = np.zeros(self._outputs)
+        if not self.gradient(score).any():
+            # A robust loss may let go of every row that is far away.
+            score += np.median(self._labels)
+
+        def slope(value: float, output: int) -> float:
+            score[output] = value
+            gradient = self.gradient(score).reshape(len(self._labels), -1)[:, output]
+            total = float(gradient.sum(dtype=np.float64))
+            return 0.0 if abs(total) <= 1e-6 * np.abs(gradient).sum(dtype=np.float64) else total
+
+        # Outputs may depend on one another, so they take several turns.
+        for output in list(range(self._outputs)) * (1 if self._outputs == 1 else 3):
+            near = score[output]
+            side = np.sign(slope(near, output))
+            for doubling in range(_DOUBLINGS if side else 0):
+                far = near - side * 2.0**doubling
+                try:
+                    is_beyond = slope(far, output) * side <= 0
+                except CheckrailError:
+                    return None
+                if is_beyond:
+                    score[output] = brentq(slope, near, far, (output,), xtol=1e-9, rtol=1e-9)
+                    break
+                near = far
+            else:
+                if side:
+                    return None
+        return score
+
+    @property
+    def _has_classes(self) -> bool:
+        are_classes = np.isin(self._labels, range(max(self._outputs, 2))).all()
+        return bool(are_classes) and not self._has_groups
+
+    @property
+    def _spread(self) -> float:
+        return float(self._labels.std())

@@ -1,0 +1,271 @@
+"""Settle a run from its parameters and labels. `train`, `cv` and the estimators all do so here."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.findings import Finding, quoted
+from checkrail.core.options import Options
+from checkrail.lightgbm import codes
+from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
+from checkrail.lightgbm.derivatives.fobj import Fobj
+from checkrail.lightgbm.derivatives.labels import class_totals
+from checkrail.lightgbm.fitting import record as records
+from checkrail.lightgbm.fitting.leaves import ForSplits
+from checkrail.lightgbm.fitting.links import Doubles, Link
+from checkrail.lightgbm.fitting.metrics import Metrics, needing_a_link
+from checkrail.lightgbm.fitting.parameters import is_on, listed, number
+from checkrail.lightgbm.fitting.pitfalls import check_built_in_labels
+from checkrail.lightgbm.fitting.probing import Probe
+from checkrail.lightgbm.fitting.setup import Setup
+
+_LEAST_SHARE = 1e-15
+
+
+@dataclass(frozen=True)
+class Use:
+    """What the caller is going to do with the run."""
+
+    validates: bool = True
+    has_fevals: bool = False
+    keeps_booster: bool = False
+    needs_classes: bool = False
+    shared_totals: list[float] | None = None
+    """Where several machines train one model, the weight of each class on all of them."""
+
+    has_folds: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    """`objective` and `link` are None for a built-in objective, which LightGBM sees to."""
+
+    setup: Setup
+    use: Use
+    params: dict[str, Any]
+    objective: ChunkedObjective | None = None
+    link: Link | None = None
+    refits: bool = False
+    metrics: Metrics | None = None
+    findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def prepare(cls, setup: Setup, use: Use, data: Any) -> Run:
+        """`data` is the constructed training set, or stands in for it."""
+        params = dict(setup.params)
+        if setup.objective is None:
+            check_built_in_labels(params, np.asarray(data.get_label()))
+            unknown = setup.unknown_metrics(use.has_fevals) if use.validates else ()
+            return cls(setup, use, params, findings=tuple(unknown))
+        objective = copy.copy(setup.objective)
+        stated = objective.stated_link(setup.outputs) or setup.earlier_link
+        refits = objective.refit_leaves
+        probe = Probe(objective, data, setup.outputs)
+        is_known = getattr(objective.function, "is_known", False)
+        if not is_known:
+            # The first call's faults are the function's own. Later ones may come of the tests.
+            probe.gradient(0)
+            probe.require_descent()
+            probe.require_minimum()
+            probe.require_shaped_scores()
+        link = _link(stated or probe.link() or "identity", setup, use)
+        objective.link = link.name
+        if refits is None:
+            refits = link.name == "identity" and probe.lacks_curvature()
+        objective.needs_hessian = not refits
+        if link.name == "softmax" and not is_known and probe.has_exact_diagonal():
+            # All classes step at once, and overshoot. LightGBM's `multiclass` has this factor too.
+            objective.hessian_factor = link.outputs / (link.outputs - 1)
+        if link.classifies:
+            _weigh_classes(objective, params, _totals(data, use, link), use)
+        params["objective"] = ForSplits(objective) if refits else objective
+        run = cls(setup, use, params, objective, link, refits)
+        run._refuse_conflicts()
+        if refits or link.name != "identity":
+            with Options("LightGBM parameters") as options:
+                # cv would average LightGBM's wrong values with ours, which have the same names.
+                stays_open = run.stays_open and not use.has_folds
+                metrics = Metrics(params, link, stays_open, refits, options)
+            run = replace(run, metrics=metrics, params=params | {"metric": metrics.for_lightgbm})
+        run.params[records.ALIAS] = records.encode(run.record)
+        return replace(run, findings=tuple(run._findings(probe, stated is not None)))
+
+    @property
+    def record(self) -> records.Record:
+        return self.setup.record | ({} if self.link is None else {"link": self.link.name})
+
+    @property
+    def drops_trees_when_read(self) -> bool:
+        """Whether reading the training scores starts dart's next round, changing the model."""
+        return self.objective is not None and str(self.params.get("boosting")).lower() == "dart"
+
+    @property
+    def has_linear_leaves(self) -> bool:
+        return is_on(self.params, "linear_tree")
+
+    @property
+    def stays_open(self) -> bool:
+        """Whether the finished booster keeps its datasets. Then its text cannot be edited."""
+        needs_edits = self.refits or (self.has_linear_leaves and self.use.has_folds)
+        return self.use.keeps_booster and not needs_edits
+
+    def for_feval(self, scores: Doubles) -> Doubles:
+        """A metric beside a function for stock LightGBM was written for raw scores too."""
+        if self.link is None or isinstance(getattr(self.objective, "function", None), Fobj):
+            return scores
+        return self.link(scores)
+
+    def initial_score(self, data: Any) -> Doubles | None:
+        """What LightGBM's `boost_from_average` gives only to its own objectives."""
+        objective, link = self.objective, self.link
+        if objective is None or link is None or self.setup.earlier is not None:
+            return None
+        is_asked = is_on(self.params, "boost_from_average")
+        # A booster that stays open cannot take the score into its linear leaves.
+        is_usual = data.get_group() is None and not (self.has_linear_leaves and self.stays_open)
+        if not is_on(self.params, "boost_from_average", is_usual):
+            return None
+        if link.classifies:
+            return _logits_of_shares(objective, _totals(data, self.use, link), link)
+        score = Probe(objective, data, link.outputs).best_constant()
+        if score is None and is_asked:
+            raise BAD_OPTION.refusal(
+                place="boost_from_average",
+                problem="The objective's gradients add up to zero at no constant score.",
+                remedy="Turn it off.",
+            )
+        return score
+
+    def _refuse_conflicts(self) -> None:
+        params = self.params
+        is_shared = number(params, "num_machines", 1) > 1
+        with Options("LightGBM parameters") as options:
+            obstacles = {
+                "boosting=dart": self.drops_trees_when_read,
+                "linear_tree": self.has_linear_leaves,
+                "monotone_constraints": any(
+                    entry != "0" for entry in listed(params.get("monotone_constraints"))
+                ),
+                "several machines": is_shared,
+            }
+            for name in (name for name, is_there in obstacles.items() if is_there and self.refits):
+                options.refuse(
+                    "refit_leaves",
+                    name,
+                    problem=f"This loss's leaves are refitted, which does not work with {name}.",
+                    remedy="Leave that out, or give the objective refit_leaves=False.",
+                )
+            classifies = self.link is not None and self.link.classifies
+            has_totals = classifies and self.use.shared_totals is not None
+            if is_shared and not has_totals and is_on(params, "boost_from_average", True):
+                options.refuse(
+                    "boost_from_average",
+                    True,
+                    problem="Each machine would start from another score for this objective.",
+                    remedy="Turn it off.",
+                )
+            if self.stays_open and self.has_linear_leaves and is_on(params, "boost_from_average"):
+                options.refuse(
+                    "boost_from_average",
+                    True,
+                    problem="A booster that is kept cannot take it into linear leaves.",
+                    remedy="Remove it.",
+                )
+
+    def _findings(self, probe: Probe, is_link_stated: bool) -> Iterator[Finding]:
+        params, link, use = self.params, self.link, self.use
+        if link is None:
+            return
+        if self.metrics is None and use.validates:
+            yield from self.setup.unknown_metrics(use.has_fevals)
+        names = []
+        if use.validates and link.name == "identity" and not is_link_stated:
+            wanted = listed(self.setup.params.get("metric"))
+            names = needing_a_link(wanted, bool(wanted) and probe.is_least_at_log_of_label())
+        if names:
+            yield codes.METRIC_ON_RAW_SCORES(
+                place="metric",
+                problem=f"{quoted(names)} needs the objective's link, which its test cannot tell.",
+                remedy="Give `link`: logit, softmax or log, or identity to keep the scores.",
+                value=names,
+            )
+        for key, is_set in {
+            "is_unbalance": is_on(params, "is_unbalance"),
+            "scale_pos_weight": number(params, "scale_pos_weight", 1) != 1,
+        }.items():
+            if is_set:
+                yield codes.OPTION_UNUSED(
+                    place=key,
+                    problem=f"{quoted(params[key])} would be ignored with the link {link.name}.",
+                    remedy="Remove it, and weigh the rows.",
+                    value=params[key],
+                )
+        if link.classifies and not is_link_stated:
+            yield codes.LINK_PROVED(
+                place="the objective",
+                problem=f"Its link is {link.name}, so its model predicts probabilities.",
+                remedy="For raw scores, predict with raw_score=True or give link: identity.",
+                value=link.name,
+            )
+        is_raw = isinstance(getattr(self.objective, "function", None), Fobj)
+        if use.has_fevals and link.classifies and not is_raw:
+            yield codes.FEVAL_PROBABILITIES(
+                place="feval",
+                problem="It gets probabilities, as under a built-in objective, and not raw scores.",
+                remedy="If it applies a softmax or a sigmoid itself, take that out.",
+            )
+
+
+def _link(name: str, setup: Setup, use: Use) -> Link:
+    link = Link(name, setup.outputs)
+    if (name == "softmax" and link.outputs == 1) or (name == "log" and link.outputs > 1):
+        raise BAD_OPTION.refusal(
+            place="link",
+            problem=f"No model file can apply {quoted(name)} to {link.outputs} outputs.",
+            remedy="Give softmax for several classes, logit for two, and log for one output.",
+            value=name,
+        )
+    if not link.classifies and (use.needs_classes or setup.calibrates):
+        raise codes.LINK_UNKNOWN.refusal(
+            place="the objective",
+            problem="This run needs probabilities, and the scores are not known to be logits.",
+            remedy="If they are, give the objective link='logit' or link='softmax'.",
+        )
+    return link
+
+
+def _totals(data: Any, use: Use, link: Link) -> Doubles:
+    if use.shared_totals is not None:
+        return np.array(use.shared_totals)
+    return class_totals(data.get_label(), data.get_weight(), max(link.outputs, 2))
+
+
+def _weigh_classes(
+    objective: ChunkedObjective, params: dict[str, Any], totals: Doubles, use: Use
+) -> None:
+    """Take LightGBM's two options for a rare class out of `params`, and apply them here."""
+    for_these_rows = with_class_weights(objective.function, len(totals), lambda: totals)
+    if use.shared_totals is not None:
+        objective.function = for_these_rows
+    if is_on(params, "is_unbalance"):
+        objective.class_weights = totals.max() / totals.clip(_LEAST_SHARE)
+        del params["is_unbalance"]
+    elif len(totals) == 2 and number(params, "scale_pos_weight", 1) != 1:
+        objective.class_weights = np.array([1, float(params.pop("scale_pos_weight"))])
+
+
+def _logits_of_shares(objective: ChunkedObjective, totals: Doubles, link: Link) -> Doubles:
+    function = with_class_weights(objective.function, len(totals), lambda: totals)
+    alpha = function.alpha if getattr(function, "is_known", False) else None
+    for factors in (alpha, objective.class_weights):
+        totals = totals if factors is None else totals * np.asarray(factors)
+    shares = np.maximum(totals / max(totals.sum(), _LEAST_SHARE), _LEAST_SHARE)
+    if link.name == "softmax":
+        return np.log(shares)
+    return np.log(shares / np.maximum(1 - shares, _LEAST_SHARE))[-link.outputs :]

@@ -1,0 +1,63 @@
+"""The booster as a callback gets it: still in training, but predicting as the finished one will."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lightgbm import Booster
+
+from checkrail.lightgbm import codes
+
+
+class UnfinishedBooster(Booster):
+    """LightGBM takes custom gradients only while a booster has no objective, and so no link.
+
+    This shares all of that booster's state, and adds the link to whatever leaves it.
+    """
+
+    __slots__ = ("_booster", "_drops_trees", "_finished")
+
+    def __init__(self, booster: Booster, finished: Callable[..., str], drops_trees: bool) -> None:
+        self.__dict__ = booster.__dict__  # type: ignore[misc]
+        self._booster, self._finished, self._drops_trees = booster, finished, drops_trees
+
+    def __del__(self) -> None:
+        """The handle is the other booster's to free."""
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return Booster, (None, None, None, self.model_to_string(-1))
+
+    def model_to_string(
+        self,
+        num_iteration: int | None = None,
+        start_iteration: int = 0,
+        importance_type: str = "split",
+    ) -> str:
+        text = self._booster.model_to_string(num_iteration, start_iteration, importance_type)
+        return self._finished(text, has_first_trees=start_iteration <= 0)
+
+    def save_model(self, filename: str | Path, *arguments: Any, **options: Any) -> Booster:
+        self._whole().save_model(filename, *arguments, **options)
+        return self
+
+    def dump_model(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        return self._whole().dump_model(*arguments, **options)
+
+    def predict(self, *arguments: Any, **options: Any) -> Any:
+        return self._whole().predict(*arguments, **options)
+
+    def eval_train(self, feval: Any = None) -> Any:
+        if feval is not None and self._drops_trees:
+            raise codes.DART_KEPT_BOOSTER.refusal(
+                place="eval_train",
+                problem="Under dart, a custom metric there would change the trees.",
+                remedy="Put the training set in valid_sets.",
+            )
+        return self._booster.eval_train(feval)
+
+    def _whole(self) -> Booster:
+        whole = Booster(model_str=self.model_to_string(-1))
+        whole.best_iteration = self.best_iteration
+        return whole
