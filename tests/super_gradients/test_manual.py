@@ -25,7 +25,9 @@ OVERRIDES = dict(
 )
 RECIPES = Path(super_gradients.__file__).parent / "recipes"
 
+# The trainer writes its log at exit, so a relative folder would land in the checkout.
 START = """
+from os.path import abspath
 from super_gradients import Trainer
 from super_gradients.training import models
 from super_gradients.training.losses import PPYoloELoss
@@ -64,7 +66,7 @@ params = {
     "valid_metrics_list": [metric], "metric_to_watch": "mAP@0.50", "average_best_models": False,
 }
 model = models.get("yolo_nas_s", num_classes=3)
-Trainer("moved", ckpt_root_dir="checkpoints").train(model, params, train, valid)
+Trainer("moved", ckpt_root_dir=abspath("checkpoints")).train(model, params, train, valid)
 found = model.predict("photo.jpg", fuse_model=False)
 """
 

@@ -12,6 +12,7 @@ from lightgbm import Dataset
 from numpy.typing import NDArray
 
 from checkrail.lightgbm.checks.cuda_rules import Feature, Table
+from checkrail.lightgbm.fitting import private
 from checkrail.lightgbm.fitting.binning import feature_infos
 
 _SAMPLED_VALUES = 2**20
@@ -55,7 +56,7 @@ def describe(dataset: Dataset) -> Table:
 def _bins(dataset: Dataset, used: list[int]) -> tuple[int, NDArray[Any]]:
     """The number of columns after bundling, and the bins of these features, as [row, feature]."""
     with tempfile.TemporaryDirectory() as folder:
-        dataset._dump_text(path := Path(folder, "bins.txt"))
+        private.write_bins(dataset, path := Path(folder, "bins.txt"))
         text = path.read_text(encoding="utf-8")
     lines = text.splitlines()[-dataset.num_data() :]
     (columns,) = re.findall(r"^num_groups: (\d+)$", text, re.MULTILINE)

@@ -13,6 +13,7 @@ from lightgbm.basic import LightGBMError
 from checkrail.core.io.files import reading
 from checkrail.core.io.outputs import FileKind
 from checkrail.lightgbm import codes
+from checkrail.lightgbm.fitting import private
 from checkrail.lightgbm.fitting.parameters import device_of, main_names
 
 BINARY_FILE = FileKind.starting_with(
@@ -61,7 +62,7 @@ def construct(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
     plain = _plain(params)
     if loads_initial_scores(dataset):
         plain["num_threads"], dataset.free_raw_data = 1, False
-    return dataset._update_params(plain).construct()
+    return private.give_params(dataset, plain).construct()
 
 
 def keeps_its_bins(dataset: Dataset, params: Mapping[str, Any]) -> bool:
@@ -71,12 +72,11 @@ def keeps_its_bins(dataset: Dataset, params: Mapping[str, Any]) -> bool:
     probe = copy.copy(dataset)
     probe.data = None
     try:
-        probe._update_params(_plain(params))
+        private.give_params(probe, _plain(params))
     except LightGBMError:
         return False
     finally:
-        # Or the copy would free it.
-        probe._handle = None
+        private.forget_bins(probe)
     return True
 
 
@@ -85,7 +85,7 @@ def binned_copy(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
     if keeps_its_bins(dataset, params):
         return construct(dataset, params)
     binned = copy.copy(dataset)
-    binned._handle = None
+    private.forget_bins(binned)
     if device_of(params) == "cuda":
         # These bundle features as CUDA does.
         params = {**params, "device_type": "gpu", "is_enable_sparse": False}

@@ -8,10 +8,9 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
-from lightgbm.basic import _ConfigAliases
-
 from checkrail.core.options import Options
 from checkrail.lightgbm.derivatives.on_threads import THREAD_LIMIT
+from checkrail.lightgbm.fitting import private
 
 OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories", "calibrate", "feval")
 
@@ -37,7 +36,7 @@ _RANGES = {
 @cache
 def main_names() -> dict[str, str]:
     """The installed LightGBM's own table, so that it is right for every version."""
-    table = _ConfigAliases._get_all_param_aliases()
+    table = private.aliases()
     names = {alias: main for main, aliases in table.items() for alias in aliases}
     return names | {key: key for key in OWN_KEYS}
 

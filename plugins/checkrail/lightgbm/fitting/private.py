@@ -1,0 +1,33 @@
+"""Every private part of LightGBM that is called, and what its public API lacks.
+
+The estimators also override `_process_params`, which has to be done in their own class.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lightgbm import Dataset
+from lightgbm.basic import _ConfigAliases
+
+
+def aliases() -> dict[str, list[str]]:
+    """Each parameter's spellings, in order of precedence. Only the manual lists them in public."""
+    return _ConfigAliases._get_all_param_aliases()
+
+
+def give_params(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
+    """`lightgbm.train` does this before it bins. `Dataset.construct` takes no parameters."""
+    return dataset._update_params(dict(params))
+
+
+def forget_bins(shallow_copy: Dataset) -> None:
+    """A Dataset has no copy of its own. A shallow one shares the native handle, and frees it."""
+    shallow_copy._handle = None
+
+
+def write_bins(dataset: Dataset, path: Path) -> None:
+    """Nothing public tells which bin a row is in, or how features were bundled."""
+    dataset._dump_text(path)
