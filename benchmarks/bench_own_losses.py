@@ -47,16 +47,16 @@ def table(name: str) -> tuple[Any, Any]:
     return getattr(datasets, f"load_{name.replace(' ', '_')}")(return_X_y=True)
 
 
-def best_loss(loss: str, name: str, setting: str, is_own: bool) -> float:
+def best_loss(loss: str, name: str, setting: str, is_own: bool, seed: int) -> float:
     """The held-out loss of five folds, at the best of 200 rounds."""
     features, labels = table(name)
-    weights = np.random.default_rng(0).uniform(0.2, 3, len(labels))
+    weights = np.random.default_rng(seed).uniform(0.2, 3, len(labels))
     data = lightgbm.Dataset(features, labels, weight=weights if setting == "weights" else None)
     params = {**QUIET, **SETTINGS[setting], "metric": METRICS[loss], "objective": loss}
     params |= {"num_class": len(set(labels))} if loss == "multiclass" else {}
     if is_own:
         params["objective"] = ChunkedObjective(LOSSES[loss], **OPTIONS[loss])
-    results = (cv if is_own else lightgbm.cv)(params, data, 200, stratified=False)
+    results = (cv if is_own else lightgbm.cv)(params, data, 200, stratified=False, seed=seed)
     return min(results[f"valid {METRICS[loss]}-mean"])
 
 
@@ -72,8 +72,13 @@ def loss_rows() -> Iterator[list[str]]:
     for loss, names in TABLES.items():
         for name in names:
             floor, cells = least_loss(loss, name), []
+            # On a small table, rounding alone moves a loss by 2%.
+            draws = 3 if len(table(name)[1]) < 5000 else 1
             for setting in SETTINGS:
-                own, built_in = (best_loss(loss, name, setting, is_own) for is_own in (True, False))
+                own, built_in = (
+                    statistics.mean(best_loss(loss, name, setting, is_own, n) for n in range(draws))
+                    for is_own in (True, False)
+                )
                 cells.append(f"{(own - floor) / (built_in - floor):.3f}")
             yield [f"`{loss}`", name, *cells]
 
@@ -91,7 +96,7 @@ def speed_rows() -> Iterator[list[str]]:
     data = lightgbm.Dataset(features, labels, params=QUIET).construct()
     for loss in ("l1", "quantile", "huber"):
         ways = (train, ChunkedObjective(LOSSES[loss])), (lightgbm.train, loss)
-        turns = [[seconds_a_round(*way, data) for way in ways] for _ in range(3)]
+        turns = [[seconds_a_round(*way, data) for way in ways] for _ in range(7)]
         own, built_in = map(statistics.median, zip(*turns, strict=True))
         yield [
             f"`{loss}`",

@@ -19,7 +19,7 @@ from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.probing import Probe
 
 # A leaf's value is solved on about so many of its rows, which are others in each round.
-_ROWS_PER_LEAF = 2000
+_ROWS_PER_LEAF = 1000
 _DOUBLINGS, _HALVINGS = 40, 10
 _BUCKETS = 2**13
 
@@ -75,7 +75,7 @@ class LeafFitter:
                 now[:, output] - old[:, output]
                 for now, old in zip(arrays, self._stale, strict=True)
             ]
-            rounding = 8 * np.spacing(max(np.abs(each[:, output]).max() for each in arrays))
+            rounding = 8 * np.spacing(max(max(each.max(), -each.min()) for each in arrays))
             group_of = _grouping(np.array(values.split(), float), rounding)
             leaves = group_of(np.array(values.split(), float))
             groups = [group_of(step) for step in steps]
@@ -83,7 +83,7 @@ class LeafFitter:
             for leaf, group in enumerate(leaves):
                 self._booster.set_leaf_output(first + output, leaf, float(solved[group]))
             for true, rows in zip(self._true, groups, strict=True):
-                true[:, output] += solved[rows]
+                true[:, output] += solved.take(rows)
         for scores, stale, true in zip(arrays, self._stale, self._true, strict=True):
             stale[...] = scores
             scores[...] = true
@@ -109,13 +109,13 @@ class LeafFitter:
         if self._samples and len(groups) > _ROWS_PER_LEAF:
             shares = _ROWS_PER_LEAF / np.bincount(groups, minlength=count).clip(1)
             draws = np.roll(self._draws, 7919 * self._trees)
-            rows = np.flatnonzero(draws < shares.astype(np.float32)[groups])
+            rows = np.flatnonzero(draws < shares.astype(np.float32).take(groups))
         groups, base, labels = groups[rows], self._true[0][rows], self._labels[rows]
         weights = None if self._weights is None else self._weights[rows]
 
         def slope(steps: Doubles) -> Doubles:
             columns = base.copy(order="F")
-            columns[:, output] += steps[groups]
+            columns[:, output] += steps.take(groups)
             if self._samples:
                 gradient = self._objective.derivatives(self._scores(columns), labels, weights)[0]
             else:
@@ -141,7 +141,7 @@ def _grouping(values: Doubles, rounding: float) -> Callable[[Doubles], NDArray[A
     table[bucket_of(borders)] = -1
 
     def group_of(steps: Doubles) -> NDArray[Any]:
-        groups = table[bucket_of(steps)]
+        groups = table.take(bucket_of(steps))
         unsure = np.flatnonzero(groups < 0)
         groups[unsure] = borders.searchsorted(steps[unsure])
         return groups
