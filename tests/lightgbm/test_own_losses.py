@@ -281,8 +281,13 @@ def test_named_columns_are_matched_or_refused(kind):
     np.testing.assert_array_equal(model.predict_proba(turned), model.predict_proba(frame))
     with refused("column-order", "lacks"):
         model.predict(FRAMES["pandas"](X).rename(columns={"a": "z"}))
-    with refused("column-order"):
-        train(QUIET, lgb.Dataset(frame, y), valid_sets=[lgb.Dataset(turned, y)])
+    data = lgb.Dataset(frame, y)
+    # In the second run, the training data is already binned.
+    for _ in range(2):
+        valid = [data.create_valid(frame, y), data.create_valid(turned, y), lgb.Dataset(turned, y)]
+        scores = train({**QUIET, "objective": "focal"}, data, 5, valid).best_score
+        assert scores["valid_0"] == scores["valid_1"] == scores["valid_2"]
+        assert valid[1].data is turned
 
 
 @settings(max_examples=120)

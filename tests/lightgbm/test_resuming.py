@@ -137,8 +137,10 @@ def test_a_frame_with_moved_columns_is_refused(problem):
     moved = lgb.Dataset(frame[list("bacdefgh")], problem.y)
     with refused("column-order", "['b', 'a']"):
         train(params, moved, 1, init_model=first)
+    data = lgb.Dataset(frame, problem.y)
+    binned = lgb.Dataset(frame[list("bacdefgh")], problem.y, reference=data, free_raw_data=False)
     with refused("column-order", "valid_sets[0]"):
-        train(params, lgb.Dataset(frame, problem.y), 1, [moved])
+        train(params, data, 1, [binned.construct()])
 
 
 @pytest.mark.parametrize(

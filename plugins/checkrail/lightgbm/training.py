@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ from checkrail.lightgbm.fitting.binning import (
     refuse_stale_binary,
 )
 from checkrail.lightgbm.fitting.calibration import HeldOut, calibration_set, features_of
-from checkrail.lightgbm.fitting.frames import column_order, names_of
+from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of
 from checkrail.lightgbm.fitting.initial_score import TemporaryInitialScore
 from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.parameters import main_names, number
@@ -106,6 +107,7 @@ def train_with(
 ) -> Booster:
     valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
     _require_datasets(train_set=train_set, **{f"valid_sets[{n}]": v for n, v in enumerate(valid)})
+    valid = [_with_columns_of(train_set, dataset) for dataset in valid]
     fevals = _fevals(setup, feval)
     use = Use(bool(valid) or keep, bool(fevals), keep, needs_classes="classes" in setup.record)
     if keep and setup.calibrates:
@@ -302,6 +304,17 @@ def _start(
     return start(setup, use, train_set, findings), train_set
 
 
+def _with_columns_of(train_set: Dataset, valid: Dataset) -> Dataset:
+    """A copy with the training data's order of columns, unless it has that or is binned."""
+    names = names_of(valid.data)
+    wanted = train_set.get_feature_name() if is_constructed(train_set) else names_of(train_set.data)
+    if is_constructed(valid) or names == wanted or sorted(names) != sorted(wanted):
+        return valid
+    matched = copy.copy(valid)
+    matched.data = in_order("valid_sets", valid.data, wanted)
+    return matched
+
+
 def _as_validation(
     train_set: Dataset, valid: list[Dataset], names: Sequence[str] | None
 ) -> tuple[list[Dataset], list[str]]:
@@ -309,8 +322,8 @@ def _as_validation(
     given = dict(enumerate([names] if isinstance(names, str) else names or ()))
     own = given.get(valid.index(train_set), "training")
     others = [(v, given.get(n, f"valid_{n}")) for n, v in enumerate(valid) if v is not train_set]
-    copy = train_set.subset(list(range(train_set.num_data())))
-    return [copy, *(v for v, _ in others)], [own, *(name for _, name in others)]
+    whole = train_set.subset(list(range(train_set.num_data())))
+    return [whole, *(v for v, _ in others)], [own, *(name for _, name in others)]
 
 
 def _fevals(setup: Setup, feval: Function | Sequence[Function] | None) -> list[Function]:
