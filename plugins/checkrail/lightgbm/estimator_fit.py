@@ -84,7 +84,7 @@ class EstimatorFit(LGBMModel):
         # With a built-in objective, LightGBM refuses whatever is wrong with the labels.
         rows = Rows(np.zeros(1)) if setup.objective is None else self._rows(y, arguments)
         run = start(setup, use, rows, findings)
-        if run.drops_trees_when_read or features is not X:
+        if setup.drops_trees_when_read or features is not X:
             _detach_training_set(X, y, rows.weight, arguments)
         each = Rounds(run, [_set_initial_scores(run, rows, arguments)], held_out)
         if run.metrics is not None:

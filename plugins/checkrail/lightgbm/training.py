@@ -139,7 +139,7 @@ def train_with(
     with TemporaryInitialScore() as initial:
         initial.apply(run, train_set, valid)
         each = Rounds(run, [initial.score], held_out)
-        if run.drops_trees_when_read and train_set in valid:
+        if setup.drops_trees_when_read and train_set in valid:
             valid, valid_names = _as_validation(train_set, valid, valid_names)
         with Snapshots(run, rounds, each.finished_text) as snapshots, explained(run.findings):
             return lightgbm.train(
@@ -221,7 +221,7 @@ def cv(
     fevals = _fevals(setup, feval)
     use = Use(has_fevals=bool(fevals), keeps_booster=return_cvbooster, has_folds=True)
     run, train_set = _start(setup, use, train_set, (), findings)
-    if eval_train_metric and run.drops_trees_when_read:
+    if eval_train_metric and setup.drops_trees_when_read:
         raise codes.DART_KEPT_BOOSTER.refusal(
             place="eval_train_metric",
             problem="Under dart, reading the training scores would change the trees.",
@@ -281,8 +281,7 @@ def _start(
 ) -> tuple[Run, Dataset]:
     """The run and the Dataset to train on, once the preflight has found no error."""
     findings, names = list(findings), names_of(train_set.data)
-    is_dart = setup.objective is not None and str(setup.params.get("boosting")).lower() == "dart"
-    if is_dart and use.keeps_booster and not use.has_folds:
+    if setup.drops_trees_when_read and use.keeps_booster and not use.has_folds:
         finding = codes.DART_KEPT_BOOSTER(
             place="keep_training_booster",
             problem="Under dart, it gives a booster whose trees change "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, softmax
 
 Doubles = NDArray[np.float64]
 
@@ -37,8 +38,7 @@ class Link:
 
     def __call__(self, scores: Doubles) -> Doubles:
         if self.name == "logit":
-            return np.exp(-np.logaddexp(0, -scores))
+            return expit(scores)
         if self.name == "softmax":
-            terms = np.exp(scores - scores.max(1, keepdims=True))
-            return terms / terms.sum(1, keepdims=True)
+            return softmax(scores, 1)
         return np.exp(scores) if self.name == "log" else scores

@@ -16,7 +16,7 @@ from checkrail.lightgbm.fitting import model_text
 from checkrail.lightgbm.fitting.calibration import HeldOut, calibrate
 from checkrail.lightgbm.fitting.initial_score import add_to_first_trees
 from checkrail.lightgbm.fitting.leaves import LeafFitter
-from checkrail.lightgbm.fitting.links import Doubles
+from checkrail.lightgbm.fitting.links import Doubles, Link
 from checkrail.lightgbm.fitting.metrics import HideFromEarlyStopping, Result
 from checkrail.lightgbm.fitting.parameters import is_on, number
 from checkrail.lightgbm.fitting.record import ALIAS, encode
@@ -116,7 +116,7 @@ class Rounds:
 
     def _before_round(self, env: CallbackEnv) -> None:
         run = self._run
-        if run.drops_trees_when_read and env.iteration == env.begin_iteration:
+        if run.setup.drops_trees_when_read and env.iteration == env.begin_iteration:
             # dart.hpp leaves `is_update_score_cur_iter_` uninitialised, so a first read of the
             # scores may take a random draw or not. This read comes before LightGBM seeds them.
             for booster in _boosters(env):
@@ -148,7 +148,7 @@ class Rounds:
             raise
 
     def _shown(self, env: CallbackEnv) -> Any:
-        drops = self._run.drops_trees_when_read
+        drops = self._run.setup.drops_trees_when_read
         shown = [
             UnfinishedBooster(booster, partial(self.finished_text, fold=fold), drops)
             for fold, booster in enumerate(_boosters(env))
@@ -168,7 +168,7 @@ class Rounds:
         stays_open = run.stays_open
         for fold, booster in enumerate(_boosters(env)):
             if link is not None and stays_open:
-                self._link_in_place(booster)
+                _link_in_place(booster, link)
             elif not stays_open:
                 text = booster.model_to_string(-1 if self._held_out is None else best_rounds)
                 booster.model_from_string(self.finished_text(text, fold))
@@ -182,11 +182,11 @@ class Rounds:
                 scores[...] = link(scores)
         self._is_finished = not stays_open
 
-    def _link_in_place(self, booster: Booster) -> None:
-        link = self._run.link
-        if link is not None and link.name != "identity":
-            options = {"objective": link.built_in, "num_class": link.outputs, "sigmoid": 1}
-            booster.reset_parameter(options)
+
+def _link_in_place(booster: Booster, link: Link) -> None:
+    if link.name != "identity":
+        options = {"objective": link.built_in, "num_class": link.outputs, "sigmoid": 1}
+        booster.reset_parameter(options)
 
 
 def _boosters(env: CallbackEnv) -> list[Booster]:

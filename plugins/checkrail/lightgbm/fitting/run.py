@@ -101,11 +101,6 @@ class Run:
         return self.setup.record | ({} if self.link is None else {"link": self.link.name})
 
     @property
-    def drops_trees_when_read(self) -> bool:
-        """Whether reading the training scores starts dart's next round, changing the model."""
-        return self.objective is not None and str(self.params.get("boosting")).lower() == "dart"
-
-    @property
     def has_linear_leaves(self) -> bool:
         return is_on(self.params, "linear_tree")
 
@@ -115,9 +110,13 @@ class Run:
         needs_edits = self.refits or (self.has_linear_leaves and self.use.has_folds)
         return self.use.keeps_booster and not needs_edits
 
-    def for_feval(self, scores: Doubles) -> Doubles:
+    @property
+    def _fevals_are_raw(self) -> bool:
         """A metric beside a function for stock LightGBM was written for raw scores too."""
-        if self.link is None or isinstance(getattr(self.objective, "function", None), Fobj):
+        return self.objective is not None and isinstance(self.objective.function, Fobj)
+
+    def for_feval(self, scores: Doubles) -> Doubles:
+        if self.link is None or self._fevals_are_raw:
             return scores
         return self.link(scores)
 
@@ -147,7 +146,7 @@ class Run:
         is_shared = number(params, "num_machines", 1) > 1
         with Options("LightGBM parameters") as options:
             obstacles = {
-                "boosting=dart": self.drops_trees_when_read,
+                "boosting=dart": self.setup.drops_trees_when_read,
                 "linear_tree": self.has_linear_leaves,
                 "monotone_constraints": any(
                     entry != "0" for entry in listed(params.get("monotone_constraints"))
@@ -213,8 +212,7 @@ class Run:
                 remedy="For raw scores, predict with raw_score=True or give link: identity.",
                 value=link.name,
             )
-        is_raw = isinstance(getattr(self.objective, "function", None), Fobj)
-        if use.has_fevals and link.classifies and not is_raw:
+        if use.has_fevals and link.classifies and not self._fevals_are_raw:
             yield codes.FEVAL_PROBABILITIES(
                 place="feval",
                 problem="It gets probabilities, as under a built-in objective, and not raw scores.",

@@ -80,6 +80,11 @@ class Setup:
     """That of the model which is continued, or whose `params` these are."""
 
     @property
+    def drops_trees_when_read(self) -> bool:
+        """Whether reading the training scores starts dart's next round, changing the model."""
+        return self.objective is not None and str(self.params.get("boosting")).lower() == "dart"
+
+    @property
     def calibrates(self) -> bool:
         return is_on(self.own, "calibrate")
 
