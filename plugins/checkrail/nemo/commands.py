@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import fields
+from os.path import isfile
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,6 @@ from checkrail.core.console.check_output import (
     json_option,
 )
 from checkrail.core.console.plots import plot_output
-from checkrail.core.discovery import require_package
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import printable
 from checkrail.core.io.outputs import Output
@@ -29,15 +29,18 @@ from checkrail.core.report import Report
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, MAX_BUDGET, CostModel
 from checkrail.nemo.buckets.plans import METHODS, Planner
-from checkrail.nemo.configs.check import NoTokenizerError, check_rows, check_with_config
-from checkrail.nemo.configs.estimating import Estimator, as_yaml
-from checkrail.nemo.configs.plan_files import PLAN, read_plan
+from checkrail.nemo.configs.outputs import ADOPTED_CONFIG, ADOPTED_HEADER, PLAN
 from checkrail.nemo.configs.training_config import TrainingConfig
-from checkrail.nemo.data.config_files import read_config
+from checkrail.nemo.data.bare_check import sound_durations
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import MAX_SECONDS
 from checkrail.nemo.data.shards import expand_shards
 from checkrail.nemo.data.tokens import model_files, prompt_format_of
+from checkrail.nemo.loader.tally import KEPT, Tally
+from checkrail.nemo.planning.estimating import Estimator, as_yaml
+
+_OVERRIDE = re.compile(r"~[\w.]+$|[+~]*[\w.@-]+=")
+_SHOWN_BY_ADOPT = 2
 
 
 def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,40 +62,56 @@ def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.group()
 def group() -> None:
-    """Move a config to the filter, check speech manifests, and choose bins and batch sizes."""
+    """Adopt a training config, check speech manifests, and choose bins and batch sizes."""
+
+
+def _bytes(context: click.Context, option: click.Parameter, given: str | None) -> int | None:
+    if given is None:
+        return None
+    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([mgt])(i?)b\s*", given.lower())
+    if match is None or float(match[1]) == 0:
+        raise click.BadParameter(f"{given!r} is no size with a unit, such as 40GiB or 24GB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2])))
 
 
 @group.command()
 @click.argument("config", type=EXISTING_FILE)
 @click.argument("given", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--output", "-o", type=NEW_FILE, help="Write the new config here.")
+@click.option("--memory", callback=_bytes, help="Measure batch sizes for a card, as in 40GiB.")
 @click.option("--bins", type=EXISTING_FILE, help="Take bins and batch sizes from this plan.")
-def adopt(config: Path, given: tuple[str, ...], output: Path | None, bins: Path | None) -> None:
-    """Print the overrides that put CONFIG's training data behind the filter, with bins.
+def adopt(
+    config: Path, given: tuple[str, ...], output: Path | None, memory: int | None, bins: Path | None
+) -> None:
+    """Check CONFIG's data, and make it train the same in bucketed batches.
 
-    Give the overrides that you train with, as the training script takes them.
+    Give the overrides that you train with, as the training script takes them. Without --output,
+    this prints the overrides to add.
     """
-    require_package("hydra", extra="nemo")
-    from checkrail.nemo.configs.adopt import ADOPTED_CONFIG, HEADER, Adoption
-    from checkrail.nemo.configs.overrides import to_yaml
-
-    target = None if output is None else Output(output, ADOPTED_CONFIG, [config])
+    inputs = [config, *filter(None, [bins])]
+    target = None if output is None else Output(output, ADOPTED_CONFIG, inputs)
     report = Report()
     # NeMo logs to stdout.
     with redirect_stdout(sys.stderr):
-        adoption = Adoption.of(config, given, report, bins)
+        FRAMEWORK.require()
+        from checkrail.nemo.configs.overrides import to_yaml
+        from checkrail.nemo.planning.adopt import Adoption
+
+        adoption = Adoption.of(config, given, report, bins, memory)
     for severity in ("warning", "info"):
-        for line in report.digest(severity):
+        for line in report.digest(severity, _SHOWN_BY_ADOPT):
             click.echo(f"{severity}: {line}", err=True)
+    for line in adoption.lines:
+        click.echo(printable(line), err=target is None or target.is_stream)
     if target is None:
         click.echo(shlex.join(adoption.overrides))
     else:
-        target.write(HEADER + to_yaml(adoption.config))
+        target.write(ADOPTED_HEADER + to_yaml(adoption.config))
         click.echo(f"Wrote {output}", err=target.is_stream)
 
 
 @group.command("check")
-@click.argument("manifests", nargs=-1, metavar="[MANIFEST]...")
+@click.argument("manifests", nargs=-1, metavar="[MANIFEST]... [KEY=VALUE]...")
 @_corpus_options
 @click.option("--config", type=EXISTING_FILE, help="Say what this config or plan would drop.")
 @click.option("--no-audio", is_flag=True, help="Do not look at the audio files.")
@@ -100,25 +119,40 @@ def adopt(config: Path, given: tuple[str, ...], output: Path | None, bins: Path 
 def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given: Any) -> None:
     """Check every row of each MANIFEST, and its audio file.
 
-    With --config and no MANIFEST, check the data that the config trains on.
+    With --config and no MANIFEST, check the data that the config trains and validates on.
     """
-    if config is None and not given["manifests"]:
-        raise click.UsageError("Give a MANIFEST, or --config.")
+    changes = _take_overrides(given, config)
     with checking(as_json) as check, redirect_stdout(sys.stderr):
         if config is None:
-            tally = check_rows(_corpus(given), not no_audio, check.report)
+            tally, validation = Tally(), None
+            for seconds in sound_durations(_corpus(given), not no_audio, check.report):
+                tally.add(KEPT, seconds)
         else:
-            training = TrainingConfig(config, read_config(config))
-            try:
-                tally = check_with_config(training, *_inputs(given), not no_audio, check.report)
-            except NoTokenizerError as refusal:
-                raise click.UsageError(str(refusal)) from None
+            tally, validation = _check_config(config, changes, given, not no_audio, check.report)
         check.summary = tally.to_plain()
         check.text.append(str(tally))
+        if validation is not None:
+            check.text.append(f"validation_ds: {validation}")
+
+
+def _check_config(
+    path: Path, changes: list[str], given: dict[str, Any], audio: bool, report: Report
+) -> tuple[Tally, Tally | None]:
+    config = _composed(path, changes)
+    from checkrail.nemo.planning.check import check_training, check_validation
+    from checkrail.nemo.planning.survey import NoTokenizerError, Surveyor
+
+    manifests, tokenizer, reading = _inputs(given)
+    surveyor = Surveyor(config, report, tokenizer or None, audio)
+    try:
+        tally = check_training(surveyor, manifests, reading)
+        return tally, None if manifests else check_validation(surveyor)
+    except NoTokenizerError as refusal:
+        raise click.UsageError(str(refusal)) from None
 
 
 @group.command(context_settings={"show_default": True})
-@click.argument("manifests", nargs=-1, metavar="[MANIFEST]...")
+@click.argument("manifests", nargs=-1, metavar="[MANIFEST]... [KEY=VALUE]...")
 @_corpus_options
 @click.option("--config", type=EXISTING_FILE, help="A training config or an input_cfg file.")
 @click.option("--buckets", type=int, default=30, help="The most bins in all.")
@@ -128,7 +162,7 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
 @click.option(
     "--audio-weight",
     type=float,
-    help="Audio padding against tokens'.  [default: 0.5; by config, CTC 1 and attention 0.9]",
+    help="Audio padding against tokens'.  [default: 0.5, or by the config's model]",
 )
 @click.option("--outlier-deviations", type=float, default=4.0, help="Where token rates are cut.")
 @click.option("--min-duration", type=float, default=0.0, help="As in the training config.")
@@ -163,8 +197,7 @@ def estimate(
 
     With --config, for the mix that it samples, within its limits.
     """
-    if config is None and not given["manifests"]:
-        raise click.UsageError("Give a MANIFEST, or --config.")
+    changes = _take_overrides(given, config)
     if config is None and not given["tokenizers"]:
         raise click.UsageError("Give --tokenizer.")
     if budget is not None and (fits or not 0 < budget <= MAX_BUDGET):
@@ -189,7 +222,7 @@ def estimate(
             plot_output(plot_file, inputs)
         estimator = Estimator(planner, model, budget, check.report, weight_is_given)
         if config is not None:
-            results = estimator.of_config(config, *_inputs(given))
+            results = estimator.of_config(_composed(config, changes), *_inputs(given))
         else:
             results = {"": estimator.of_corpus(_corpus(given))}
         for name, result in results.items():
@@ -201,15 +234,6 @@ def estimate(
             for name, result in results.items():
                 part = re.sub(r"\W", "_", f"_{name}") if name else ""
                 result.draw(plot_output(plot_file.with_stem(plot_file.stem + part), inputs))
-
-
-def _bytes(context: click.Context, option: click.Parameter, given: str | None) -> int | None:
-    if given is None:
-        return None
-    match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([mgt])(i?)b\s*", given.lower())
-    if match is None or float(match[1]) == 0:
-        raise click.BadParameter(f"{given!r} is no size with a unit, such as 40GiB or 24GB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2])))
 
 
 @group.command("batch-sizes")
@@ -234,14 +258,32 @@ def batch_sizes(
     """
     with checking(as_json) as check, redirect_stdout(sys.stderr):
         target = None if output is None else Output(output, PLAN, [model, bins])
-        plan, _ = read_plan(bins)
-        FRAMEWORK.require()
+        config = _composed(model, given)
+        from checkrail.nemo.configs.plan_files import read_plan
         from checkrail.nemo.sizing import measure
 
-        sizing = measure(model, given, plan, memory, check.report)
+        sizing = measure(config, read_plan(bins)[0], memory, check.report)
         check.summary, check.text = sizing.summary(), sizing.table()
         text = f"{sizing.plan.to_yaml(sizing.batch_sizes)}# {printable(sizing.comment())}\n"
         _write_plan(text, target, check)
+
+
+def _composed(path: Path, changes: Sequence[str]) -> TrainingConfig:
+    FRAMEWORK.require()
+    from checkrail.nemo.configs.overrides import compose
+
+    return compose(path, changes)
+
+
+def _take_overrides(given: dict[str, Any], config: Path | None) -> list[str]:
+    """Take Hydra's overrides out of the arguments, and leave the manifests."""
+    if config is None and not given["manifests"]:
+        raise click.UsageError("Give a MANIFEST, or --config.")
+    changes = [each for each in given["manifests"] if _OVERRIDE.match(each) and not isfile(each)]
+    if changes and config is None:
+        raise click.UsageError(f"{changes[0]!r} is no file, and an override needs --config.")
+    given["manifests"] = tuple(each for each in given["manifests"] if each not in changes)
+    return changes
 
 
 def _write_plan(text: str, output: Output | None, check: Check) -> None:

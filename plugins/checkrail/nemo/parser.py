@@ -8,7 +8,7 @@ from typing import Any
 
 from lhotse import CutSet
 from nemo.collections.common.tokenizers import CanaryTokenizer, SentencePieceTokenizer
-from nemo.utils import AppState, logging
+from nemo.utils import logging
 from omegaconf import DictConfig
 
 from checkrail.core.errors import BadValueError
@@ -20,12 +20,13 @@ from checkrail.nemo.buckets.config import FILTER, FILTER_KEYS, read_rules
 from checkrail.nemo.buckets.rules import Rules
 from checkrail.nemo.data.nemo_tokens import TokenCounter, load_tokenizer
 from checkrail.nemo.data.tokens import model_files
-from checkrail.nemo.loader import pitfalls
+from checkrail.nemo.loader import pitfalls, rehearsal
 from checkrail.nemo.loader.accounts import Accounts
 from checkrail.nemo.loader.context import LoaderContext, plain
 from checkrail.nemo.loader.drop_reasons import DropRules
 from checkrail.nemo.loader.filtering import FilteredExamples, is_first_rank
-from checkrail.nemo.loader.sources import SourceOpener, inherited_defaults, mark_leaves
+from checkrail.nemo.loader.report_folder import begin_report
+from checkrail.nemo.loader.sources import SourceOpener, inherited_defaults, mark_leaves, own_sources
 
 _OWN_KEYS = (
     *FILTER_KEYS,
@@ -46,24 +47,32 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
     with Options(FILTER) as options:
         options.only(own, {*_OWN_KEYS, *inherited, *_ALSO_INHERITED})
         rules = read_rules(own, loader, options)
-        sources = mark_leaves("input_cfg", own.get("input_cfg"), options)
+        entries = own.get("input_cfg")
+        if entries is None and context.alone:
+            entries = own_sources(loader)
+        sources = mark_leaves("input_cfg", entries, options)
         skip_bad = options.flag("skip_bad", own.get("skip_bad", False))
         verify_audio = options.flag("verify_audio", own.get("verify_audio", True))
-        default_dir = Path(AppState().log_dir or "", "checkrail_report")
-        report_dir = options.path("report_dir", own.get("report_dir") or default_dir).absolute()
+        report_dir = (
+            options.path("report_dir", own["report_dir"]) if own.get("report_dir") else None
+        )
         with options.including():
             count = _token_counter(own, loader, rules, context, options)
     _refuse_pitfalls(context, own, loader, rules, sources)
 
     selects_channel = loader.get("channel_selector") is not None
+    rehearsed = rehearsal.current.get()
+    skip_bad = skip_bad or rehearsed is not None
     accounts = Accounts(
         DropRules(rules, count, loader, skip_bad),
-        report_dir,
+        Path(),
         skip_bad,
         verify_audio,
         tags=(own.get("tags") or {}) | context.tags,
         removes_all=context.filter_removes_all(),
         needs_mono=verify_audio and not (context.converter or selects_channel),
+        watches_audio=context.has_sampler and rehearsed is None,
+        rehearsal=rehearsed,
     )
     opener = SourceOpener(accounts, rules.needs_tokens or context.reads_text, report)
     inherited |= {key: value for key, value in own.items() if key not in _OWN_KEYS}
@@ -71,8 +80,13 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
     iterable = is_tarred or loader.get("force_iterable_dataset")
     accounts.streamed = bool(iterable and not loader.get("force_map_dataset"))
 
+    if rehearsed is not None:
+        accounts.drop_rules.ctc = rehearsed.ctc
+        rehearsed.report.merge(_without_skipped_rows(report))
+        return CutSet(FilteredExamples(mix, accounts, context.alone, 0, None)), is_tarred
+
     _stop_reading_thread(context.config, report)
-    accounts.writer.begin(opener.paths, is_first_rank=is_first_rank())
+    accounts.report_dir = begin_report(report_dir, opener.paths)
     if is_first_rank():
         report.log(logging)
     seed_pitfall = None
@@ -82,6 +96,17 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
     uncounted = len(rules.speeds) if context.estimates_bins() else 0
     examples = FilteredExamples(mix, accounts, context.alone, uncounted, seed_pitfall)
     return CutSet(examples), is_tarred
+
+
+def _without_skipped_rows(report: Report) -> Report:
+    """A rehearsal reports those as it meets them, as errors unless the user skips them."""
+    rest = Report()
+    kept = {
+        code.name for code in (codes.OFFSET_WITH_RATE, codes.SAMPLING_RATE, codes.NO_TRANSCRIPT)
+    }
+    rest.findings = [finding for finding in report.findings if finding.code in kept]
+    rest.counts.update({kind: count for kind, count in report.counts.items() if kind[1] in kept})
+    return rest
 
 
 def _token_counter(

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
-
-from omegaconf import OmegaConf
 
 from checkrail.core.codes import BAD_CONFIG, BAD_OPTION
 from checkrail.core.report import Report
 from checkrail.nemo import codes
+from checkrail.nemo.buckets.known_batches import KnownBatches
 from checkrail.nemo.buckets.measured import Shape, batch_sizes
 from checkrail.nemo.buckets.plans import Plan
-from checkrail.nemo.configs import overrides
+from checkrail.nemo.buckets.rules import is_catch_all
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.training_config import TrainingConfig
-from checkrail.nemo.data.nemo_archive import config_in, is_archive
+from checkrail.nemo.data.nemo_archive import is_archive
 from checkrail.nemo.model import building
 from checkrail.nemo.model.step import TrainingStep, card_memory, with_training_step
 
@@ -64,16 +61,15 @@ class Sizing:
         return [self.comment(), f"Held throughout: {held}.", sizes]
 
 
-def measure(
-    path: Path, given: Sequence[str], plan: Plan, memory: int | None, report: Report
-) -> Sizing:
-    if (total := memory or card_memory()) is None:
+def measure(config: TrainingConfig, plan: Plan, memory: int | None, report: Report) -> Sizing:
+    card = card_memory()
+    if (total := memory or card) is None:
         raise BAD_OPTION.refusal(
             place="--memory",
             problem="It is needed where there is no GPU.",
             remedy="Give the card's, as in 40GiB.",
         )
-    config = _config(path, given)
+    fits_here = card is None or total * (1 - MARGIN) <= card
     if plan.in_tokens or _loader_key(config, "use_multimodal_sampling"):
         raise BAD_OPTION.refusal(
             place="--bins",
@@ -95,7 +91,7 @@ def measure(
                 remedy="Use a smaller model or optimiser.",
                 value=_size(total),
             )
-        sizes, measured = batch_sizes(step, shapes, room)
+        sizes, measured = batch_sizes(step, shapes, room, fits_here=fits_here)
         if too_large := [shape for shape, size in zip(shapes, sizes, strict=True) if size < 1]:
             raise codes.MODEL_MEMORY.refusal(
                 place="--memory",
@@ -103,10 +99,12 @@ def measure(
                 remedy="Estimate bins with a lower --max-duration, or train in mixed precision.",
                 value=_size(total),
             )
+        if len(shapes) < len(plan.bins):
+            sizes.append(KnownBatches(plan.bins[:-1], sizes).rows_of(plan.bins[-1]))
         settings = f"precision {precision} and {optimizer.get('name')}"
         return Sizing(plan, sizes, total, held, measured, step.on_gpu, settings)
 
-    with building.explained(path, problem="It gives no model."):
+    with building.explained(config.path, problem="It gives no model."):
         model = _model(config)
     shapes = _shapes(config, plan, hasattr(model, "tokenizer"), report)
     if decoder := getattr(model, "transf_decoder", None):
@@ -114,7 +112,16 @@ def measure(
         most = decoder.max_sequence_length + 1
         plan = _within(most, plan, report)
         shapes = [(seconds, min(tokens, most)) for seconds, tokens in shapes]
+    if is_catch_all(plan.bins):
+        shapes = shapes[:-1]
     sizing = with_training_step(model, optimizer, precision, work)
+    if card is not None and not fits_here:
+        finding = codes.SIZES_EXTRAPOLATED(
+            place="the batch sizes",
+            problem=f"This card has {_size(card)}, so they are extrapolated from small batches.",
+            remedy="Run this on the larger card to confirm them.",
+        )
+        report.add(finding)
     if not sizing.on_gpu:
         finding = codes.SIZES_FROM_CPU(
             place="the batch sizes",
@@ -124,21 +131,6 @@ def measure(
         )
         report.add(finding)
     return sizing
-
-
-def _config(path: Path, given: Sequence[str]) -> TrainingConfig:
-    if not is_archive(path):
-        return overrides.compose(path, given)
-    with building.explained(path, problem="It cannot take these overrides."):
-        changes = OmegaConf.from_dotlist([each.lstrip("+") for each in given])
-        content: Any = OmegaConf.to_container(OmegaConf.merge({"model": config_in(path)}, changes))
-    for key in content.keys() - {"model", "trainer", "exp_manager"}:
-        raise BAD_OPTION.refusal(
-            place=key,
-            problem="It would be ignored.",
-            remedy="Write it as for a training config, as in trainer.precision=bf16-mixed.",
-        )
-    return TrainingConfig(path, content)
 
 
 def _model(config: TrainingConfig) -> Any:
@@ -181,7 +173,7 @@ def _shapes(config: TrainingConfig, plan: Plan, has_pieces: bool, report: Report
         finding = codes.BINS_1D(
             place="the bins",
             problem=f"They have no cap on tokens, so {rate} a second are assumed.",
-            remedy="Add model.train_ds.max_tps=N for another rate.",
+            remedy="Give 2D bins, or under Lhotse model.train_ds.max_tps=N, for another rate.",
             value=rate,
         )
         report.add(finding)

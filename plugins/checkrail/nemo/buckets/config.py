@@ -15,7 +15,6 @@ from checkrail.nemo.data.manifest import MAX_SECONDS
 
 FILTER = "checkrail_2d_filter"
 FILTER_KEYS = ("bins", "strict", "max_tps", "max_tpt", "max_drop_share")
-DEFAULT_DROP_SHARE = 0.5
 SHORTEST_SECONDS = 0.001
 
 _LARGEST_CAP = 10**12
@@ -75,9 +74,7 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
         measures_tokens=bool(loader.get("use_multimodal_sampling")) and measures_tokens,
         speeds=SPEEDS if loader.get("perturb_speed") else SPEEDS[:1],
         sample_rate=options.integer("sample_rate", loader.get("sample_rate", 16000), minimum=1),
-        max_drop_share=options.number(
-            "max_drop_share", own.get("max_drop_share", DEFAULT_DROP_SHARE), minimum=0, maximum=1
-        ),
+        max_drop_share=read_drop_share(own, options),
     )
     return replace(rules, stock=_without_filter(rules, loader, listed_key))
 
@@ -128,6 +125,21 @@ def read_bins(name: str, given: Any, options: Options) -> list[Bin]:
     return bins
 
 
+def read_sizes(given: Any, bins: list[Bin], options: Options) -> list[int]:
+    sizes = options.sequence("bucket_batch_size", given)
+    _one_for_each("bucket_batch_size", sizes, bins, options)
+    return [
+        options.integer(f"bucket_batch_size[{number}]", size, minimum=1)
+        for number, size in enumerate(sizes)
+    ]
+
+
+def read_drop_share(own: Mapping[str, Any], options: Options) -> float | None:
+    if own.get("max_drop_share") is None:
+        return None
+    return options.number("max_drop_share", own["max_drop_share"], minimum=0, maximum=1)
+
+
 def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> list[Bin]:
     stated = {"bins": own.get("bins"), "bucket_duration_bins": loader.get("bucket_duration_bins")}
     found = {
@@ -145,10 +157,7 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
 
     sizes = loader.get("bucket_batch_size")
     if sizes is not None:
-        sizes = options.sequence("bucket_batch_size", sizes)
-        _one_for_each("bucket_batch_size", sizes, bins, options)
-        for number, size in enumerate(sizes):
-            options.integer(f"bucket_batch_size[{number}]", size, minimum=1)
+        read_sizes(sizes, bins, options)
     elif sampler_bins and sampler_bins[0][1] < math.inf:
         seconds = loader.get("batch_duration")
         options.refuse(

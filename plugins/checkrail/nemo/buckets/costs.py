@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.options import Options
-from checkrail.nemo.buckets.rules import Bin, Buckets
+from checkrail.nemo.buckets.rules import Bin, Buckets, is_catch_all
 from checkrail.nemo.data.lengths import Doubles, Lengths
 
 DEFAULT_BUDGET = 360.0
@@ -45,7 +47,7 @@ class CostModel:
         return [max(1, math.floor(budget / self.cost(*caps) * (1 + 1e-9))) for caps in bins]
 
     def batch_sizes(self, bins: Sequence[Bin], budget: float) -> list[int]:
-        costs = [self.cost(*caps) for caps in bins]
+        costs = [self.cost(*caps) for caps in (bins[:-1] if is_catch_all(bins) else bins)]
         if (largest := max(costs)) > budget * (1 + 1e-9):
             costliest = list(bins[costs.index(largest)])
             raise BAD_OPTION.refusal(
@@ -81,7 +83,11 @@ def bucket_numbers(lengths: Lengths, buckets: Buckets) -> Doubles:
 
 def forecast(lengths: Lengths, buckets: Buckets, batch_sizes: Sequence[int]) -> Forecast:
     """What random batches of these very rows would come to."""
-    numbers = bucket_numbers(lengths, buckets)
+    return forecast_of(lengths, bucket_numbers(lengths, buckets), batch_sizes)
+
+
+def forecast_of(lengths: Lengths, numbers: NDArray[Any], batch_sizes: Sequence[int]) -> Forecast:
+    """The same, given the bucket of each cell."""
     real, padded = np.zeros(2), np.zeros(2)
     for number, size in enumerate(batch_sizes):
         own = lengths[numbers == number]

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from checkrail.core.console.progress import progress
+from checkrail.nemo import codes
 from checkrail.nemo.data.lengths import Doubles
 
 Shape = tuple[float, int]
@@ -40,25 +41,32 @@ class _Solved(NamedTuple):
     """For each pass of the step, the four numbers of bytes that `_most_rows` takes."""
 
 
-def batch_sizes(step: Step, shapes: Sequence[Shape], room: float) -> tuple[list[int], int]:
-    """The most rows whose step takes at most `room` bytes, and how many bins were measured."""
+def batch_sizes(
+    step: Step, shapes: Sequence[Shape], room: float, *, fits_here: bool = True
+) -> tuple[list[int], int]:
+    """The most rows whose step takes at most `room` bytes, and how many bins were measured.
+
+    Unless `fits_here`, the card is smaller than that, so no step can confirm a size.
+    """
     on_cpu = _MEASURED_IF_SLOW if step.is_slow else _MEASURED_ON_CPU
     chosen = _spread(shapes, len(shapes) if step.on_gpu else on_cpu)
     solved = {}
     with progress("Measuring bins", len(chosen), "bin") as bar:
         for shape in chosen:
-            solved[shape] = _solve(step, shape, room)
+            solved[shape] = _solve(step, shape, room, fits_here)
             bar.update()
     others = [shape for shape in shapes if shape not in solved]
     sizes = _interpolated(solved, others, step.fused or 1, room) if others else {}
     # A guess alone must not fail the command.
     if all(each.size >= 1 for each in solved.values()):
-        solved |= {shape: _solve(step, shape, room) for shape, size in sizes.items() if size < 1}
+        solved |= {
+            shape: _solve(step, shape, room, fits_here) for shape, size in sizes.items() if size < 1
+        }
     sizes |= {shape: each.size for shape, each in solved.items()}
     return [math.floor(sizes[shape]) for shape in shapes], len(solved)
 
 
-def _solve(step: Step, shape: Shape, room: float) -> _Solved:
+def _solve(step: Step, shape: Shape, room: float, fits_here: bool) -> _Solved:
     few = 2 * min(math.ceil(_LEAST_SECONDS / shape[0] / 2), _MOST_PAIRS)
     fused = step.fused or 1
     low, high = min(fused, 2), min(fused, 4)
@@ -72,8 +80,14 @@ def _solve(step: Step, shape: Shape, room: float) -> _Solved:
         in_joint = 0 * wide if odd is None else (wide + per_row - odd).clip(0)
         costs = np.array([small - few * per_row - low * per_fused, per_row, per_fused, in_joint])
         size = _most_rows(costs, fused, room)
+    elif not fits_here:
+        raise codes.MODEL_MEMORY.refusal(
+            place=f"the bin {list(shape)}",
+            problem=f"This card cannot hold the {2 * few} rows that show what a larger one holds.",
+            remedy="Measure on that card, or on a CPU by setting CUDA_VISIBLE_DEVICES to nothing.",
+        )
     # On a CPU, only a step that costs no more than those above.
-    if step.on_gpu or size <= 2 * few:
+    if fits_here and (step.on_gpu or size <= 2 * few):
         while size >= 1 and max(step.peaks(int(size), *shape)) > room:
             size = min(int(size) - 1, size * 0.97)
     return _Solved(max(float(size), 0), costs)

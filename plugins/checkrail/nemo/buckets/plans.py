@@ -20,7 +20,17 @@ from checkrail.nemo.data.manifest import MAX_SECONDS
 FORMAT = 1
 MAX_BUCKETS = 1000
 METHODS = ("least-padding", "equal-occupancy")
+# CTC computes nothing for padded tokens, and the others little beside their encoder.
+_AUDIO_WEIGHTS: dict[str | None, float] = {
+    "ctc": 1,
+    "attention": 0.9,
+    "transducer": 0.8,
+    "hybrid": 0.8,
+}
 KEYS = ("bucket_duration_bins", "bucket_batch_size", "max_tps", "max_tpt")
+# The last group is stretched to a max_duration that is within this factor of the longest row.
+_NEAR = 1.1
+
 HEADER = f"# checkrail bucket plan, format {FORMAT}. These keys go in NeMo's train_ds.\n"
 
 
@@ -39,12 +49,28 @@ class Plan:
         """The value of `bucket_duration_bins`."""
         return [length if cap == math.inf else [length, int(cap)] for length, cap in self.bins]
 
+    def reaching(self, longest: float, *, stretch: bool) -> Plan:
+        """With room for rows of up to `longest` seconds: in the last group, or in one more bin."""
+        edge, cap = self.bins[-1]
+        last = longest, math.ceil(cap * longest / edge)
+        if edge >= longest:
+            return self
+        if stretch:
+            bins = [(longest if length == edge else length, cap) for length, cap in self.bins[:-1]]
+            return replace(self, bins=[*bins, last])
+        return replace(self, bins=[*self.bins, last], max_tps=self.max_tps + self.max_tps[-1:])
+
     def settings(self, batch_sizes: Sequence[int]) -> dict[str, object]:
         rates = {"max_tpt" if self.in_tokens else "max_tps": self.max_tps} if self.max_tps else {}
         return {"bucket_duration_bins": self.for_nemo, "bucket_batch_size": batch_sizes, **rates}
 
     def to_yaml(self, batch_sizes: Sequence[int]) -> str:
         return HEADER + as_lines(self.settings(batch_sizes))
+
+
+def audio_weight_of(kind: str | None) -> float:
+    """How much audio padding counts against tokens', for a kind of model."""
+    return _AUDIO_WEIGHTS.get(kind, Planner.audio_weight)
 
 
 def as_lines(settings: dict[str, object], indent: str = "") -> str:
@@ -104,12 +130,16 @@ class Planner:
     def plan(
         self, lengths: Lengths, sources: Sequence[Lengths] = (), smoothed: bool = True
     ) -> Plan:
-        tail = self.outlier_deviations, self.max_duration or math.inf
+        longest = self.max_duration or math.inf
+        is_far = longest > _NEAR * lengths.seconds[-1]
+        tail = self.outlier_deviations, math.inf if is_far else longest
         if self.method == METHODS[0]:
             start = lengths, self.buckets, self.audio_weight
-            return Plan(least_padding(*start, *tail, sources, smoothed))
-        groups = max(1, self.buckets // self.sub_buckets)
-        return Plan(*equal_occupancy(lengths, groups, self.sub_buckets, *tail))
+            plan = Plan(least_padding(*start, *tail, sources, smoothed))
+        else:
+            groups = max(1, self.buckets // self.sub_buckets)
+            plan = Plan(*equal_occupancy(lengths, groups, self.sub_buckets, *tail))
+        return plan if longest == math.inf else plan.reaching(longest, stretch=not is_far)
 
     def weight_for(self, mix: Mix) -> float:
         return self.audio_weight if mix.is_2d else 1

@@ -18,6 +18,8 @@ SPEEDS = (1.0, 0.9, 1.1)
 
 ENDLESS: Bin = math.inf, math.inf
 
+_LONGEST_USUAL_SECONDS = 40
+
 FORESEEN = {
     codes.TOO_LONG: "Add a longer bin.",
     codes.TOO_MANY_TOKENS: "Estimate the bins on this data, with the model's tokenizer.",
@@ -25,11 +27,22 @@ FORESEEN = {
     codes.MIN_DURATION: "Lower min_duration.",
     codes.MAX_DURATION: "Raise max_duration.",
     codes.VALIDATION_STATUS: "Set the loader's keep to the status that is wanted.",
+    codes.MAX_CER: "Raise max_cer.",
+    codes.SPEAKER_SIMILARITY: "Lower min_context_speaker_similarity.",
+    codes.TOKEN_COUNT: "Widen min_tokens and max_tokens.",
+    codes.MAX_UTTS: "Raise max_utts.",
+    codes.NOT_PARSED: "Correct the text, or turn off normalize_transcripts.",
+    codes.MISSING_FROM_TAR: "Check that the manifests belong to these tar files.",
+    codes.CTC_ZERO_LOSS: "Check the transcript, or use larger tokens or less subsampling.",
 }
 """The reasons for dropping a row that `check` foresees, each with its remedy."""
 
 REMEDIES = {code.name: remedy for code, remedy in FORESEEN.items()}
-REMEDIES["missing-from-tar"] = "Check that the manifests belong to these tar files."
+
+
+def is_catch_all(bins: Sequence[Bin]) -> bool:
+    """Whether the last bin is only there to reach a `max_duration` that no row comes near."""
+    return len(bins) > 1 and bins[-1][0] > max(2 * bins[-2][0], _LONGEST_USUAL_SECONDS)
 
 
 class Buckets:
@@ -87,7 +100,7 @@ class Rules:
 
     speeds: tuple[float, ...]
     sample_rate: int
-    max_drop_share: float
+    max_drop_share: float | None
     measures_tokens: bool
     """Whether lengths or limits are in tokens, as under multimodal sampling."""
 

@@ -1,1 +1,1 @@
-"""Training configs as files: reading one, foreseeing its run, and moving it to the filter."""
+"""Training configs as files: composing one, and reading its loaders, tokenizer and bins."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,20 +15,31 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
-from checkrail.core.codes import BAD_CONFIG
+from checkrail.core.codes import BAD_CONFIG, BAD_OPTION
+from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import quoted
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, read_yaml_mapping
 from checkrail.nemo.configs.training_config import TrainingConfig
-from checkrail.nemo.data.config_files import read_config
+from checkrail.nemo.data.config_files import read_config, read_input_cfg
+from checkrail.nemo.data.nemo_archive import config_in, is_archive
 
 _NAME = "checkrail_given_config"
 _KEYWORDS = ("null", "true", "false", "inf", "nan")
 
 
-def compose(path: Path, overrides: Sequence[str]) -> TrainingConfig:
-    """The config as a training script would get it, with its interpolations left as they are."""
+def compose(path: Path, overrides: Sequence[str] = ()) -> TrainingConfig:
+    """The config as a training script would get it, with its interpolations left as they are.
+
+    Every command reads its config here. It may also be a bucket plan, a loader's keys, an
+    `input_cfg` file or a `.nemo` file.
+    """
+    if is_archive(path):
+        return _of_archive(path, overrides)
+    if isinstance(read_input_cfg(path), list) and not overrides:
+        return TrainingConfig(path, {"input_cfg": str(path)})
     read_yaml_mapping(path)  # For its clear refusals.
     try:
         # By way of the store, since Hydra finds only files that end in .yaml.
@@ -36,13 +47,32 @@ def compose(path: Path, overrides: Sequence[str]) -> TrainingConfig:
         with hydra.initialize_config_dir(str(path.parent.absolute()), version_base=None):
             content: Any = OmegaConf.to_container(hydra.compose(_NAME, list(overrides)))
     except (HydraException, OmegaConfBaseException) as cause:
-        raise BAD_CONFIG.refusal(
-            place=path,
-            problem=f"It cannot be composed ({' '.join(str(cause).split())}).",
-            remedy="Give overrides as the training script takes them.",
-            value=list(overrides),
-        ) from None
+        raise _not_composed(path, overrides, cause) from None
     return TrainingConfig(path, content)
+
+
+def _of_archive(path: Path, overrides: Sequence[str]) -> TrainingConfig:
+    try:
+        changes = OmegaConf.from_dotlist([each.lstrip("+") for each in overrides])
+        content: Any = OmegaConf.to_container(OmegaConf.merge({"model": config_in(path)}, changes))
+    except (OmegaConfBaseException, YAMLError) as cause:
+        raise _not_composed(path, overrides, cause) from None
+    for key in content.keys() - {"model", "trainer", "exp_manager"}:
+        raise BAD_OPTION.refusal(
+            place=key,
+            problem="It would be ignored.",
+            remedy="Write it as for a training config, as in trainer.precision=bf16-mixed.",
+        )
+    return TrainingConfig(path, content)
+
+
+def _not_composed(path: Path, overrides: Sequence[str], cause: Exception) -> CheckrailError:
+    return BAD_CONFIG.refusal(
+        place=path,
+        problem=f"It cannot be composed ({' '.join(str(cause).split())}).",
+        remedy="Give overrides as the training script takes them.",
+        value=list(overrides),
+    )
 
 
 def to_yaml(config: TrainingConfig) -> str:
@@ -57,15 +87,15 @@ def changed(config: TrainingConfig, values: dict[tuple[str, ...], Any]) -> Train
         node = content
         for depth, key in enumerate(keys[:-1], 1):
             if not isinstance(node.get(key), dict):
-                node[key] = _as_text(config.get(*keys[:depth]) or {})
+                node[key] = as_text(config.get(*keys[:depth]) or {})
             node = node[key]
-        node[keys[-1]] = _as_text(value)
+        node[keys[-1]] = value
     return TrainingConfig(config.path, content)
 
 
 def override(keys: Sequence[str], value: Any) -> str:
     """Hydra's grammar has no quotes for keys, so its own parser has to confirm the result."""
-    path, value = ".".join(keys), _as_text(value)
+    path = ".".join(keys)
     text = f"++{path}={_literal(value)}"
     with suppress(HydraException):
         parsed = OverridesParser.create().parse_override(text)
@@ -85,21 +115,12 @@ def repeatable(given: str) -> str:
     return re.sub(r"^\+(?=[\w.]+\.\w+=)", "++", given)
 
 
-def interpolations(node: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
-    """The keys and the text of each value that refers to others."""
-    if isinstance(node, dict):
-        for key, value in node.items():
-            yield from interpolations(value, (*keys, str(key)))
-    elif "${" in str(node):
-        yield keys, str(node)
-
-
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     """A value that is resolved already, in a form that OmegaConf does not resolve again."""
     if isinstance(value, dict):
-        return {key: _as_text(entry) for key, entry in value.items()}
+        return {key: as_text(entry) for key, entry in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_as_text(entry) for entry in value]
+        return [as_text(entry) for entry in value]
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 

@@ -5,19 +5,20 @@ from __future__ import annotations
 from pathlib import Path
 
 from checkrail.core.codes import BAD_CONFIG
-from checkrail.core.io.outputs import FileKind
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.config import read_bins, read_rules
 from checkrail.nemo.buckets.plans import KEYS, Plan
-from checkrail.nemo.configs.training_config import TrainingConfig
-from checkrail.nemo.data.config_files import read_config
+from checkrail.nemo.buckets.section import SECTION
+from checkrail.nemo.configs.overrides import compose
 
 
 def read_plan(path: Path, *part: str) -> tuple[Plan, list[int] | None]:
     """With its batch sizes, if it has any. `part` names one of a `multi_config`."""
-    settings = TrainingConfig(path, read_config(path)).loader().settings
+    settings = compose(path).loader().settings
     for name in part:
         settings = settings.get(name) or {}
+    if (settings.get(SECTION) or {}).get(KEYS[0]) is not None:
+        settings = settings[SECTION]
     if settings.get(KEYS[0]) is None:
         raise BAD_CONFIG.refusal(
             place=path,
@@ -33,13 +34,3 @@ def read_plan(path: Path, *part: str) -> tuple[Plan, list[int] | None]:
     with Options(str(path)) as options:
         rules = read_rules({}, own | {KEYS[1]: own[KEYS[1]] or [1] * len(bins)}, options)
     return Plan(bins, rules.buckets.max_ratio, in_tokens), settings.get(KEYS[1])
-
-
-def _is_plan(path: Path) -> bool:
-    """A plan, or one for each part of a `multi_config`, and nothing else."""
-    content = read_config(path)
-    is_multi = all(isinstance(part, dict) and part for part in content.values())
-    return all(set(part) <= set(KEYS) for part in (content.values() if is_multi else [content]))
-
-
-PLAN = FileKind("a bucket plan", _is_plan)

@@ -18,6 +18,8 @@ TOLERANCE_SECONDS = 0.2
 RATE_KEYS = ("sampling_rate", "sample_rate")
 """With one of these in a row, NeMo takes the row on trust and does not read the file's header."""
 
+TO_SKIP = "To leave out and list bad rows, set skip_bad: true."
+
 _NEEDS_NO_FFMPEG = (".wav", ".flac", ".ogg", ".aiff")
 
 
@@ -55,11 +57,10 @@ def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -
         try:
             # Quicker than soundfile.info, which also looks up the names of the formats.
             with soundfile.SoundFile(path) as file:
-                rate, channels, whole = (
-                    file.samplerate,
-                    file.channels,
-                    file.frames / file.samplerate,
-                )
+                rate, channels = file.samplerate, file.channels
+                whole = file.frames / rate
+                if _is_cut_short(file, row.fields.get("offset", 0) + claimed):
+                    raise EOFError("the file is cut short")
         except (RuntimeError, TypeError):
             if path.lower().endswith(_NEEDS_NO_FFMPEG):
                 raise
@@ -78,6 +79,20 @@ def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -
         return Audio(claimed, finding=finding)
     found = offset_with_rate(row, is_part) or _wrong_rate(row, rate)
     return Audio(seconds, channels, found or contradiction(row.place, claimed, seconds))
+
+
+def _is_cut_short(file: soundfile.SoundFile, end: float) -> bool:
+    """As by a failed copy. `end` is the second up to which the row needs the audio."""
+    if file.format == "FLAC" and file.frames:
+        # Its header gives the full length whatever follows.
+        try:
+            file.seek(-1, soundfile.SEEK_END)
+            return not len(file.read(1))
+        except RuntimeError:
+            return True
+    # libsndfile corrects a WAV header that claims too much, and notes that it did.
+    is_short = end - file.frames / file.samplerate > TOLERANCE_SECONDS
+    return is_short and "(should be" in file.extra_info
 
 
 def offset_with_rate(row: Row, is_part: bool = False) -> Finding | None:
@@ -108,7 +123,7 @@ def contradiction(place: str, claimed: float, seconds: float) -> Finding | None:
     return codes.DURATION_MISMATCH(
         place=place,
         problem=f"The row claims {claimed:g} s, but its audio lasts {round(seconds, 3)} s.",
-        remedy="The audio's own length is used. Check that it matches the transcript.",
+        remedy="Check that the audio matches the transcript, and correct the duration.",
         value=round(seconds, 3),
     )
 

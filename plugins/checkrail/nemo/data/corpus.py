@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import BadValueError
@@ -29,8 +28,6 @@ class Corpus:
     prompt_format: str | None = None
     text_field: str = "text"
     lang_field: str = "lang"
-    tags: Mapping[str, Any] = field(default_factory=dict)
-    needs_text: bool = True
 
     @property
     def paths(self) -> list[str]:
@@ -40,9 +37,7 @@ class Corpus:
         with progress("Reading manifests", None, "row") as bar:
             for path in self.paths:
                 empty = True
-                for row in read_manifest(
-                    path, self.text_field, None, self.needs_text, cuts_too=True
-                ):
+                for row in read_manifest(path, self.text_field, cuts_too=True, text_elsewhere=True):
                     bar.update()
                     empty = False
                     if row.problem is not None:
@@ -51,7 +46,7 @@ class Corpus:
                         problem, remedy = "The row has _skipme.", "It is left out."
                         report.add(codes.SKIPME(place=row.place, problem=problem, remedy=remedy))
                     else:
-                        yield row._replace(tags=self.tags) if self.tags else row
+                        yield row
                 if empty:
                     report.reject(
                         codes.NO_ROWS(place=path, problem="It is empty.", remedy="Check the path.")
@@ -65,7 +60,7 @@ class Corpus:
                 audio = {key: row.fields.get(key) for key in ("audio_filepath", "duration")}
                 for key, given in texts.items():
                     said = {self.text_field: given["text"], self.lang_field: given["lang"]}
-                    yield row._replace(fields=given | audio | said, translation=key, tags={})
+                    yield row._replace(fields=given | audio | said, translation=key)
 
     def counted(self, rows: Iterator[Row], report: Report) -> Iterator[tuple[list[Row], list[int]]]:
         """Blocks of rows with their token counts, which are 0 if there is no tokenizer."""

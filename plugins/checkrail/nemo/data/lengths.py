@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from checkrail.core.integers import checked_cast
 
@@ -28,7 +28,7 @@ class Lengths:
     """Durations are rounded up to a multiple of this."""
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[Sequence[float], Sequence[int]]]) -> Lengths:
+    def of(cls, blocks: Iterable[tuple[ArrayLike, ArrayLike]]) -> Lengths:
         """Durations round up, so that a cap taken from them holds the rows that it came from.
 
         They round to a millisecond, or more coarsely where that would take too many cells.

@@ -6,17 +6,17 @@ import gzip
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
-from types import MappingProxyType
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from checkrail.core.codes import READ_FAILED
-from checkrail.core.errors import BadValueError
+from checkrail.core.errors import BadValueError, CheckrailError
 from checkrail.core.findings import Finding, quoted
-from checkrail.core.io.files import reading
-from checkrail.core.io.json_stream import JsonStream
+from checkrail.core.io.files import read_text, reading
+from checkrail.core.io.json_stream import MAX_VALUE_CHARS, JsonStream
 from checkrail.nemo import codes
 
 Opener = Callable[[str], BinaryIO]
@@ -41,9 +41,6 @@ class Row(NamedTuple):
     translation: str | None = None
     """For a row that NeMo makes from another's `alt_text`, its key there."""
 
-    tags: Mapping[str, Any] = MappingProxyType({})
-    """What the config attaches to the row's cut."""
-
     @property
     def place(self) -> str:
         part = "" if self.translation is None else f", alt_text {self.translation}"
@@ -61,10 +58,14 @@ def read_manifest(
     needs_text: bool = True,
     *,
     cuts_too: bool = False,
+    text_elsewhere: bool = False,
+    older_fields: bool = False,
 ) -> Iterator[Row]:
     """Every entry, good or bad. With `cuts_too`, Lhotse cuts are read as rows with no audio.
 
-    Unless `needs_text`, a row may lack the key of its text, as untranscribed audio does.
+    Unless `needs_text`, a row may lack the key of its text, as untranscribed audio does. With
+    `text_elsewhere`, it may be under `text_filepath` or `normalized_text`, as for the older loader.
+    With `older_fields`, it may also be a list of spans, or be replaced by `token_labels`.
     """
     with ExitStack() as stack:
         with reading(path):
@@ -75,7 +76,12 @@ def read_manifest(
             for line, entry in _if_manifest(_entries(JsonStream(file, path)), path):
                 if type(entry) is dict:
                     row = Row(path, line, entry)
-                    problem = _normalize(row, text_field, needs_text, cuts_too)
+                    problem = _normalize(row, cuts_too, text_field)
+                    if problem is None and not entry.get("_skipme"):
+                        if (text_elsewhere or older_fields) and text_field == "text":
+                            problem = _fetch_text(row)
+                        if not (older_fields and _has_other_text(entry)):
+                            problem = problem or _text_problem(row, text_field, needs_text)
                     yield row if problem is None else row._replace(problem=problem)
                 else:
                     yield Row(path, line, {}, _as_problem(path, line, entry))
@@ -155,7 +161,7 @@ def _as_problem(path: str, line: int, entry: object) -> Finding:
     )
 
 
-def _normalize(row: Row, text_field: str, needs_text: bool, cuts_too: bool) -> Finding | None:
+def _normalize(row: Row, cuts_too: bool, text_field: str) -> Finding | None:
     """Put the row's fields in NeMo's form, or say what prevents that."""
     fields = row.fields
     if fields.get("_skipme"):
@@ -196,7 +202,30 @@ def _normalize(row: Row, text_field: str, needs_text: bool, cuts_too: bool) -> F
                 value=offset,
             )
         fields["offset"] = start
-    return _text_problem(row, text_field, needs_text)
+    return None
+
+
+def _fetch_text(row: Row) -> Finding | None:
+    fields = row.fields
+    if "text" in fields:
+        return None
+    if isinstance(path := fields.get("text_filepath"), str):
+        try:
+            fields["text"] = " ".join(read_text(Path(path), MAX_VALUE_CHARS).splitlines())
+        except CheckrailError as refusal:
+            return codes.MANIFEST_TEXT(
+                place=row.place,
+                problem=f"Its text_filepath is {quoted(path)}. {refusal.findings[0].problem}",
+                remedy="Give a path that is absolute, or relative to where training runs.",
+                value=path,
+            )
+    elif "normalized_text" in fields:
+        fields["text"] = fields["normalized_text"]
+    return None
+
+
+def _has_other_text(fields: dict[str, Any]) -> bool:
+    return type(fields.get("token_labels")) is list or type(fields.get("text")) is list
 
 
 def _flatten_cut(fields: dict[str, Any], text_field: str) -> None:

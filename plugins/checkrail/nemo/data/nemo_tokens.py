@@ -24,7 +24,7 @@ from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrap
 from sentencepiece import SentencePieceProcessor
 
 from checkrail.core.codes import BAD_OPTION
-from checkrail.core.findings import Finding, quoted
+from checkrail.core.findings import quoted
 from checkrail.core.report import Report
 from checkrail.nemo import codes
 from checkrail.nemo.data.manifest import Row
@@ -57,16 +57,6 @@ def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Toke
 
 def build_special_tokenizer(tokens: list[str], folder: str) -> None:
     CanaryTokenizer.build_special_tokenizer(tokens, folder)
-
-
-def not_tokenized(place: str, cause: Exception) -> Finding:
-    reason = f"{type(cause).__name__}: {cause}"
-    return codes.NOT_TOKENIZED(
-        place=place,
-        problem=f"The row cannot be tokenised ({reason[:300]}).",
-        remedy="Give the row the text, language and fields that the model needs.",
-        value=reason,
-    )
 
 
 class TokenCounter:
@@ -165,10 +155,10 @@ class PromptedCounter:
             said = SupervisionSegment(
                 row.place, row.place, 0, seconds, text=text, language=language
             )
-            cut = MonoCut(row.place, 0, seconds, 0, [said], custom={**fields, **row.tags})
+            cut = MonoCut(row.place, 0, seconds, 0, [said], custom=dict(fields))
             try:
                 counts.append(self._count(cut) or 0)
                 counted.append(row)
             except Exception as cause:
-                report.reject(not_tokenized(row.place, cause))
+                report.reject(codes.not_tokenized(row.place, cause))
         return counted, counts

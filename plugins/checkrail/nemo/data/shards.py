@@ -14,6 +14,7 @@ from checkrail.core.findings import quoted
 MAX_PATHS = 100_000
 
 _SHARD = re.compile(r"manifest[^/]*_(\d+)[^/]*\.json")
+_PART_OF_FILE = re.compile(r"(?<=.)-sub\d+(?=(\.\w+)?$)")
 _RANGE_OR_MARK = re.compile(
     r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\n?\}|(?P<mark>[{},])"
 )
@@ -23,6 +24,11 @@ def shard_number(path: str) -> int | None:
     """The number that NeMo reads from the name of a tarred source's manifest."""
     found = _SHARD.search(path)
     return None if found is None else int(found[1])
+
+
+def whole_file(name: str) -> str:
+    """Rows that share a file in a tar are called name-sub1.wav, name-sub2.wav and so on."""
+    return _PART_OF_FILE.sub("", name)
 
 
 def in_braces(pattern: str) -> str:

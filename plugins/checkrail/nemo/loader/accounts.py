@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lhotse.cut import Cut, MonoCut
+from lhotse import Recording
+from lhotse.cut import Cut, MonoCut, MultiCut
 from nemo.collections.common.data.lhotse.cutset import attach_tags
 from nemo.utils import logging
 
@@ -21,10 +22,12 @@ from checkrail.nemo import codes
 from checkrail.nemo.buckets.rules import Copy
 from checkrail.nemo.data import audio
 from checkrail.nemo.data.manifest import MAX_SECONDS, Row
-from checkrail.nemo.data.nemo_tokens import Example, not_tokenized
+from checkrail.nemo.data.nemo_tokens import Example
 from checkrail.nemo.loader.drop_reasons import DropRules
+from checkrail.nemo.loader.rehearsal import Rehearsal
 from checkrail.nemo.loader.report_writer import DROPS_FILE, ReportWriter, writer_for
 from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
+from checkrail.nemo.loader.watched_audio import WatchedRecording, Whereabouts
 
 # A source that never ends cannot be judged as a whole.
 _ROWS_BETWEEN_CHECKS = 10_000
@@ -65,6 +68,7 @@ class Source:
     """Whether a pass over each stream shows the whole source."""
 
     verify_files: bool = False
+    most_rows: int | None = None
     streams: int = 0
     finished: dict[int, Tally] = field(default_factory=dict)
     running: Tally = field(default_factory=Tally)
@@ -91,6 +95,8 @@ class Accounts:
     """Whether to take out the rows that NeMo would drop anyway, or only the others."""
 
     needs_mono: bool
+    watches_audio: bool
+    rehearsal: Rehearsal | None
     streamed: bool = False
     """Whether each rank reads for itself. Otherwise all read the same rows, and one reports."""
 
@@ -122,7 +128,8 @@ class Accounts:
         finding = self._audio_finding(example, current.source, origin)
         if finding is None or finding.severity != "error":
             if finding is not None:
-                self._warn(finding)
+                self.warn(finding)
+            self._watch(example, current.source, origin)
             # Prompts read tags, which NeMo would only attach later.
             attach_tags(example, self.tags)
             if self.drop_rules.can_wait(example):
@@ -131,13 +138,16 @@ class Accounts:
             try:
                 copies, must_remove = self.drop_rules.copies_of(example)
             except Exception as cause:
-                finding = not_tokenized(origin.place, cause)
+                finding = codes.not_tokenized(origin.place, cause)
             else:
                 self._count(current, origin, example, copies, finding)
-                return not (must_remove or (self.removes_all and all(c.reason for c in copies)))
+                # Lhotse's batches keep a row whose loss is zero.
+                is_lost = all(c.reason not in (None, codes.CTC_ZERO_LOSS.name) for c in copies)
+                return not (must_remove or (self.removes_all and is_lost))
         if not self.skip_bad:
             raise self.refusal(finding)
-        self._warn(finding.skipped())
+        if self.rehearsal is None:
+            self.warn(finding.skipped())
         self.lose(current, origin, finding.code, finding)
         return False
 
@@ -160,6 +170,8 @@ class Accounts:
         self, current: Pass, origin: Origin, reason: str, finding: Finding | None = None
     ) -> None:
         """Count a row that gave no example."""
+        if self.rehearsal is not None and finding is not None:
+            self.rehearsal.report.reject(finding)
         speeds = self.drop_rules.rules.speeds
         copies = [Copy("", speed, origin.seconds / speed, None, reason) for speed in speeds]
         self._count(current, origin, None, copies, finding)
@@ -171,7 +183,7 @@ class Accounts:
         if len(source.finished) == source.streams:
             whole = Tally.of(source.finished.values()) if source.finite else source.running
             source.finished = {}
-            if source.finite or not whole.read:
+            if not whole.read or (source.finite and self.rehearsal is None):
                 self._check_share(source, whole)
             if self.writes and not source.was_read:
                 source.was_read = True
@@ -180,7 +192,7 @@ class Accounts:
     def refusal(self, finding: Finding) -> BadValueError:
         if self.skip_bad:
             return BadValueError(finding, "It was sound when the loader was built. Start again.")
-        return BadValueError(finding, "To leave out and list bad rows, set skip_bad: true.")
+        return BadValueError(finding, audio.TO_SKIP)
 
     def _miss_expected(self) -> None:
         if not self._arrived and self._next is not None:
@@ -203,10 +215,20 @@ class Accounts:
             return audio.contradiction(origin.place, origin.seconds, example.duration)
         return None
 
-    def _warn(self, finding: Finding) -> None:
+    def warn(self, finding: Finding) -> None:
         self._warnings[finding.code] += 1
-        if self._warnings[finding.code] <= SHOWN_PER_CODE:
+        if self.rehearsal is not None:
+            self.rehearsal.report.add(finding)
+        elif self._warnings[finding.code] <= SHOWN_PER_CODE:
             logging.warning(str(finding))
+
+    def _watch(self, example: Example, source: Source, origin: Origin) -> None:
+        recording = getattr(example, "recording", None) if self.watches_audio else None
+        if type(recording) is Recording and isinstance(example, (MonoCut, MultiCut)):
+            row = Whereabouts(
+                source.name, origin.place, origin.name, self.report_dir, self.skip_bad
+            )
+            example.recording = WatchedRecording(**vars(recording), row=row)
 
     def _count(
         self,
@@ -218,12 +240,15 @@ class Accounts:
     ) -> None:
         source, _, tally = current
         writer = self.writer if self.writes else None
+        if self.rehearsal is not None:
+            self.rehearsal.on_row(self, source, origin, example, copies)
         for each in copies:
             tally.add(each.reason or KEPT, each.seconds)
             if writer is not None:
                 drop = _describe(origin, example, each, finding) if each.reason else None
                 writer.count(source.name, each.reason or KEPT, each.seconds, drop)
-            if not source.finite and tally.read % _ROWS_BETWEEN_CHECKS == 0:
+            is_due = not source.finite and tally.read % _ROWS_BETWEEN_CHECKS == 0
+            if is_due and self.rehearsal is None:
                 self._check_share(source, tally)
 
     def _check_share(self, source: Source, tally: Tally) -> None:

@@ -15,6 +15,7 @@ from checkrail.core.callers import variables_of_callers
 from checkrail.core.findings import quoted
 from checkrail.nemo import codes
 from checkrail.nemo.buckets.config import FILTER
+from checkrail.nemo.loader import rehearsal
 
 _HARMLESS_HOLDERS = ("group", "lhotse_as_conversation")
 _AUGMENTATION = (
@@ -69,6 +70,8 @@ class LoaderContext:
                     remedy="Put that entry inside the filter.",
                     value=holder.type,
                 )
+        if (rehearsed := rehearsal.current.get()) is not None:
+            return cls(config, above, alone, rehearsed.tokenizer, True, rehearsed.reads_text)
         known = call.get("config") is config
         tokenizer = call["tokenizer"] if known else None
         dataset = next(variables_of_callers(dataloader.__name__, "dataset"), {}).get("dataset")

@@ -12,7 +12,9 @@ from lhotse.cut import Cut, MultiCut
 from lhotse.utils import fastcopy
 from nemo.collections.common.data.lhotse import dataloader, sampling
 
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.rules import Bin, Copy, Rules
+from checkrail.nemo.data.ctc import CtcFrames, Encode
 from checkrail.nemo.data.nemo_tokens import Example, TokenCounter, stored_tokens, text_lengths
 
 _MOST_KINDS = 1000
@@ -49,6 +51,7 @@ class DropRules:
             and self._text_window is None
             and not (skip_bad and count is not None and count.has_prompt)
         )
+        self.ctc: tuple[CtcFrames, Encode] | None = None
         self._tried: set[tuple[object, ...]] = set()
 
     def can_wait(self, example: Example) -> bool:
@@ -67,16 +70,23 @@ class DropRules:
         """What becomes of each copy of a row, and whether only the filter can make it so."""
         is_trial = self._may_wait and not tokenized and len(self._tried) < _MOST_KINDS
         kinds = [self._count.kind_of(example)] if is_trial and self._count is not None else []
-        texts = [(part, *self._counted(text, tokenized)) for part, text in self._texts_of(example)]
+        texts = [(part, *self._counted(text, tokenized)) for part, text in self.texts_of(example)]
         self._tried.update(kinds)
-        return self.rules.settle(
+        copies, must_remove = self.rules.settle(
             lambda rules: [copy for text in texts for copy in self._copies(rules, *text)]
         )
+        if self.ctc is not None and isinstance(example, Cut):
+            by_part = {part: text for part, text, _ in texts}
+            for number, copy in enumerate(copies):
+                text = by_part[copy.part.partition(", window")[0]]
+                if copy.reason is None and not _can_align(text, copy, *self.ctc):
+                    copies[number] = copy._replace(reason=codes.CTC_ZERO_LOSS.name)
+        return copies, must_remove
 
     def lengths_of(self, example: Example) -> list[Bin]:
         """What the sampler measures of each copy of a row that passes the rules."""
         lengths: list[Bin] = []
-        for part, given in self._texts_of(example):
+        for part, given in self.texts_of(example):
             text, tokens = self._counted(given, tokenized=False)
             if not isinstance(text, Cut) and not self._multimodal:
                 raise ValueError("text needs use_multimodal_sampling")
@@ -89,7 +99,7 @@ class DropRules:
                     lengths.append((max(source, 1), target))
         return lengths
 
-    def _texts_of(self, example: Example) -> list[tuple[str, Example]]:
+    def texts_of(self, example: Example) -> list[tuple[str, Example]]:
         """The examples that NeMo makes of one before it tokenises, each with words to name it."""
         if self._text_window is not None and self._count is not None:
             split = dataloader._cut_text_into_windows
@@ -165,6 +175,16 @@ class DropRules:
                 return "token-rate"
         bucket = rules.buckets.place(source if rules.buckets.is_2d else length, target)
         return bucket if isinstance(bucket, str) else None
+
+
+def _can_align(cut: Cut, copy: Copy, frames: CtcFrames, encode: Encode) -> bool:
+    if copy.tokens is not None and 2 * copy.tokens <= frames.of(copy.seconds):
+        return True
+    tokens: list[int] = []
+    for said in cut.supervisions:
+        stored = (said.custom or {}).get("tokens")
+        tokens.extend(encode(said.text or "", said.language) if stored is None else stored)
+    return frames.fits(tokens, copy.seconds)
 
 
 def _field_filters(loader: Mapping[str, Any]) -> dict[str, Callable[[Cut], bool]]:

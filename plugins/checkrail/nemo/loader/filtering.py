@@ -36,15 +36,15 @@ class FilteredExamples(LazyFilter):
         seed_pitfall: Callable[[int], Finding | None] | None,
     ) -> None:
         super().__init__(examples, always)
-        self._accounts, self._seed_pitfall = accounts, seed_pitfall
+        self.accounts, self._seed_pitfall = accounts, seed_pitfall
         self._alone, self._passes = alone, -uncounted
 
     def __iter__(self) -> Iterator[Example]:
-        accounts, number = self._accounts, self._passes
+        accounts, number = self.accounts, self._passes
         self._passes += 1
         # perturb_speed makes three passes at once. One of them reports all three copies of a row.
         counted = number >= 0 and number % len(accounts.drop_rules.rules.speeds) == 0
-        writes = counted and (accounts.streamed or is_first_rank())
+        writes = counted and accounts.rehearsal is None and (accounts.streamed or is_first_rank())
         if writes:
             accounts.writer.before_closing.add(accounts.settle)
         if self._seed_pitfall and (finding := self._seed_pitfall(get_world_size())):
@@ -59,7 +59,8 @@ class FilteredExamples(LazyFilter):
                 if accounts.admit(example):
                     yield example
         except Exception:
-            accounts.writer.write()
+            if writes:
+                accounts.writer.write()
             raise
         # Under a mix, NeMo may repeat a small source many times a second.
         if writes and (self._alone or number == 0):

@@ -29,7 +29,9 @@ def open_manifests(
 ) -> Parsed:
     given, tars = entry["manifest_filepath"], entry.get("tarred_audio_filepaths")
     skip_bad, metadata_only = accounts.skip_bad, bool(entry.get("metadata_only"))
-    _check_entry(entry, skip_bad)
+    _check_entry(
+        entry, skip_bad if accounts.rehearsal is None else accounts.rehearsal.report.skip_bad
+    )
     how = Reading(
         entry.get("text_field", "text"),
         needs_text,

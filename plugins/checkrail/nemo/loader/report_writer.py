@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from checkrail.core.codes import OUTPUT_TAKEN
-from checkrail.core.findings import printable
+from checkrail.core.findings import Finding, printable
 from checkrail.core.io.outputs import FileKind, Output, locked, writing
 from checkrail.core.report import Logger
-from checkrail.nemo.loader.tally import Tally
+from checkrail.nemo.loader.tally import KEPT, Tally
 
 FORMAT = 1
 SUMMARY_FILE = "summary.json"
@@ -64,11 +64,10 @@ class ReportWriter:
         self._listed_bytes = 0
         self._written_at = time.monotonic()
         self._logged: dict[str, Tally] = {}
-        self._begun = False
         self.before_closing: set[Callable[[], None]] = set()
 
-    def begin(self, sources: Sequence[str], *, is_first_rank: bool) -> None:
-        """Each filter calls this before it reads a row. Rank 0 empties an earlier run's report."""
+    def begin(self, sources: Sequence[str], *, is_new: bool) -> None:
+        """Call this before a row is read. A run's first process empties an earlier run's report."""
         inputs = [path for path in sources if os.path.isfile(path)]
         with locked(self._summary):
             summary = Output(self._summary, _SUMMARY, [*inputs, self._drops])
@@ -79,28 +78,50 @@ class ReportWriter:
                     problem="One of its files is a pipe or a device, which cannot be read back.",
                     remedy="Choose another report_dir.",
                 )
-            if is_first_rank and not self._begun:
+            if is_new:
                 summary.write(_as_summary({}))
                 drops.write("")
-            self._begun = True
             with writing(self._drops):
                 self._drops.touch()
             _hide_like(self._drops, sources)
 
-    def count(self, source: str, outcome: str, seconds: float, drop: dict[str, Any] | None) -> None:
+    def count(
+        self,
+        source: str,
+        outcome: str,
+        seconds: float,
+        drop: dict[str, Any] | None = None,
+        rows: int = 1,
+    ) -> None:
         with self._guard:
-            self._pending[source].add(outcome, seconds)
+            self._pending[source].add(outcome, seconds, rows)
             if drop is not None:
-                self._pending_drops.append({"source": source, "reason": outcome, **drop})
-            overdue = time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES
-            if overdue or len(self._pending_drops) >= _MOST_PENDING_DROPS:
+                self.list_drop(source, outcome, drop)
+            if time.monotonic() - self._written_at > _SECONDS_BETWEEN_WRITES:
                 self.write()
+
+    def add(self, source: str, tally: Tally) -> None:
+        for outcome, rows in tally.rows.items():
+            self.count(source, outcome, tally.seconds[outcome], rows=rows)
+
+    def list_drop(self, source: str, reason: str, drop: dict[str, Any]) -> None:
+        with self._guard:
+            self._pending_drops.append({"source": source, "reason": reason, **drop})
+            if len(self._pending_drops) >= _MOST_PENDING_DROPS:
+                self.write()
+
+    def take_back(self, source: str, finding: Finding, name: str | None, seconds: float) -> None:
+        """A row that counts as kept could not be loaded."""
+        drop = {"place": finding.place, "name": name, "duration": seconds, "tokens": None}
+        self.count(source, KEPT, -seconds, rows=-1)
+        self.count(source, finding.code, seconds, drop | {"finding": str(finding)})
+        self.write()
 
     def write(self, always_log: bool = False) -> None:
         """Add what is pending. A source's totals are logged at first, and when its drops double."""
         with self._guard:
             self._written_at = time.monotonic()
-            if not self._pending and not (always_log and self._logged):
+            if not (self._pending or self._pending_drops or (always_log and self._logged)):
                 return
             with locked(self._summary), writing(self._summary):
                 self._list_drops()
@@ -122,7 +143,7 @@ class ReportWriter:
             self.write(always_log=True)
 
     def _log(self, source: str, total: Tally) -> None:
-        line = printable(f"checkrail_2d_filter: {source}: {total}")
+        line = printable(f"checkrail: {source}: {total}")
         if total.dropped:
             self._logger.warning(f"{line}. Dropped rows are listed in {self._drops}")
         else:

@@ -32,6 +32,8 @@ from checkrail.nemo.loader.streams import Stream
 _LEAF = f"{FILTER}.leaf"
 _PATH_KEYS = ("cuts_path", "shar_path", "manifest_filepath", "paths", "source_paths", "data_dir")
 _ENDLESS_TYPES = ("multi_speaker_simulator",)
+# Text can be vast, and some types never end.
+_MOST_ROWS_REHEARSED = 200_000
 
 _leaf_parser: ContextVar[Callable[[dict[str, Any]], Parsed]] = ContextVar(_LEAF)
 
@@ -62,16 +64,31 @@ def inherited_defaults() -> dict[str, Any]:
     return found
 
 
+def entries_of(given: Any) -> Any:
+    """An `input_cfg`, which may be given as the path of its file."""
+    if not isinstance(given, str):
+        return given
+    with reading_source(given):
+        is_plain_file = os.path.isfile(given) and not given.endswith(".gz")
+        content = read_input_cfg(Path(given)) if is_plain_file else load_yaml(given)
+        return plain(OmegaConf.create(content))
+
+
+def own_sources(loader: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """An `input_cfg` that says what a loader's own paths do, in the order in which NeMo looks."""
+    for key, kind in {"shar_path": "lhotse_shar", "cuts_path": "lhotse"}.items():
+        if loader.get(key) is not None:
+            return [{"type": kind, key: loader[key]}]
+    keys = ("manifest_filepath", "tarred_audio_filepaths")
+    paths = {key: loader[key] for key in keys if loader.get(key) is not None}
+    return [{"type": "nemo", **paths}] if paths else None
+
+
 def mark_leaves(name: str, entries: Any, options: Options, converted: bool = False) -> list[Any]:
     """A copy of an `input_cfg` whose leaves NeMo will hand back, with their inherited options."""
-    if isinstance(entries, str):
-        with reading_source(entries):
-            is_plain_file = os.path.isfile(entries) and not entries.endswith(".gz")
-            content = read_input_cfg(Path(entries)) if is_plain_file else load_yaml(entries)
-            entries = plain(OmegaConf.create(content))
     known = [kind for kind in cutset.get_known_config_data_types() if not kind.startswith(FILTER)]
     marked = []
-    for number, given in enumerate(options.sequence(name, entries)):
+    for number, given in enumerate(options.sequence(name, entries_of(entries))):
         place = f"{name}[{number}]"
         entry = options.mapping(place, given)
         kind = options.choice(f"{place}.type", entry.get("type"), known)
@@ -113,6 +130,9 @@ class SourceOpener:
         # NeMo would expand a pattern of any size, and this refuses one that is too large.
         paths_in([entry.get("tarred_audio_filepaths"), entry.get("target_paths")])
         self.paths += paths_in([entry.get(key) for key in _PATH_KEYS])
+        is_rehearsal = self.accounts.rehearsal is not None
+        if is_rehearsal and (entry.get("tarred_audio_filepaths") or entry.get("shar_path")):
+            entry["metadata_only"] = True
         with reading_source(name):
             if kind in MANIFEST_TYPES:
                 return open_manifests(entry, needs_text, self.accounts, self.report)
@@ -120,6 +140,8 @@ class SourceOpener:
             finite = _is_nemos(kind) and kind not in _ENDLESS_TYPES
             source = Source(name, finite and not entry.get("slice_length"))
             source.verify_files = self.accounts.verify_audio and not entry.get("metadata_only")
+            if is_rehearsal and kind not in ("lhotse", "lhotse_shar"):
+                source.most_rows = _MOST_ROWS_REHEARSED
             return with_steps(cuts, lambda reader: Stream(reader, source, self.accounts)), streamed
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import PurePath
 from typing import Any
 
@@ -13,18 +12,16 @@ from lhotse import Recording
 from lhotse.cut import Cut
 from lhotse.lazy import LazyFilter
 
+from checkrail.nemo import codes
 from checkrail.nemo.data.audio import inspect_audio
 from checkrail.nemo.data.checked_manifests import CheckedManifest
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.nemo_tokens import Example
-from checkrail.nemo.data.shards import shard_number
+from checkrail.nemo.data.shards import shard_number, whole_file
 from checkrail.nemo.loader.accounts import Accounts, Origin, Pass, Source, reading_source
 from checkrail.nemo.loader.filtering import always
 
 Traced = Iterator[tuple[Example, Origin]]
-
-# Rows that share a file in a tar are called name-sub1.wav, name-sub2.wav and so on.
-_PART_OF_FILE = re.compile(r"(?<=.)-sub\d+(?=(\.\w+)?$)")
 
 
 class Stream(LazyFilter):
@@ -32,15 +29,24 @@ class Stream(LazyFilter):
 
     def __init__(self, reader: Iterable[Example], source: Source, accounts: Accounts) -> None:
         super().__init__(reader, always)
-        self._source, self._accounts = source, accounts
+        self.source, self._accounts = source, accounts
         self._number = accounts.add_stream(source)
 
     def __iter__(self) -> Iterator[Example]:
-        accounts, current = self._accounts, self._source.new_pass(self._number)
-        with reading_source(self._source.name):
-            for example, origin in self._trace(super().__iter__(), current):
+        accounts, current = self._accounts, self.source.new_pass(self._number)
+        with reading_source(self.source.name):
+            traced = self._trace(super().__iter__(), current)
+            for example, origin in islice(traced, self.source.most_rows):
                 accounts.expect(current, origin)
                 yield example
+            if next(traced, None) is not None:
+                finding = codes.ROWS_SAMPLED(
+                    place=self.source.name,
+                    problem=f"It is judged by its first {self.source.most_rows:,} rows.",
+                    remedy="Shuffle it if it is sorted.",
+                    value=self.source.most_rows,
+                )
+                accounts.warn(finding)
         accounts.end_pass(current)
 
     def _trace(self, examples: Iterable[Example], current: Pass) -> Traced:
@@ -50,7 +56,7 @@ class Stream(LazyFilter):
     def _by_id(self, example: Example, number: int = 0) -> Origin:
         name = getattr(example, "id", None)
         where = f"entry {number}" if name is None else f"id {name}"
-        return Origin(self._source.name, where, name, getattr(example, "duration", 0.0))
+        return Origin(self.source.name, where, name, getattr(example, "duration", 0.0))
 
 
 class ManifestStream(Stream):
@@ -150,13 +156,13 @@ class TarStream(ManifestStream):
         self._miss((origin for rows in unread.values() for _, origin in rows), current)
 
     def _keyed(self, row: Row) -> tuple[Any, Origin]:
-        member = _PART_OF_FILE.sub("", row.fields["audio_filepath"])
+        member = whole_file(row.fields["audio_filepath"])
         return (member, row.fields.get("offset"), row.fields.get(self._text_field)), Origin.of(row)
 
     def _miss(self, origins: Iterable[Origin], current: Pass) -> None:
         # With slice_length, most rows are left out on purpose.
-        for origin in origins if self._source.finite else ():
-            self._accounts.lose(current, origin, "missing-from-tar")
+        for origin in origins if self.source.finite else ():
+            self._accounts.lose(current, origin, codes.MISSING_FROM_TAR.name)
 
 
 def _is_cut_of(cut: Cut, audio_name: str, text: str | None) -> bool:

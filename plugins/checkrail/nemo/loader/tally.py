@@ -11,6 +11,10 @@ from checkrail.nemo.buckets.rules import REMEDIES
 
 KEPT = "kept"
 
+_MOST_DROPPED, _MOST_TO_BINS = 0.5, 0.05
+_BY_BINS = (codes.TOO_LONG.name, codes.TOO_MANY_TOKENS.name)
+_ASKED_FOR = (codes.SKIPME.name, codes.MAX_UTTS.name)
+
 
 class Tally:
     def __init__(self) -> None:
@@ -55,16 +59,28 @@ class Tally:
         return printable(text + reasons)
 
 
-def excess_of_drops(source: str, tally: Tally, limit: float, more: str = "") -> Finding | None:
-    """The error that stops training over a source, if any. Rows with `_skipme` do not count."""
-    marked = tally.rows.get("skipme", 0)
-    if KEPT in tally.rows and tally.dropped - marked <= limit * (tally.read - marked):
-        return None
+def excess_of_drops(
+    source: str, tally: Tally, limit: float | None, more: str = ""
+) -> Finding | None:
+    """The error that stops training over a source, if any. `limit` is the user's own."""
     if tally.read == 0:
         return codes.NO_ROWS(place=source, problem="It is empty.", remedy="Check the path.")
-    commonest = max((reason for reason in tally.rows if reason != KEPT), key=tally.rows.__getitem__)
-    excess = f"more than max_drop_share = {limit:g}" if KEPT in tally.rows else "every row"
+    asked_for = sum(tally.rows.get(reason, 0) for reason in _ASKED_FOR)
+    offered, to_bins = tally.read - asked_for, [r for r in _BY_BINS if r in tally.rows]
+    reasons = [reason for reason in tally.rows if reason != KEPT]
+    share = _MOST_DROPPED if limit is None else limit
+    if KEPT not in tally.rows:
+        excess = "every row"
+    elif tally.dropped - asked_for > share * offered:
+        excess = f"more than max_drop_share = {share:g}"
+    elif limit is None and sum(map(tally.rows.__getitem__, to_bins)) > _MOST_TO_BINS * offered:
+        excess, reasons = f"over {_MOST_TO_BINS:.0%} to its bins alone", to_bins
+    else:
+        return None
+    commonest = max(reasons, key=tally.rows.__getitem__)
     remedy = REMEDIES.get(commonest, "Correct the rows, or the limit that they break.")
+    if KEPT in tally.rows:
+        remedy += " To train without them, set max_drop_share."
     return codes.TOO_MANY_DROPS(
         place=source, problem=f"It loses {excess}: {tally}.", remedy=f"{remedy} {more}".strip()
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -11,19 +11,44 @@ import torch
 from nemo.collections.asr.models import ASRModel
 from omegaconf import OmegaConf
 
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import Finding
+from checkrail.core.report import Report
+from checkrail.nemo import codes
+from checkrail.nemo.data.ctc import CtcFrames
 from checkrail.nemo.model.building import explained
 
 _START, _LONGEST_FRAME, _FRAMES_LATER = 8000, 2**13, 37
 
 
-def frame_counter(
-    preprocessor: Mapping[str, Any], encoder: Mapping[str, Any]
-) -> Callable[[int], int]:
+def frames_or_note(
+    preprocessor: Mapping[str, Any], encoder: Mapping[str, Any], report: Report
+) -> CtcFrames | None:
+    try:
+        return _frames(preprocessor, encoder)
+    except CheckrailError as refusal:
+        report.add(not_checked(refusal.findings[0].problem))
+        return None
+
+
+def not_checked(reason: str) -> Finding:
+    return codes.CTC_ZERO_LOSS_UNCHECKED(
+        place="the encoder",
+        problem=f"{reason} So rows were not checked for CTC.",
+        remedy="A row with too few frames counts as kept.",
+    )
+
+
+def _frames(preprocessor: Mapping[str, Any], encoder: Mapping[str, Any]) -> CtcFrames:
     """Strides give one more frame every so many samples, so the real modules show two such steps.
 
     That holds for any architecture and version, where a formula for each would not.
     """
     with explained("the encoder", problem="It cannot be built and run."), torch.no_grad():
+        if "n_layers" in encoder and not encoder.get("reduction"):
+            # These layers keep the number of frames, and are slow to build.
+            encoder = {key: value for key, value in encoder.items() if "stochastic" not in key}
+            encoder = {**encoder, "n_layers": 1}
         features, encode = (
             ASRModel.from_config_dict(OmegaConf.create(dict(part))).eval()
             for part in (preprocessor, encoder)
@@ -45,4 +70,4 @@ def frame_counter(
         far = first + _FRAMES_LATER * stride
         if (measured(far - 1) + 1, measured(far)) != (frames + _FRAMES_LATER,) * 2:
             raise ValueError("its frames do not come at even steps")
-    return lambda samples: frames + (samples - first) // stride
+    return CtcFrames(first, frames, stride, preprocessor.get("sample_rate", 16000))

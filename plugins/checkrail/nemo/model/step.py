@@ -87,8 +87,12 @@ class TrainingStep:
             self._model.joint.set_fused_batch_size(fused or self.fused)
         place = f"the bin [{seconds:g}, {tokens}]"
         with explained(place, problem="The model's training step fails on it."):
-            with suppress(torch.cuda.OutOfMemoryError):
+            try:
                 return [*peaks([forward, backward], self._model.device)]
+            except RuntimeError as cause:
+                # cuFFT allocates outside torch, and has only this to say when it finds no room.
+                if not isinstance(cause, torch.cuda.OutOfMemoryError) and "cuFFT" not in str(cause):
+                    raise
             held.clear()
             torch.cuda.empty_cache()
             return [math.inf] * 2

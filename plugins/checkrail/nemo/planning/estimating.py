@@ -18,10 +18,9 @@ from checkrail.nemo.buckets.estimate import Estimate
 from checkrail.nemo.buckets.mix import Mix, Part
 from checkrail.nemo.buckets.plans import HEADER, Planner, as_lines
 from checkrail.nemo.buckets.rules import Bin
+from checkrail.nemo.configs.lhotse_loaders import filters_in
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
-from checkrail.nemo.configs.sampled_mix import read_mix
 from checkrail.nemo.configs.training_config import Loader, TrainingConfig
-from checkrail.nemo.data.config_files import read_config, read_input_cfg
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.vocabularies import is_characters
 
@@ -44,57 +43,69 @@ class Estimator:
         return self._estimate(Mix([part]), self.planner)
 
     def of_config(
-        self, path: Path, manifests: Sequence[str], tokenizer: Any, reading: dict[str, Any]
+        self,
+        config: TrainingConfig,
+        manifests: Sequence[str],
+        tokenizer: Any,
+        reading: dict[str, Any],
     ) -> dict[str, Estimate]:
         """By the name of each part of a `multi_config`, or else "".
 
         `manifests`, `tokenizer`, `reading` and the planner's limits take the place of the config's.
         """
-        is_input_cfg = isinstance(read_input_cfg(path), list)
-        content = {"input_cfg": str(path)} if is_input_cfg else read_config(path)
-        config, given = TrainingConfig(path, content), vars(self.planner)
-        limits = {key: given[key] for key in _LIMITS if given[key]}
-        estimates, top = {}, config.loader()
+        given = reading | {key: value for key in _LIMITS if (value := getattr(self.planner, key))}
+        top, estimates = config.loader(), {}
         for loader in config.loaders():
-            prompt = loader.settings.get("prompt_format") or config.model_key("prompt_format")
-            settings = loader.settings | {"prompt_format": prompt} | reading | limits
             name = "" if loader.keys == top.keys else loader.keys[-1]
-            loader = replace(loader, settings=settings)
-            estimates[name] = self._of_loader(config, loader, manifests, tokenizer)
+            estimates[name] = self._of_loader(config, loader, manifests, tokenizer, given)
         if not estimates:
-            raise _no_data(top)
+            raise codes.NO_ROWS.refusal(
+                place=top.place, problem="It has no parts.", remedy="Turn off multi_config."
+            )
         return estimates
 
     def _of_loader(
-        self, config: TrainingConfig, loader: Loader, manifests: Sequence[str], tokenizer: Any
+        self,
+        config: TrainingConfig,
+        loader: Loader,
+        manifests: Sequence[str],
+        tokenizer: Any,
+        given: dict[str, Any],
     ) -> Estimate:
-        if manifests:
-            sources = [replace(loader.any_source(), name=p, manifests=(p,)) for p in manifests]
-            # With no weights, each row counts once.
-            loader = replace(loader, settings=loader.settings | {"force_finite": True})
-        elif not (sources := loader.sources()):
-            raise _no_data(loader)
-        with tokenizer_files(config, tokenizer or sources[0].own.get("tokenizer")) as files:
+        from checkrail.nemo.planning.given_data import survey_of
+        from checkrail.nemo.planning.survey import Surveyor
+
+        own = next(filters_in(loader.settings.get("input_cfg")), {})
+        with tokenizer_files(config, tokenizer or own.get("tokenizer")) as files:
             self._note_characters(files)
-            if not files and config.tokenizer() is None:
-                raise BAD_OPTION.refusal(
-                    place=config.path, problem="It names no tokenizer.", remedy="Give --tokenizer."
-                )
-            if not files or not loader.settings.get("pretokenize", True):
-                finding = codes.BINS_1D(
-                    place=loader.place,
-                    problem="It gives its sampler no tokens, so its bins are 1D.",
-                    remedy="That is so for character models, and without pretokenize.",
-                )
-                self.report.add(finding)
-                files = {}
-            mix = read_mix(loader, sources, files, self.report)
-        longest = loader.settings.get("max_duration")
+        if not files and config.tokenizer() is None:
+            raise BAD_OPTION.refusal(
+                place=config.path, problem="It names no tokenizer.", remedy="Give --tokenizer."
+            )
+        is_2d = bool(files) and loader.settings.get("pretokenize", True)
+        if not is_2d:
+            finding = codes.BINS_1D(
+                place=loader.place,
+                problem="It gives its sampler no tokens, so its bins are 1D.",
+                remedy="That is so for character models, and without pretokenize.",
+            )
+            self.report.add(finding)
+        settings = _without_bins(loader.settings, is_2d)
+        if not settings.get("prompt_format") and (prompt := config.model_key("prompt_format")):
+            given = {"prompt_format": prompt} | given
+        surveyor = Surveyor(config, self.report, tokenizer, audio=False, for_training=False)
+        survey = survey_of(surveyor, replace(loader, settings=settings), manifests, given)
+        self.report.raise_errors()
+        mix = replace(survey.mix, is_2d=is_2d and survey.mix.is_2d)
+        longest = (settings | given).get("max_duration")
         longest = None if mix.in_tokens or longest == math.inf else longest
+        if longest is not None:
+            # An augmentor may make rows longer than the limit.
+            longest = max(longest, float(mix.lengths.seconds[-1]))
         planner = replace(self.planner, min_duration=0, max_duration=longest)
         if not self.weight_is_given:
             planner = replace(planner, audio_weight=config.audio_weight())
-        unit = loader.settings.get("token_equivalent_duration") or self.model.token_seconds or 1
+        unit = settings.get("token_equivalent_duration") or self.model.token_seconds or 1
         return self._estimate(mix, planner, unit if mix.in_tokens else 1)
 
     def _estimate(self, mix: Mix, planner: Planner, unit: float = 1) -> Estimate:
@@ -126,9 +137,16 @@ def _as_key(name: str) -> str:
     return yaml.safe_dump([name], width=math.inf).removeprefix("- ").strip()
 
 
-def _no_data(loader: Loader) -> Exception:
-    return codes.NO_ROWS.refusal(
-        place=loader.place,
-        problem="It names no data.",
-        remedy="Give a config with train_ds, an input_cfg file, or manifests beside --config.",
-    )
+def _without_bins(settings: dict[str, Any], has_tokens: bool) -> dict[str, Any]:
+    """The present bins are no limit for new ones. This takes a loader, or an entry of it."""
+    dropped = ["bins", "bucket_duration_bins", "bucket_batch_size", "strict"]
+    for key in ("min_tps", "max_tps", "min_tpt", "max_tpt"):
+        if isinstance(settings.get(key), list) or not has_tokens:
+            dropped.append(key)
+    rest = {key: value for key, value in settings.items() if key not in dropped}
+    if isinstance(entries := rest.get("input_cfg"), list):
+        rest["input_cfg"] = [
+            _without_bins(entry, has_tokens) if isinstance(entry, dict) else entry
+            for entry in entries
+        ]
+    return rest

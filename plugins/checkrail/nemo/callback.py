@@ -1,0 +1,97 @@
+"""The Lightning callback that carries out an adopted config. Every `Trainer` gets it.
+
+It does nothing, and imports nothing more, unless a NeMo model's `train_ds` names checkrail.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, ref
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from checkrail.nemo import FRAMEWORK
+from checkrail.nemo.run.hooks import Run
+from checkrail.nemo.run.progress import Progress
+
+if TYPE_CHECKING:
+    from checkrail.nemo.run.trainer_settings import TrainerSettings
+
+# A model is left with a stock config. A second `fit` on the same loader finds the adopted one here.
+_adopted: WeakKeyDictionary[LightningModule, tuple[ref[Any], dict[str, Any]]] = WeakKeyDictionary()
+
+
+def callbacks() -> list[Callback]:
+    """Lightning calls this, by its entry point, for each new `Trainer`."""
+    return [CheckrailRun()] if FRAMEWORK.installed else []
+
+
+class CheckrailRun(Callback):
+    def __init__(self) -> None:
+        self._run = Run()
+        self._given: TrainerSettings | None = None
+        self._progress = Progress()
+        self._resumed = False
+
+    def setup(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+        loader = _train_ds_of(model) if stage == "fit" else None
+        if loader is None:
+            return
+        from checkrail.nemo.run.adopted import begin_run
+        from checkrail.nemo.run.trainer_settings import TrainerSettings
+
+        self._given, self._resumed = TrainerSettings(trainer), False
+        if (run := begin_run(trainer, self._given, model, loader)) is None:
+            self._given = None
+        else:
+            self._run, _adopted[model] = run, (ref(model.train_dataloader()), loader)
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._given is not None:
+            accumulation = trainer.accumulate_grad_batches
+            self._progress = Progress.of_checkpoint(checkpoint, self.state_key, accumulation)
+            self._resumed = True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self._progress == Progress() else self._progress.to_state()
+
+    def on_fit_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._run.start(self._progress, resumed=self._resumed)
+
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._run.before_training()
+
+    def on_train_epoch_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._run.before_epoch()
+
+    def on_train_batch_start(
+        self, trainer: Trainer, model: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        self._run.before_batch(batch_idx)
+
+    def on_train_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
+        self._run.after_epoch()
+
+    def on_exception(self, trainer: Trainer, model: LightningModule, error: BaseException) -> None:
+        self.teardown(trainer, model, "fit")
+
+    def teardown(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+        if self._given is not None:
+            self._given.restore()
+        self._run, self._given = Run(), None
+
+
+def _train_ds_of(model: Any) -> dict[str, Any] | None:
+    """None unless this is a NeMo model whose `train_ds` may name checkrail."""
+    nemo = sys.modules.get("nemo.core.classes.modelPT")
+    if nemo is None or not isinstance(model, nemo.ModelPT):
+        return None
+    if "checkrail" in str(train_ds := model.cfg.get("train_ds")):
+        from checkrail.nemo.loader.context import plain
+
+        return plain(train_ds)
+    made, loader = _adopted.get(model, (None, None))
+    return loader if made is not None and made() is model.train_dataloader() else None

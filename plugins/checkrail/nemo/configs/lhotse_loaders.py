@@ -1,0 +1,128 @@
+"""The config of a Lhotse loader, with checkrail's parts put in or taken out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from checkrail.nemo.buckets.config import FILTER, FILTER_KEYS
+from checkrail.nemo.buckets.plans import Plan
+from checkrail.nemo.buckets.section import ROW_KEYS, SECTION, Section
+from checkrail.nemo.data.manifest import MAX_SECONDS
+
+Settings = dict[str, Any]
+
+# Under multi_config, NeMo gives every part the top level's value of these.
+_SHARED_KEYS = (
+    *("seed", "shard_seed", "shuffle", "num_workers", "metadata_only", "force_finite"),
+    *("use_lhotse", "sampler_fusion", "sampler_weights"),
+)
+_OF_THE_FILTER = (*FILTER_KEYS, *ROW_KEYS, "tokenizer", "prompt_format")
+_LONGER_BINS = (1.5, 3)
+
+
+def parts_of(loader: Mapping[str, Any]) -> dict[str, Settings]:
+    """The settings of each sampler: by name under `multi_config`, and otherwise under ""."""
+    if not loader.get("multi_config"):
+        return {"": dict(loader)}
+    shared = {key: loader[key] for key in _SHARED_KEYS if key in loader}
+    return {
+        name: part | shared
+        for name, part in loader.items()
+        if isinstance(part, dict) and name != "sampler_weights"
+    }
+
+
+def filters_in(entries: Any) -> Iterator[Settings]:
+    """The filter's entries, without those in a file."""
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and entry.get("type") == FILTER:
+            yield entry
+        elif isinstance(entry, dict):
+            yield from filters_in(entry.get("input_cfg"))
+
+
+def has_filter(loader: Mapping[str, Any]) -> bool:
+    return any(any(filters_in(part.get("input_cfg"))) for part in parts_of(loader).values())
+
+
+def behind_filter(part: Mapping[str, Any], entries: Any) -> Settings:
+    """The keys to change so that `entries`, or else the loader's own paths, pass the filter."""
+    if entries is None:
+        return {"input_cfg": [{"type": FILTER}]}
+    changes: Settings = {"input_cfg": [{"type": FILTER, "input_cfg": entries}]}
+    # NeMo takes one temperature for each level of input_cfg, and the filter is a level.
+    if isinstance(temperatures := part.get("reweight_temperature"), list):
+        changes["reweight_temperature"] = [1.0, *temperatures]
+    return changes
+
+
+def without_checkrail(loader: Mapping[str, Any]) -> Settings:
+    """A loader of the same data for stock NeMo. This takes one of the older loader too."""
+
+    def plain(part: Settings) -> Settings:
+        if part.pop(SECTION, None) is not None and not part.get("use_lhotse"):
+            part.pop("defer_setup", None)
+        entries = list(filters_in(part.get("input_cfg")))
+        if entries and entries[0].get("input_cfg") is None:
+            del part["input_cfg"]
+        elif entries:
+            part["input_cfg"] = _as_groups(part["input_cfg"])
+        return part
+
+    return _each_part(loader, plain)
+
+
+def with_plans(loader: Mapping[str, Any], most_tokens: int | None) -> Settings | None:
+    """The loader with the batches of its `checkrail` section, or None if it has no such plan.
+
+    Longer bins are added, so that the plan drops no row which the config would train on.
+    """
+
+    def planned(part: Settings) -> Settings:
+        known = Section.of(part | {"use_lhotse": True}, "model.train_ds").plan
+        part.pop(SECTION, None)
+        if known is None:
+            return part
+        seconds, tokens = (max(caps) for caps in zip(*known.bins, strict=True))
+        longer = [(seconds * factor, tokens * factor) for factor in _LONGER_BINS]
+        longer.append((max(MAX_SECONDS, longer[-1][0]), tokens and tokens * MAX_SECONDS))
+        sizes = [*known.sizes, *map(known.rows_of, longer)]
+        most = math.inf if most_tokens is None or tokens == math.inf else most_tokens
+        plan = Plan([(length, min(cap, most)) for length, cap in [*known.bins, *longer]])
+        # A list of rates belongs to the bins that it came with.
+        rates = [key for key in ("max_tps", "max_tpt") if isinstance(part.get(key), list)]
+        return {key: value for key, value in part.items() if key not in rates} | {
+            **plan.settings(sizes),
+            **{"use_bucketing": True, "bucketing_2d_strict_mode": False},
+            **{"batch_duration": None, "quadratic_duration": None},
+            # Otherwise each bucket loses its last batch, or none ever fills.
+            "drop_last": False,
+            "bucket_buffer_size": max(part.get("bucket_buffer_size") or 10_000, sum(sizes)),
+        }
+
+    parts = parts_of(loader).values()
+    if all(Section.of(part, "model.train_ds").plan is None for part in parts):
+        return None
+    return _each_part(loader, planned)
+
+
+def _each_part(loader: Mapping[str, Any], change: Callable[[Settings], Settings]) -> Settings:
+    if not loader.get("multi_config"):
+        return change(dict(loader))
+    return {**loader, **{name: change(dict(loader[name])) for name in parts_of(loader)}}
+
+
+def _as_groups(entries: Any) -> Any:
+    if not isinstance(entries, list):
+        return entries
+    groups = []
+    for entry in entries:
+        if entry.get("type") == FILTER:
+            entry = {key: value for key, value in entry.items() if key not in _OF_THE_FILTER}
+            entry["type"] = "group"
+        if entry.get("input_cfg") is not None:
+            entry = entry | {"input_cfg": _as_groups(entry["input_cfg"])}
+        groups.append(entry)
+    return groups

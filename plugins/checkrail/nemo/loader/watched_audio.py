@@ -1,0 +1,47 @@
+"""Notice audio that fails to decode. NeMo's datasets would leave it out of its batch in silence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lhotse import Recording
+from lhotse.audio.utils import AudioLoadingError
+from nemo.utils import logging
+
+from checkrail.core.errors import BadValueError
+from checkrail.nemo.data import audio
+from checkrail.nemo.loader.report_writer import writer_for
+
+
+class Whereabouts(NamedTuple):
+    source: str
+    place: str
+    name: str | None
+    report_dir: Path
+    skip_bad: bool
+
+
+@dataclass
+class WatchedRecording(Recording):
+    """Lhotse copies a recording with its class and fields, so this lasts through augmentation."""
+
+    row: Whereabouts | None = None
+
+    def load_audio(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().load_audio(*arguments, **options)
+        except Exception as cause:
+            if self.row is None:
+                raise
+            finding = audio.unreadable(self.row.place, self.row.name, str(cause).splitlines()[0])
+            if not self.row.skip_bad:
+                raise BadValueError(finding, audio.TO_SKIP) from cause
+            writer = writer_for(self.row.report_dir, logging)
+            seconds = options.get("duration") or self.duration
+            writer.take_back(self.row.source, finding, self.row.name, seconds)
+            raise AudioLoadingError(str(finding)) from cause
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_dict().items() if key != "row"}

@@ -1,0 +1,131 @@
+"""Load an epoch's batches inside the data loader's workers."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from nemo.collections.asr.parts.preprocessing.features import WaveformFeaturizer
+from nemo.utils import logging
+from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
+
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import Finding
+from checkrail.core.io.files import reading
+from checkrail.core.io.outputs import atomic_write
+from checkrail.nemo.data import audio
+from checkrail.nemo.loader.report_writer import writer_for
+from checkrail.nemo.older.epochs import Epoch, Indices
+from checkrail.nemo.older.row_store import Utterance
+from checkrail.nemo.older.rows import Rows
+from checkrail.nemo.older.settings import Settings
+
+
+class Sample(NamedTuple):
+    audio: NDArray[np.float32]
+    tokens: list[int]
+
+
+@dataclass
+class Feed:
+    """Each pass gives the batches that were last announced.
+
+    Workers outlive an epoch, so they learn of the next one from a file.
+    """
+
+    rows: Rows
+    settings: Settings
+    featurizer: WaveformFeaturizer
+    audio_options: dict[str, Any]
+    plan_file: Path
+    report_dir: Path
+
+    def announce(self, epoch: Epoch, first_step: int) -> None:
+        with atomic_write(self.plan_file) as file:
+            np.savez(file, rows=epoch.rows, draws=epoch.draws, bounds=epoch.bounds[first_step:])
+
+    def __iter__(self) -> Iterator[list[Sample]]:
+        spare = None
+        for batch in self._own_batches():
+            loaded = (self._load(utterance, data) for utterance, data in batch)
+            samples = [sample for sample in loaded if sample is not None]
+            if samples:
+                spare = samples[0]
+            elif spare is None:
+                place = batch[0][0].as_row(self.rows.manifests).place
+                raise BadValueError(audio.unreadable(place, batch[0][0].audio, "nor can its batch"))
+            # Every rank has to take the step.
+            yield samples or [spare]
+
+    def _own_batches(self) -> Iterator[list[tuple[Utterance, bytes | None]]]:
+        worker = get_worker_info()
+        first, stride = (0, 1) if worker is None else (worker.id, worker.num_workers)
+        with np.load(self.plan_file) as plan:
+            rows, draws, bounds = plan["rows"], plan["draws"], plan["bounds"]
+        spans = [slice(*bounds[n : n + 2]) for n in range(first, len(bounds) - 1, stride)]
+        if not self.settings.streamed:
+            for span in spans:
+                yield [(utterance, None) for utterance in self.rows.store.read(rows[span])]
+        elif spans:
+            own = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+            own = own[np.argsort(draws[own])]
+            stream, waiting = zip(own, self._from_tars(rows[own]), strict=True), {}
+            for span in spans:
+                # A batch's rows are in the order of drawing, so its last one comes last.
+                while span.stop - 1 not in waiting:
+                    place, member = next(stream)
+                    waiting[place] = member
+                yield [waiting.pop(place) for place in range(span.start, span.stop)]
+
+    def _from_tars(self, rows: Indices) -> Iterator[tuple[Utterance, bytes | None]]:
+        """Each source has one tar open at a time, which is read from front to back."""
+        opened: dict[int, io.BufferedReader] = {}
+        try:
+            for utterance in self.rows.store.read(rows):
+                tar, start, size = utterance.member or (0, 0, 0)
+                path, file = self.rows.tars[tar], opened.get(utterance.source)
+                with reading(path):
+                    if file is None or file.name != path:
+                        if file is not None:
+                            file.close()
+                        file = opened[utterance.source] = open(path, "rb")  # noqa: SIM115
+                    file.seek(start)
+                    data = file.read(size)
+                yield utterance, data
+        finally:
+            for file in opened.values():
+                file.close()
+
+    def _load(self, utterance: Utterance, data: bytes | None) -> Sample | None:
+        row = utterance.as_row(self.rows.manifests)
+        try:
+            samples = self.featurizer.process(
+                audio.audio_path(row) if data is None else io.BytesIO(data),
+                offset=utterance.offset or 0,
+                duration=utterance.duration,
+                orig_sr=utterance.original_rate,
+                **self.audio_options,
+            ).numpy()
+        except Exception as cause:
+            finding = audio.unreadable(row.place, utterance.audio, cause)
+        else:
+            if samples.ndim == 1 and len(samples):
+                return Sample(samples, utterance.text_tokens)
+            finding = audio.unreadable(row.place, utterance.audio, "it holds no samples there")
+            if samples.ndim > 1:
+                finding = audio.several_channels(row.place, samples.shape[1])
+        self._lose(utterance, finding)
+        return None
+
+    def _lose(self, utterance: Utterance, finding: Finding) -> None:
+        if not self.settings.section.skip_bad:
+            raise BadValueError(finding, audio.TO_SKIP)
+        source = self.settings.sources[utterance.source].name
+        writer_for(self.report_dir, logging).take_back(
+            source, finding, utterance.audio, utterance.duration
+        )

@@ -1,0 +1,1 @@
+"""The commands that read a whole training config: check, estimate and adopt."""

@@ -1,0 +1,220 @@
+"""What `checkrail nemo adopt` does: check a config's data, size its batches, and name checkrail.
+
+Nothing that it writes depends on the data, the devices or the epochs. The callback works those out
+when training starts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from checkrail.core.codes import BAD_CONFIG
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import quoted
+from checkrail.core.report import Report
+from checkrail.nemo import codes, sizing
+from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
+from checkrail.nemo.buckets.mix import Mix
+from checkrail.nemo.buckets.plans import Plan, Planner
+from checkrail.nemo.buckets.section import SECTION, Section
+from checkrail.nemo.configs import overrides, step_counts
+from checkrail.nemo.configs.lhotse_loaders import behind_filter, filters_in
+from checkrail.nemo.configs.model_tokenizer import tokenizer_files
+from checkrail.nemo.configs.plan_files import read_plan
+from checkrail.nemo.configs.training_config import Loader, TrainingConfig
+from checkrail.nemo.older.settings import Settings
+from checkrail.nemo.planning.check import check_validation
+from checkrail.nemo.planning.comparison import Comparison, compare_lhotse, compare_older
+from checkrail.nemo.planning.survey import Survey, Surveyor, filtered
+
+_BUCKETS = 30
+
+
+@dataclass
+class Adoption:
+    """The `given` overrides and then the new `values` turn the config file into `config`."""
+
+    given: Sequence[str]
+    values: dict[tuple[str, ...], Any]
+    config: TrainingConfig
+    lines: list[str]
+    """What it means for training, as people read it."""
+
+    @classmethod
+    def of(
+        cls, path: Path, given: Sequence[str], report: Report, bins: Path | None, memory: int | None
+    ) -> Adoption:
+        changes = _Changes(overrides.compose(path, given), report, bins, memory)
+        comparison = changes.make()
+        after = overrides.changed(changes.config, changes.values)
+        return cls(given, changes.values, after, [*comparison.table(), *changes.notes])
+
+    @property
+    def overrides(self) -> list[str]:
+        new = [overrides.override(keys, value) for keys, value in self.values.items()]
+        return [*map(overrides.repeatable, self.given), *new]
+
+
+@dataclass
+class _Changes:
+    config: TrainingConfig
+    report: Report
+    plan_file: Path | None
+    memory: int | None
+    values: dict[tuple[str, ...], Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def make(self) -> Comparison:
+        top = self.config.loader()
+        if not top.uses_lhotse or self.plan_file or self.memory:
+            self._refuse_other_runs()
+        # Its errors are raised together with those of the training data.
+        if (tally := check_validation(Surveyor(self.config, self.report))) is not None:
+            self.notes.append(f"validation_ds is unchanged: {tally}")
+        return self._lhotse(top) if top.uses_lhotse else self._older(top)
+
+    def _set(self, keys: Sequence[str], **values: Any) -> None:
+        for key, value in values.items():
+            if self.config.raw(*keys, key) != value:
+                self.values[(*keys, key)] = value
+
+    def _refuse_other_runs(self) -> None:
+        config = self.config
+        if not config.has_loader("train_ds") or config.kind() is None:
+            raise codes.MODEL_UNKNOWN.refusal(
+                place=config.path,
+                problem="It does not train a CTC, transducer or attention model on transcripts.",
+                remedy="Train it as it is. Classification, speaker, adapter and self-supervised "
+                "models have datasets of their own.",
+            )
+        model = {key: config.model_key(key) for key in ("freeze_updates", "variational_noise")}
+        counts = step_counts.of_model(model)
+        for key in ("trainer.overfit_batches", step_counts.CHECKPOINTS):
+            counts[key] = config.get(*key.split("."))
+        if found := step_counts.refusals(counts):
+            raise BadValueError(*found)
+
+    def _older(self, loader: Loader) -> Comparison:
+        settings = Settings.of(loader.settings, ".".join(loader.keys))
+        self._refuse_endless(has_epochs=True)
+        survey = Surveyor(self.config, self.report).of_older(loader, settings)
+        self.report.raise_errors()
+        section = self._section(loader, survey, {"skip_bad": False})
+        self._set(loader.keys, defer_setup=True)
+        settings = replace(settings, section=Section.of({SECTION: section}, loader.place))
+        return compare_older(self.config, settings, survey)
+
+    def _lhotse(self, top: Loader) -> Comparison:
+        if "trainer" in self.config.content:
+            # Lhotse's sampler shares the rows out itself, and Lightning cannot wrap it.
+            self._set(["trainer"], use_distributed_sampler=False)
+        parts, surveys = [], []
+        for loader in self.config.loaders():
+            prompt = loader.settings.get("prompt_format") or self.config.model_key("prompt_format")
+            if prompt and not loader.settings.get("prompt_format"):
+                self._set(loader.keys, prompt_format=prompt)
+                loader = replace(loader, settings=loader.settings | {"prompt_format": prompt})
+            surveys.append(survey := Surveyor(self.config, self.report).of_lhotse(loader))
+            self.report.raise_errors()
+            self._put_behind_filter(loader)
+            if not survey.streamed and loader.settings.get("shard_seed", "trng") == "trng":
+                seed = loader.settings.get("seed")
+                self._set(top.keys, shard_seed=seed if isinstance(seed, int) else 0)
+            elif survey.streamed and isinstance(loader.settings.get("shard_seed"), int):
+                # With a number, every worker and rank would stream the very same batches.
+                self._set(top.keys, shard_seed="randomized")
+            section = self._section(loader, survey, {})
+            parts.append(filtered(loader) | ({SECTION: section} if section else {}))
+        is_finite = top.settings.get("force_finite") or top.settings.get("metadata_only")
+        endless = not is_finite and any(each.streamed or each.mixed for each in surveys)
+        is_limited = isinstance(self.config.get("trainer", "limit_train_batches"), int)
+        if any(each.streamed for each in surveys) and not is_limited:
+            self._refuse_a_stream_without_epochs(top)
+        self._refuse_endless(has_epochs=is_limited or not endless)
+        return compare_lhotse(self.config, parts, surveys, endless=endless)
+
+    def _put_behind_filter(self, loader: Loader) -> None:
+        self._set(loader.keys, concurrent_bucketing=False)
+        if any(filters_in(loader.settings.get("input_cfg"))):
+            return
+        entries = self.config.raw(*loader.keys, "input_cfg")
+        # A relative reference would lead elsewhere from inside the filter.
+        if entries is None or "${." in str(entries):
+            entries = overrides.as_text(loader.settings.get("input_cfg"))
+        self._set(loader.keys, **behind_filter(loader.settings, entries))
+
+    def _section(self, loader: Loader, survey: Survey, usual: dict[str, Any]) -> dict[str, Any]:
+        """Set the loader's `checkrail` section, and return it."""
+        present = loader.settings.get(SECTION) or {}
+        plan, sizes = self._given_plan(loader)
+        new: dict[str, Any] = {} if present else dict(usual)
+        if self.memory is not None:
+            plan = plan or self._estimated(loader, survey.mix)
+            measured = sizing.measure(self.config, plan, self.memory, self.report)
+            plan, sizes = measured.plan, measured.batch_sizes
+            self.notes.append(measured.comment())
+        if plan is not None and sizes is not None:
+            new |= Plan(plan.bins).settings(sizes)
+            if self.memory is not None or present.get("measured_for_bytes") is not None:
+                new["measured_for_bytes"] = self.memory
+        self._set([*loader.keys, SECTION], **new)
+        return present | new
+
+    def _given_plan(self, loader: Loader) -> tuple[Plan | None, list[int] | None]:
+        if self.plan_file is None:
+            return None, None
+        part = loader.keys[-1:] if loader.keys != self.config.loader().keys else ()
+        plan, sizes = read_plan(self.plan_file, *part)
+        if sizes is None and self.memory is None:
+            raise BAD_CONFIG.refusal(
+                place=self.plan_file,
+                problem="It has no batch sizes.",
+                remedy="Add --memory, to have them measured.",
+            )
+        if plan.buckets.is_2d and loader.uses_lhotse and not self._sampler_has_tokens(loader):
+            raise codes.BINS_NEED_TOKENS.refusal(
+                place=self.plan_file,
+                problem="It has 2D bins, and this loader gives its sampler no tokens.",
+                remedy="Make 1D bins with `checkrail nemo estimate --config`.",
+            )
+        return plan, sizes
+
+    def _sampler_has_tokens(self, loader: Loader) -> bool:
+        """NeMo's character models give it none."""
+        with tokenizer_files(self.config) as files:
+            has_pieces = bool(files) or self.config.tokenizer() is None
+        return has_pieces and loader.settings.get("pretokenize", True)
+
+    def _estimated(self, loader: Loader, mix: Mix) -> Plan:
+        if loader.uses_lhotse and not self._sampler_has_tokens(loader):
+            mix = replace(mix, is_2d=False)
+        buckets = loader.settings.get("num_buckets") or _BUCKETS
+        planner = Planner(buckets, audio_weight=self.config.audio_weight())
+        plans = planner.plans(mix, lambda bins: CostModel().rows_within(bins, DEFAULT_BUDGET))
+        return Plan(plans[planner.method].bins, in_tokens=mix.in_tokens)
+
+    def _refuse_endless(self, has_epochs: bool) -> None:
+        config, keys = self.config, (*self.config.model_keys, "optim", "sched")
+        name, steps = config.get(*keys, "name"), config.get("trainer", "max_steps")
+        has_steps = (steps is not None and steps >= 0) or config.get(*keys, "max_steps") is not None
+        has_end = has_epochs and (config.get("trainer", "max_epochs") or math.inf) > 0
+        if name and not has_steps and not has_end and name not in step_counts.SCHEDULES_WITHOUT_END:
+            raise BadValueError(step_counts.endless_schedule(name))
+
+    def _refuse_a_stream_without_epochs(self, loader: Loader) -> None:
+        """These models would ask the stream for its length, and fail."""
+        asks = self.config.kind() in ("ctc", "transducer", "hybrid") or loader.settings.get(
+            "is_tarred"
+        )
+        if asks and "trainer" in self.config.content:
+            limit = self.config.get("trainer", "limit_train_batches")
+            raise codes.NO_END.refusal(
+                place="trainer.limit_train_batches",
+                problem=f"It is {quoted(limit)}, and Lhotse streams this data without an end.",
+                remedy="Give the batches of an epoch, as in ++trainer.limit_train_batches=1000.",
+                value=limit,
+            )

@@ -1,0 +1,1 @@
+"""What the Lightning callback does with a model whose config was adopted."""

@@ -1,0 +1,116 @@
+"""A run on NeMo's Lhotse loader, with the filter in it.
+
+The batches are Lhotse's. That loader has no length, so an epoch is counted here where the trainer
+needs one. If the config has a plan of other batch sizes, its steps still mean those of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning.pytorch import Trainer
+from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrapper
+from nemo.core import ModelPT
+from nemo.utils import logging
+from omegaconf import OmegaConf
+
+from checkrail.core.report import Report
+from checkrail.nemo.buckets.section import Section
+from checkrail.nemo.configs.lhotse_loaders import parts_of, with_plans
+from checkrail.nemo.loader.filtering import FilteredExamples
+from checkrail.nemo.loader.graph import is_endless, nodes
+from checkrail.nemo.loader.trial import Trial, try_samplers
+from checkrail.nemo.run import model_facts
+from checkrail.nemo.run.hooks import Run
+from checkrail.nemo.run.progress import Progress
+from checkrail.nemo.run.trainer_settings import Schedules, TrainerSettings
+
+
+class LhotseRun(Run):
+    def __init__(
+        self, trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: Mapping[str, Any]
+    ) -> None:
+        self._trainer, self._given = trainer, given
+        self._stock_steps_per_step: float | None = None
+        for part in parts_of(loader).values():
+            model_facts.refuse_a_smaller_card(trainer, Section.of(part, "model.train_ds"))
+        planned = with_plans(loader, model_facts.most_tokens(model))
+        if planned is not None or model.train_dataloader() is None:
+            model.setup_training_data(OmegaConf.create(planned or dict(loader)))
+        made = model.train_dataloader()
+        sampler = getattr(made.dataset, "sampler", made.sampler)
+        _count_zero_losses(model, made, sampler)
+        endless, tokenizer = is_endless(sampler), getattr(model, "tokenizer", None)
+
+        def trial(settings: Mapping[str, Any]) -> Trial:
+            ranks = 1 if sampler is not made.sampler else trainer.world_size
+            return try_samplers(
+                list(parts_of(settings).values()), tokenizer, ranks, endless=endless
+            )
+
+        is_fraction = any(isinstance(x, float) and x != 1 for x in (given.limit, given.interval))
+        needs_epoch = is_fraction or given.schedule_needs_epochs(model)
+        stock = trial(loader) if planned is not None or (needs_epoch and not endless) else None
+        batches = _limited(None if stock is None else stock.batches, given.limit)
+        given.span_schedule(model, batches)
+        ratio = 1.0
+        if planned is not None and stock is not None:
+            ratio = self._stock_steps_per_step = (
+                trial(planned).rows_per_batch / stock.rows_per_batch
+            )
+            logging.info(f"checkrail: a batch counts as {ratio:.3g} of the config's own.")
+        if planned is not None or is_fraction:
+            self._convert(batches, ratio)
+
+    def start(self, progress: Progress, *, resumed: bool) -> None:
+        given, ratio = self._given, self._stock_steps_per_step or 1
+        most = given.max_steps if given.max_steps <= 0 else max(round(given.max_steps / ratio), 1)
+        given.set_steps(most, given.min_steps and round(given.min_steps / ratio))
+        if self._stock_steps_per_step is not None:
+            done = 0 if resumed else round(self._trainer.global_step * ratio)
+            self._schedules = Schedules(self._trainer, done)
+
+    def before_batch(self, number: int) -> None:
+        if self._stock_steps_per_step is not None:
+            self._schedules.move_to(round(self._trainer.global_step * self._stock_steps_per_step))
+
+    def _convert(self, batches: int | None, ratio: float) -> None:
+        """Give the trainer whole numbers of the new batches, with as many validations an epoch."""
+        trainer, limit, interval = self._trainer, self._given.limit, self._given.interval
+        if batches is None:
+            if isinstance(interval, int):
+                trainer.val_check_interval = max(round(interval / ratio), 1)
+            return
+        length = max(round(batches / ratio), 1)
+        is_limited = isinstance(limit, int) or limit != 1
+        if isinstance(interval, float) and interval != 1:
+            interval = max(int(batches * interval), 1)
+        if isinstance(interval, int):
+            new = max(round(interval / ratio), 1)
+            if trainer.check_val_every_n_epoch is not None and interval <= batches:
+                count = batches // interval
+                if is_limited and batches % interval == 0:
+                    length = count * new
+                new = max(min(new, length // count), 1)
+            trainer.val_check_interval = new
+        if is_limited:
+            trainer.limit_train_batches = length
+
+
+def _limited(batches: int | None, limit: Any) -> int | None:
+    if isinstance(limit, int):
+        return limit if batches is None else min(batches, limit)
+    return None if batches is None else max(int(batches * limit), 1)
+
+
+def _count_zero_losses(model: ModelPT, loader: Any, sampler: Any) -> None:
+    """The filter is built before the encoder, so only now can it be told of the frames."""
+    report = Report()
+    frames = model_facts.ctc_frames(model, report)
+    report.log(logging)
+    encode = getattr(getattr(loader.dataset, "dataset", loader.dataset), "tokenizer", None)
+    if frames is not None and isinstance(encode, TokenizerWrapper):
+        for node in nodes(sampler):
+            if isinstance(node, FilteredExamples):
+                node.accounts.drop_rules.ctc = frames, encode

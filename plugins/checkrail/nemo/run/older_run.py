@@ -1,0 +1,210 @@
+"""A run on the older loader's data, in bucketed batches.
+
+The config still counts in the stock loader's batches. Each real step moves the run on by as many of
+those as its rows make up, and the schedule, validation and the end of the run follow that count.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Trainer
+from nemo.core import ModelPT
+from nemo.utils import logging
+
+from checkrail.core.codes import BAD_OPTION
+from checkrail.core.errors import BadValueError
+from checkrail.core.report import Report
+from checkrail.nemo.buckets.plans import audio_weight_of
+from checkrail.nemo.configs.training_config import kind_of
+from checkrail.nemo.data.audio import TO_SKIP
+from checkrail.nemo.loader.report_folder import begin_report
+from checkrail.nemo.loader.report_writer import writer_for
+from checkrail.nemo.loader.tally import KEPT
+from checkrail.nemo.older.bins import choose_bins
+from checkrail.nemo.older.epochs import Batcher
+from checkrail.nemo.older.feed import Feed
+from checkrail.nemo.older.model_loader import StockDataset, set_up_loader
+from checkrail.nemo.older.rows import Ranks, Reader, Rows, RowScan
+from checkrail.nemo.older.settings import Settings
+from checkrail.nemo.older.stock_epoch import StockEpoch, pool_of
+from checkrail.nemo.run import model_facts
+from checkrail.nemo.run.hooks import Run
+from checkrail.nemo.run.progress import Progress
+from checkrail.nemo.run.trainer_settings import NEVER, Schedules, TrainerSettings
+
+
+class OlderRun(Run):
+    def __init__(
+        self, trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: Mapping[str, Any]
+    ) -> None:
+        self._trainer, self._given = trainer, given
+        self._settings = settings = Settings.of(loader, "model.train_ds")
+        self._accumulation = trainer.accumulate_grad_batches
+        model_facts.refuse_a_smaller_card(trainer, settings.section)
+        scratch = tempfile.TemporaryDirectory(prefix="checkrail-")
+        folder = Path(scratch.name)
+        dataset = StockDataset(model, loader, folder)
+        report_dir = self._begin_report()
+        self._rows = rows = self._read_rows(model, dataset, folder)
+
+        self._stock = StockEpoch.of(rows, settings, trainer.world_size)
+        self._epoch_batches = self._stock.limited(given.limit)
+        self._interval = self._validation_interval()
+        given.span_schedule(model, self._epoch_batches)
+        bins = choose_bins(rows, settings, audio_weight_of(kind_of(model.cfg)))
+        seed = settings.seed
+        if seed is None:
+            seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        self._batcher = Batcher(
+            pool_of(rows, settings),
+            bins.numbers(rows.seconds, rows.tokens),
+            bins.sizes,
+            trainer.world_size,
+            settings.workers,
+            trainer.strategy.broadcast(seed),
+        )
+        options = dataset.featurizer, dataset.audio_options
+        self._feed = Feed(rows, settings, *options, folder / "epoch", report_dir)
+        # Unless this is a whole number, NeMo asks the new loader for its length.
+        trainer.limit_train_batches = 1
+        made = set_up_loader(model, self._feed, dataset, loader, self._batcher.seed)
+        weakref.finalize(made, _remove, scratch, os.getpid())
+        trainer.limit_train_batches = 1.0
+        if given.interval != 1:
+            # Lightning takes no fraction of a loader that has no length. The value is not used.
+            trainer.val_check_interval = NEVER
+        logging.info(
+            f"checkrail: {len(bins.sizes):,} bins, with batches of up to {max(bins.sizes):,} rows. "
+            f"An epoch counts as {self._epoch_batches:,} batches of the config's size."
+        )
+
+    def start(self, progress: Progress, *, resumed: bool) -> None:
+        self._progress = progress
+        self._given.set_steps(-1)
+        self._schedules = Schedules(self._trainer, 0 if resumed else self._steps_done())
+        self._plan()
+
+    def before_training(self) -> None:
+        self._trainer.val_check_batch = NEVER
+        # For the progress bar. With it, Lightning would warn that a resumed epoch starts anew.
+        self._trainer.fit_loop.max_batches = math.inf if self._step else len(self._positions)
+
+    def before_epoch(self) -> None:
+        trainer = self._trainer
+        if trainer.current_epoch != self._progress.epoch:
+            self._progress.enter(trainer.current_epoch, self._accumulation)
+            self._plan()
+        self.before_training()
+        if self._step == 0 and trainer.is_global_zero:
+            for source, drops in zip(self._settings.sources, self._rows.drops, strict=True):
+                self._writer.add(source.name, drops)
+
+    def before_batch(self, number: int) -> None:
+        if number % self._accumulation == 0:
+            self._schedules.move_to(self._progress.steps(self._accumulation))
+        step, epoch = self._step, self._epoch
+        self._step += 1
+        self._progress.batches = float(self._positions[step])
+        self._trainer.val_check_batch = 1 if step in self._validations else NEVER
+        own = epoch.rows[epoch.bounds[step] : epoch.bounds[step + 1]]
+        sources, seconds = self._rows.source[own], self._rows.seconds[own]
+        for source in np.unique(sources).tolist():
+            name, chosen = self._settings.sources[source].name, seconds[sources == source]
+            self._writer.count(name, KEPT, float(chosen.sum()) / self._stretch, rows=len(chosen))
+        least = self._given.min_steps
+        self._given.set_steps(-1, NEVER if least and self._steps_done() < least else None)
+
+    def after_epoch(self) -> None:
+        self._schedules.move_to(self._steps_done())
+        self._writer.write()
+        if 0 <= self._given.max_steps <= self._steps_done():
+            # Lightning then ends the run as it would at its own max_steps.
+            self._given.set_steps(self._trainer.global_step)
+
+    def _steps_done(self) -> int:
+        progress = self._progress
+        return progress.steps_before + math.ceil(progress.batches / self._accumulation - 1e-6)
+
+    def _plan(self) -> None:
+        progress, batches = self._progress, self._epoch_batches
+        if self._given.max_steps >= 0:
+            left = (self._given.max_steps - progress.steps_before) * self._accumulation
+            batches = max(min(batches, left), 0)
+        marks = self._validation_marks(batches)
+        count, rank = self._stock.rows_in(batches), self._trainer.global_rank
+        self._epoch = self._batcher.epoch(progress.epoch, count, rank, max(len(marks), 1))
+        self._positions = self._epoch.share_done * batches
+        self._step = int(np.searchsorted(self._positions, progress.batches + 1e-9))
+        self._feed.announce(self._epoch, self._step)
+        # Each validation gets a step of its own, as near to its mark as that allows.
+        before = np.arange(len(marks))
+        steps = np.maximum.accumulate(np.searchsorted(self._positions, marks - 1e-9) - before)
+        last = len(self._positions) - len(marks)
+        self._validations = set((steps.clip(max=last) + before).tolist())
+
+    def _validation_interval(self) -> int:
+        interval, batches = self._given.interval, self._epoch_batches
+        if isinstance(interval, float):
+            return max(int(batches * interval), 1)
+        if interval > batches and self._trainer.check_val_every_n_epoch is not None:
+            raise BAD_OPTION.refusal(
+                place="trainer.val_check_interval",
+                problem=f"It is {interval:,}, and an epoch has only {batches:,} batches.",
+                remedy="Lower it, or set check_val_every_n_epoch to null to count across epochs.",
+                value=interval,
+            )
+        return max(interval, 1)
+
+    def _validation_marks(self, batches: int) -> Any:
+        """The batches of this epoch after which stock validates."""
+        if not self._trainer.limit_val_batches:
+            return np.empty(0, int)
+        across_epochs = self._trainer.check_val_every_n_epoch is None
+        done = self._progress.batches_before % self._interval if across_epochs else 0
+        return np.arange(self._interval - done, batches + 1, self._interval)
+
+    def _begin_report(self) -> Path:
+        manifests = [path for source in self._settings.sources for path in source.manifests]
+        folder = begin_report(self._settings.section.report_dir, manifests)
+        self._writer = writer_for(folder, logging)
+        return folder
+
+    def _read_rows(self, model: ModelPT, dataset: StockDataset, folder: Path) -> Rows:
+        trainer, section = self._trainer, self._settings.section
+        report = Report(skip_bad=section.skip_bad)
+        self._stretch = dataset.featurizer.max_augmentation_length(1.0)
+        reader = Reader(
+            dataset.encode,
+            dataset.featurizer.max_augmentation_length,
+            selects_channel=dataset.audio_options["channel_selector"] is not None,
+            ctc=model_facts.ctc_frames(model, report),
+            most_tokens=model_facts.most_tokens(model),
+        )
+        ranks = Ranks(trainer.global_rank, trainer.world_size, partial(_gathered, trainer))
+        on_drop = self._writer.list_drop if trainer.is_global_zero else lambda *_: None
+        scan = RowScan(self._settings, reader, report, on_drop, ranks)
+        rows = scan.run(folder, open_audio=section.verify_audio)
+        if errors := report.digest("error"):
+            self._writer.write()
+            raise BadValueError(*errors, *([] if section.skip_bad else [TO_SKIP]))
+        report.log(logging)
+        return rows
+
+
+def _gathered(trainer: Trainer, own: Any) -> list[Any]:
+    return [trainer.strategy.broadcast(own, rank) for rank in range(trainer.world_size)]
+
+
+def _remove(scratch: tempfile.TemporaryDirectory[str], owner: int) -> None:
+    # A forked worker has a copy of the loader.
+    if os.getpid() == owner:
+        scratch.cleanup()

@@ -1,0 +1,56 @@
+"""How far a run is, in the batches and steps of the stock loader."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from checkrail.core.codes import READ_FAILED
+
+_FORMAT = 1
+
+
+@dataclass
+class Progress:
+    epoch: int = 0
+    batches: float = 0
+    """Within that epoch."""
+
+    batches_before: int = 0
+    steps_before: int = 0
+
+    def enter(self, epoch: int, accumulation: int) -> None:
+        if epoch != self.epoch:
+            whole = math.ceil(self.batches - 1e-6)
+            self.batches_before += whole
+            self.steps_before += math.ceil(whole / accumulation)
+            self.epoch, self.batches = epoch, 0
+
+    def steps(self, accumulation: int) -> int:
+        return self.steps_before + math.floor(self.batches / accumulation + 1e-6)
+
+    def to_state(self) -> dict[str, Any]:
+        return {"format": _FORMAT, **asdict(self)}
+
+    @classmethod
+    def of_checkpoint(cls, checkpoint: dict[str, Any], key: str, accumulation: int) -> Progress:
+        """A checkpoint of a stock run has no state under `key`, as Lightning's counts are these."""
+        if state := dict(checkpoint.get("callbacks", {}).get(key) or {}):
+            if (found := state.pop("format")) != _FORMAT:
+                raise READ_FAILED.refusal(
+                    place="the checkpoint",
+                    problem=f"Its place in the data is in format {found}, of a later checkrail.",
+                    remedy="Upgrade checkrail.",
+                    value=found,
+                )
+            return cls(**state)
+        if "loops" not in checkpoint:
+            return cls()
+        loop = checkpoint["loops"]["fit_loop"]
+        total, current = (
+            loop["epoch_loop.batch_progress"][of]["ready"] for of in ("total", "current")
+        )
+        epoch = max(loop["epoch_progress"]["current"]["started"] - 1, 0)
+        steps = max(checkpoint["global_step"] - math.ceil(current / accumulation), 0)
+        return cls(epoch, current, total - current, steps)

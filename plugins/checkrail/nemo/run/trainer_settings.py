@@ -1,0 +1,91 @@
+"""The trainer's settings that count in steps, changed for one `fit` and put back after it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from nemo.core import ModelPT
+
+from checkrail.core.errors import BadValueError
+from checkrail.nemo.configs import step_counts
+
+NEVER = sys.maxsize
+
+
+class TrainerSettings:
+    """Holds the values that the user gave. Lightning's own tuner sets the same attributes."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        self.max_steps: int = trainer.max_steps
+        self.min_steps: int | None = trainer.min_steps
+        self.limit: Any = trainer.limit_train_batches
+        self.interval: Any = trainer.val_check_interval
+
+    def set_steps(self, most: int, least: int | None = None) -> None:
+        loop = self._trainer.fit_loop.epoch_loop
+        loop.max_steps, loop.min_steps = most, least
+
+    def restore(self) -> None:
+        self.set_steps(self.max_steps, self.min_steps)
+        self._trainer.limit_train_batches = self.limit
+        self._trainer.val_check_interval = self.interval
+
+    def schedule_needs_epochs(self, model: ModelPT) -> bool:
+        """Whether NeMo is going to ask the loader for its length, which Lhotse's cannot give."""
+        schedule = _schedule_of(model)
+        return self.max_steps < 0 and bool(schedule) and schedule.get("max_steps") is None
+
+    def span_schedule(self, model: ModelPT, batches: int | None) -> None:
+        """NeMo builds its schedule for `trainer.max_steps`. `batches` are those of an epoch."""
+        if not self.schedule_needs_epochs(model):
+            return
+        epochs = self._trainer.max_epochs
+        name = _schedule_of(model).get("name")
+        if batches is not None and epochs is not None and epochs >= 0:
+            self.set_steps(epochs * -(-batches // self._trainer.accumulate_grad_batches))
+        elif name in step_counts.SCHEDULES_WITHOUT_END:
+            self.set_steps(NEVER)
+        else:
+            raise BadValueError(step_counts.endless_schedule(name))
+
+
+class Schedules:
+    """Steps the model's own schedulers by the data seen, in place of Lightning."""
+
+    def __init__(self, trainer: Trainer, steps_done: int) -> None:
+        """`steps_done` are those that the schedulers are not to count."""
+        self._schedulers = []
+        for config in trainer.lr_scheduler_configs:
+            if config.interval == "step" and not config.reduce_on_plateau:
+                config.frequency = NEVER
+                self._schedulers.append(
+                    (config.scheduler, config.scheduler.last_epoch - steps_done)
+                )
+
+    def move_to(self, steps: int) -> None:
+        for scheduler, start in self._schedulers:
+            for _ in range(start + steps - scheduler.last_epoch):
+                scheduler.step()
+
+
+def refuse_other_step_counts(trainer: Trainer, model: ModelPT) -> None:
+    """These count optimiser steps by themselves, and a step now holds another amount of data."""
+    counts: dict[str, Any] = {
+        "trainer.overfit_batches": trainer.overfit_batches,
+        **step_counts.of_model(model.cfg),
+    }
+    for callback in trainer.checkpoint_callbacks:
+        if isinstance(callback, ModelCheckpoint) and callback.monitor is not None:
+            # Only its key tells this in public.
+            steps = callback.state_key.partition("'every_n_train_steps': ")[2].partition(",")[0]
+            counts[step_counts.CHECKPOINTS] = int(steps or 0)
+    if found := step_counts.refusals(counts):
+        raise BadValueError(*found)
+
+
+def _schedule_of(model: ModelPT) -> Any:
+    return (model.cfg.get("optim") or {}).get("sched") or {}
