@@ -1,6 +1,7 @@
-"""From a stock config to training behind the filter, and what `check` foresees of a config."""
+"""From a stock config to an adopted one, and what `check` foresees of a config."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 from lhotse import CutSet
+from lightning.pytorch import Trainer
+from nemo.collections.asr.models import EncDecCTCModelBPE
 from nemo.collections.common.data.lhotse import get_lhotse_dataloader_from_config
 from nemo.collections.common.data.lhotse.nemo_adapters import LazyNeMoIterator
 from nemo.collections.common.tokenizers import CanaryTokenizer, SentencePieceTokenizer
@@ -18,9 +21,11 @@ from omegaconf import OmegaConf
 
 import launch
 from checkrail.nemo.configs.overrides import compose, override
+from checkrail.nemo.data.nemo_archive import config_in
 from checkrail.nemo.data.nemo_version import nemo_is_at_least
-from helpers import ROOT, check, cli, refused, run
-from speech_files import TIGHT, counts, delivered, manifest, tarred
+from helpers import ROOT, check, cli, python, refused, run
+from speech_files import TIGHT, counts, delivered, manifest
+from speech_models import QUIET, written
 
 DATA = "model.train_ds.manifest_filepath"
 SLOTS = {"source_lang": "en", "target_lang": "en", "taskname": "asr", "pnc": "no"}
@@ -72,80 +77,90 @@ def english(speech):
     return SentencePieceTokenizer(str(speech / "tokenizer/tokenizer.model"))
 
 
-@pytest.mark.parametrize("kind", ["plain", "tarred"])
 @pytest.mark.slow
-def test_a_stock_config_trains_its_epochs_with_the_printed_overrides_alone(stock, rows, kind):
-    given = [f"{DATA}={manifest(rows)}"]
-    if kind == "tarred":
-        source = tarred(rows)
-        given = [f"{DATA}={source['manifest_filepath']}", "model.train_ds.is_tarred=true"]
-        given.append(f"+model.train_ds.tarred_audio_filepaths='{source['tarred_audio_filepaths']}'")
-    overrides = shlex.split(
-        cli(
-            "nemo", "adopt", stock({"bucket_buffer_size": 50, "shuffle_buffer_size": 0}), *given
-        ).stdout
-    )
+def test_a_stock_script_trains_with_the_printed_overrides_and_saves_a_stock_model(stock, rows):
+    overrides = shlex.split(cli("nemo", "adopt", stock(), f"{DATA}={manifest(rows)}").stdout)
     script = [sys.executable, ROOT / "demos/nemo_train.py", f"--config-path={Path.cwd()}"]
     printed = run([*script, "--config-name=stock", *overrides])
-    steps = compose(Path("stock.yaml"), overrides).get("trainer", "max_steps")
-    assert 8 < steps < 30
-    assert f"Trained {steps} steps" in printed
-    assert "Scheduler will not be instantiated" not in printed
-    (tally,) = counts().values()
-    assert tally["kept"] >= 70
-    assert tally["max-duration"] >= 4
+    assert "effective maximum steps = 20" in printed
+    assert counts() == {"m.json": {"kept": 74, "ctc-zero-loss": 2, "max-duration": 4}}
+    assert "checkrail" not in str(config_in(Path("model.nemo")))
+    printed = python(f"""
+        import sys
+        from lightning.pytorch import Trainer
+        trainer = Trainer(max_epochs=1, callbacks=[], **{QUIET})
+        trainer.callbacks = [each for each in trainer.callbacks if "checkrail" not in str(each)]
+        sys.modules.update(dict.fromkeys(n for n in sys.modules if n.startswith("checkrail")))
+        from nemo.collections.asr.models import ASRModel
+        model = ASRModel.restore_from("model.nemo")
+        model.set_trainer(trainer)
+        loader = model.cfg.train_ds.copy()
+        loader.manifest_filepath = "{manifest(rows[:7], "new.json")}"
+        model.setup_training_data(loader)
+        trainer.fit(model)
+        print("steps", trainer.global_step)
+    """)
+    assert "steps 2" in printed
 
 
-def test_the_new_config_is_sound_and_adopting_it_again_changes_nothing(stock, rows, english):
-    config, _ = adopted(stock(), f"{DATA}={manifest(rows)}", "+model.train_ds.seed=5")
-    loader = config.model.train_ds
-    assert (loader.use_lhotse, loader.shard_seed, loader.concurrent_bucketing) == (True, 5, False)
-    assert OmegaConf.to_container(loader)["sample_rate"] == "${model.preprocessor.sample_rate}"
-    assert min(loader.bucket_batch_size) >= 4 < max(loader.bucket_batch_size)
-    batches = batches_of(config, english)
-    assert config.trainer.max_steps == 2 * len(batches)
-    result = check("nemo", "check", "--config", "new.yaml")
-    assert result["summary"]["kept"]["rows"] == sum(map(len, batches))
-    assert set(result["counts"]) <= {"max-duration", "too-many-tokens", "ctc-zero-loss"}
+def test_adopt_freezes_nothing_and_its_table_is_that_of_the_run(stock, rows):
+    path, given = stock(trainer={"devices": -1}), f"{DATA}={manifest(rows)}"
+    config, notes = adopted(path, given)
+    before = compose(Path(path), [given]).content
+    before["model"]["train_ds"] |= {"checkrail": {"skip_bad": False}, "defer_setup": True}
+    assert OmegaConf.to_container(config) == before
     assert cli("nemo", "adopt", "new.yaml").stdout.strip() == ""
+    assert (
+        "37 of 40 rows are trained on.\n  2 dropped: max-duration\n  1 dropped: ctc-zero" in notes
+    )
+    old, new = map(int, re.search(r"batches an epoch, on 1 device +(\d+) +(\d+)", notes).groups())
+    trainer = Trainer(max_epochs=1, **QUIET)
+    trainer.fit(EncDecCTCModelBPE(config.model, trainer))
+    assert (old, new) == (10, trainer.global_step)
+    summary = check("nemo", "check", "--config", "new.yaml")["summary"]
+    assert counts() == {"m.json": {key: amount["rows"] for key, amount in summary.items()}}
 
 
-def test_a_lhotse_config_keeps_its_mix_and_its_batch_duration(stock, rows, english):
+def test_a_lhotse_config_keeps_its_very_batches(stock, rows, english):
     CutSet(LazyNeMoIterator(manifest(rows[20:-1], "b.json"))).to_file("cuts.jsonl.gz")
+    tags = {"a": "it's, [x]"}
     sources = [
-        {
-            "type": "nemo",
-            "manifest_filepath": manifest(rows[:20]),
-            "weight": 1,
-            "tags": {"a": "it's, [x]"},
-        },
+        {"type": "nemo", "manifest_filepath": "${model.data}", "weight": 1, "tags": tags},
         {"type": "lhotse", "cuts_path": "cuts.jsonl.gz", "weight": 9},
     ]
     keys = {"use_lhotse": True, "input_cfg": sources, "batch_size": None, "batch_duration": 8}
-    keys |= {"reweight_temperature": [0.5], "perturb_speed": True, "max_duration": None}
-    config, _ = adopted(stock(keys))
-    assert config.model.train_ds.input_cfg[0].input_cfg == sources
-    assert config.model.train_ds.reweight_temperature == [1, 0.5]
-    batches = batches_of(config, english)
-    assert sum(map(len, batches)) == 3 * 39
-    assert max(len(cuts) * max(cut.duration for cut in cuts) for cuts in batches) <= 8
-    assert config.trainer.max_steps == -1
+    keys |= {"reweight_temperature": [0.5], "max_duration": None, "manifest_filepath": None}
+    path, name = stock(keys | {"shard_seed": 3}), f"+model.data={manifest(rows[:20])}"
+    assert "no-end" in cli("nemo", "adopt", path, name).stderr
+    config, _ = adopted(path, name, "trainer.max_steps=9")
+    loader = OmegaConf.to_container(config.model.train_ds)
+    assert (loader["input_cfg"][0]["input_cfg"], loader["reweight_temperature"]) == (
+        sources,
+        [1, 0.5],
+    )
+    ours, stocks = (
+        [[cut.id for cut in cuts] for cuts in batches_of(each, english)]
+        for each in (config, OmegaConf.create(compose(Path(path), [name]).content))
+    )
+    assert ours == stocks
 
 
-def test_bins_that_are_there_stay(stock, rows):
-    config, _ = adopted(stock(TIGHT | {"use_lhotse": True}), f"{DATA}={manifest(rows)}")
+def test_bins_that_lose_a_twentieth_are_refused_unless_the_user_allows_it(stock, rows):
+    given = stock(TIGHT | {"use_lhotse": True}), f"{DATA}={manifest(rows)}"
+    refusal = cli("nemo", "adopt", *given).stderr
+    assert "over 5% to its bins alone" in refusal
+    config, _ = adopted(*given, re.search(r"\S+max_drop_share=1", refusal)[0])
     assert {key: config.model.train_ds[key] for key in TIGHT} == TIGHT
+    assert config.model.train_ds.input_cfg == [{"type": "checkrail_2d_filter", "max_drop_share": 1}]
 
 
-@pytest.mark.parametrize(
-    "tokenizer",
-    [None, {"update_tokenizer": False, "dir": None}],
-    ids=str,
-)
-def test_a_model_with_no_tokenizer_at_hand_gets_1d_bins(stock, rows, tokenizer):
-    config, notes = adopted(stock(tokenizer=tokenizer), f"{DATA}={manifest(rows)}")
-    assert "bins-1d" in notes
-    assert sum(map(len, batches_of(config, None))) == sum(row["duration"] <= 2.5 for row in rows)
+def test_a_model_that_is_only_named_is_adopted_without_its_tokenizer(stock, rows):
+    content = yaml.safe_load(Path(stock()).read_text())
+    loader = content["model"]["train_ds"] | {"sample_rate": 16000}
+    content["model"] = {"train_ds": loader, "tokenizer": {"update_tokenizer": False, "dir": None}}
+    written(content | {"init_from_pretrained_model": "stt_en_citrinet_256"}, "stock.yaml")
+    _, notes = adopted("stock.yaml", f"{DATA}={manifest(rows)}")
+    assert "38 of 40 rows are trained on" in notes
 
 
 def test_canary_gets_its_prompt_format_and_bins_that_count_it(stock, rows, speech, english):
@@ -155,6 +170,7 @@ def test_canary_gets_its_prompt_format_and_bins_that_count_it(stock, rows, speec
         {"use_lhotse": True, "input_cfg": sources, "max_duration": None},
         tokenizer={"type": "agg", "langs": languages},
         prompt_format="canary",
+        transf_decoder={"config_dict": {"max_sequence_length": 512}},
     )
     Path(path).write_text(
         Path(path).read_text() + "spl_tokens: {model_dir: special, tokens: [transcribe, en]}\n"
@@ -166,6 +182,8 @@ def test_canary_gets_its_prompt_format_and_bins_that_count_it(stock, rows, speec
     tokenizer = CanaryTokenizer({"spl_tokens": special, "en": english})
     assert sum(map(len, batches_of(config, tokenizer))) == 39
     assert check("nemo", "check", "--config", "new.yaml")["counts"] == {}
+    short = "model.transf_decoder.config_dict.max_sequence_length=12"
+    assert "past-decoder" in cli("nemo", "adopt", path, short).stderr
 
 
 def test_each_part_of_a_multi_config_is_moved(stock, rows, english):
@@ -185,23 +203,40 @@ def test_each_part_of_a_multi_config_is_moved(stock, rows, english):
     assert (set(counts()), config.model.train_ds.shard_seed) == ({"a.json", "b.json"}, 0)
 
 
-def test_what_the_old_loader_did_is_kept_or_refused(stock, rows):
-    trainer = {"devices": -1, "val_check_interval": 0.5, "accumulate_grad_batches": 2}
-    path = stock(
-        {"trim_silence": True}, trainer, validation_ds={"manifest_filepath": f"${{{DATA}}}"}
-    )
-    both = f"{manifest(rows[:20], 'a.json')},{manifest(rows[20:], 'b.json')}"
-    refusal = cli("nemo", "adopt", path, f"{DATA}='{both}'")
-    assert (refusal.exit_code, "'~model.train_ds.trim_silence'" in refusal.stderr) == (1, True)
-    config, notes = adopted(path, f"{DATA}='{both}'", "model.train_ds.trim_silence=false")
-    assert config.model.train_ds.input_cfg[0].input_cfg[0].manifest_filepath == ["a.json", "b.json"]
-    assert config.model.validation_ds.manifest_filepath == both
-    steps = config.trainer.limit_train_batches
-    assert (config.trainer.val_check_interval, config.trainer.max_steps) == (
-        steps // 2,
-        2 * -(-steps // 2),
-    )
-    assert "trainer.devices=N" in notes
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ("+model.train_ds.use_dali=true", "'~model.train_ds.use_dali'"),
+        ("+model.train_ds.batch_duration=60", "'~model.train_ds.batch_duration'"),
+        ("+model.train_ds.trim_silense=true", "'~model.train_ds.trim_silense'"),
+        ("+model.train_ds.checkrail.skip=true", "skip_bad"),
+        ("+model.train_ds.augmentor.echo.prob=1", "Invalid perturbation name"),
+        ("model.decoder._target_=nemo.collections.asr.modules.SpeakerDecoder", "model-unknown"),
+        ("+model.adapter.name=x", "model-unknown"),
+        ("+model.freeze_updates={enabled:true,modules:{encoder:200}}", "steps-kept"),
+        ("+exp_manager.checkpoint_callback_params.every_n_train_steps=9", "steps-kept"),
+        ("trainer.max_epochs=-1", "no-end"),
+        ("+model.validation_ds.manifest_filepath=gone.json", "gone.json: It cannot be read"),
+    ],
+)
+def test_what_cannot_be_kept_is_refused_by_name(stock, rows, change, words):
+    result = cli("nemo", "adopt", stock(), f"{DATA}={manifest(rows)}", change, "-o", "new.yaml")
+    assert (result.exit_code, words in result.stderr) == (1, True), result.stderr
+    assert not Path("new.yaml").exists()
+
+
+def test_every_command_composes_a_config_with_its_defaults_and_overrides(stock, rows, speech):
+    cuts = CutSet(LazyNeMoIterator(manifest(rows[:-1]))).to_eager()
+    min(cuts, key=lambda cut: cut.duration).supervisions[0].cer = 0.9
+    cuts.to_file("cuts.jsonl")
+    stock({"use_lhotse": True, "max_cer": 0.5, "cuts_path": "cuts.jsonl"})
+    Path("mine.yaml").write_text("defaults: [stock, _self_]")
+    given = "--config", "mine.yaml", "model.train_ds.max_duration=2"
+    found = {key: n["rows"] for key, n in check("nemo", "check", *given)["summary"].items()}
+    longer = sum(row["duration"] > 2 for row in rows[:-1])
+    by_cer = {"max-cer": 1} if nemo_is_at_least(2, 7) else {}
+    assert found == {"kept": 39 - longer - len(by_cer), "max-duration": longer, **by_cer}
+    assert check("nemo", "estimate", *given)["summary"]["bucket_duration_bins"][-1][0] == 2
 
 
 def test_a_config_with_defaults_and_hydra_settings(stock, rows):
@@ -212,7 +247,7 @@ def test_a_config_with_defaults_and_hydra_settings(stock, rows):
         == 0
     )
     config = OmegaConf.load("new.yaml")
-    assert (config.name, config.hydra.run.dir, config.model.train_ds.use_lhotse) == (
+    assert (config.name, config.hydra.run.dir, config.model.train_ds.defer_setup) == (
         "mine",
         "here",
         True,
@@ -283,10 +318,10 @@ def test_estimate_reports_each_error_once(rows, speech):
 def test_a_key_stays_text_in_a_config_and_in_overrides_or_these_are_refused(stock, rows, key):
     tags = {key: "\\${price}"}
     source = {"type": "nemo", "manifest_filepath": manifest(rows[:-1]), "tags": tags}
-    path = stock({"use_lhotse": True, "input_cfg": [source]})
+    path = stock({"use_lhotse": True, "input_cfg": [source], "manifest_filepath": None})
     assert cli("nemo", "adopt", path, "--output", "new.yaml").exit_code == 0
-    written = OmegaConf.load("new.yaml").model.train_ds.input_cfg[0].input_cfg[0]
-    assert dict(written.tags) == {key: "${price}"}
+    entry = OmegaConf.load("new.yaml").model.train_ds.input_cfg[0].input_cfg[0]
+    assert dict(entry.tags) == {key: "${price}"}
     if key in ("1", "true", "é", "it's"):
         with refused("bad-config", "--output"):
             override(["a"], [tags])

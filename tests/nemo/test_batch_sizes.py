@@ -134,26 +134,46 @@ def test_the_plan_goes_through_adopt_into_stock_nemo(speech, rows, loader):
     batches = list(loader("m.json", None, **plan))
     assert (sum(map(len, batches)), max(map(len, batches)) > 2) == (39, True)
     cli("nemo", "adopt", path, "--bins", "plan.yaml", "-o", "new.yaml")
-    adopted = yaml.safe_load(Path("new.yaml").read_text())["model"]["train_ds"]
-    assert {key: adopted[key] for key in plan} == plan
+    adopted = yaml.safe_load(Path("new.yaml").read_text())["model"]["train_ds"]["checkrail"]
+    assert adopted | {"max_tps": plan["max_tps"]} == plan | {"skip_bad": False}
 
 
-def test_new_sizes_are_refused_beside_steps_that_were_counted_for_the_old_ones(speech, rows):
+def test_adopt_measures_as_the_other_commands_do_together(speech, rows):
     content = config("ctc", speech / "tokenizer")
     content["model"]["train_ds"] = {"manifest_filepath": manifest(rows[:-1]), "batch_size": 2}
-    content["model"]["optim"]["sched"] = {"name": "CosineAnnealing"}
-    content["trainer"]["max_epochs"] = 2
-    small, large = (
-        written({"bucket_duration_bins": [99], "bucket_batch_size": [size]}, f"{size}.yaml")
-        for size in (3, 13)
+    path = written(content)
+    result = cli(
+        "nemo", "adopt", path, "+model.train_ds.num_buckets=3", "--memory=40MiB", "-oa.yaml"
     )
-    assert (
-        "steps-kept"
-        not in cli("nemo", "adopt", written(content), "--bins", large, "-oa.yaml").output
-    )
-    assert "steps-kept" not in cli("nemo", "adopt", "a.yaml", "--bins", large).output
-    again = cli("nemo", "adopt", "a.yaml", "--bins", small)
-    assert (again.exit_code, "trainer.max_steps: Its 6 steps" in again.output) == (1, True)
+    assert "Sizes for 40 MiB" in result.stdout
+    section = yaml.safe_load(Path("a.yaml").read_text())["model"]["train_ds"]["checkrail"]
+    assert section["measured_for_bytes"] == 40 * 2**20
+    bins = section["bucket_duration_bins"]
+    assert sizes(path, bins=bins, memory="40MiB") == section["bucket_batch_size"]
+    assert sizes(path, bins=[*bins, [600, 9000]], memory="40MiB") == [
+        *sizes(path, bins=bins, memory="40MiB"),
+        1,
+    ]
+
+
+def test_sizes_for_a_larger_card_are_extrapolated_and_cufft_counts_as_memory(speech):
+    model = building.from_config(config("ctc", speech / "tokenizer")["model"])
+
+    def as_on_a_small_card(module, arguments, options):
+        if len(options["input_signal"]) > 20:
+            raise RuntimeError("cuFFT error: CUFFT_INTERNAL_ERROR")
+
+    def work(step):
+        step.warm_up(4, 9)
+        expected = measured.batch_sizes(step, [(4, 9)], 3e8)[0]
+        model.preprocessor.register_forward_pre_hook(as_on_a_small_card, with_kwargs=True)
+        step.on_gpu = True
+        found = (measured.batch_sizes(step, [(4, 9)], 3e8, fits_here=x)[0] for x in (True, False))
+        return expected, *found
+
+    expected, confirmed, extrapolated = with_training_step(model, {"name": "sgd"}, 32, work)
+    assert (confirmed, extrapolated) == ([20], expected)
+    assert expected[0] > 40
 
 
 def test_a_bin_may_allow_more_tokens_than_the_decoder_has_positions(speech):

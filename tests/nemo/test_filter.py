@@ -200,7 +200,7 @@ def test_the_audios_own_duration_decides(loader, rows, stated):
     longest = max(rows[:-1], key=lambda row: row["duration"])
     manifest([rows[0], longest | stated | {"duration": 1.0}])
     options = {"bucket_duration_bins": [[longest["duration"] - 0.01, 40]], "bucket_batch_size": [4]}
-    assert len(delivered(loader("m.json", **options))) == 1
+    assert len(delivered(loader("m.json", ANY_SHARE, **options))) == 1
     (drop,) = drops()
     assert (drop["reason"], drop["duration"]) == ("too-long", longest["duration"])
     assert "duration-mismatch" in drop["finding"]

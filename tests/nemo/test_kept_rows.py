@@ -180,7 +180,7 @@ def test_rows_that_share_a_file_in_a_tar_keep_their_lines(loader):
     parts = [("long.wav", 0, 1), ("long-sub1.wav", 1, 4), ("long-sub2.wav", 5, 1)]
     keys = ("audio_filepath", "offset", "duration")
     manifest([dict(zip(keys, part, strict=True), text="go") for part in parts], "manifest_0.json")
-    assert len(delivered(loader([source], force_finite=True))) == 3
+    assert len(delivered(loader([source], {"max_drop_share": 1}, force_finite=True))) == 3
     assert [(drop["place"], drop["name"]) for drop in drops()] == [
         ("manifest_0.json, line 2", "long-sub1.wav")
     ]

@@ -81,7 +81,7 @@ def test_check_with_a_config_foresees_the_filters_drops(rows, speech, loader):
         "bucket_batch_size": [4, 4],
         "min_duration": 0.7,
     }
-    model = {"tokenizer": {"dir": "${folder}"}, "train_ds": options}
+    model = {"tokenizer": {"dir": "${folder}"}, "train_ds": options | {"use_lhotse": True}}
     Path("c.yaml").write_text(json.dumps({"folder": str(speech / "tokenizer"), "model": model}))
     result = check("nemo", "check", manifest(rows), "--config", "c.yaml")
     delivered(loader("m.json", {"max_drop_share": 1}, **options))

@@ -180,7 +180,7 @@ def test_bins_are_compared_with_nemos_by_the_weight_that_was_asked_for(speech, w
     assert summary["least-padding"][side] < 0.8 * summary["equal-occupancy"][side]
 
 
-@pytest.mark.parametrize(("kind", "weight"), [("ctc", 1), ("hybrid", 0.5), ("rnnt", 0.5)])
+@pytest.mark.parametrize(("kind", "weight"), [("ctc", 1), ("hybrid", 0.8), ("rnnt", 0.8)])
 def test_only_a_ctc_models_bins_weigh_audio_alone(speech, kind, weight):
     content, source = config(kind, speech / "tokenizer"), corpus("a", 1000, 5, 2)
     content["model"]["train_ds"] = {"input_cfg": [source], "use_lhotse": True, "batch_size": 8}
@@ -188,9 +188,17 @@ def test_only_a_ctc_models_bins_weigh_audio_alone(speech, kind, weight):
     assert estimated(speech, content, "--audio-weight=0.2")[1]["bucket_duration_bins"] != expected
     summary, _ = estimated(speech, content)
     assert (summary["audio_weight"], summary["bucket_duration_bins"]) == (weight, expected)
-    cli("nemo", "adopt", "data.yaml", "-o", "new.yaml")
-    adopted = yaml.safe_load(Path("new.yaml").read_text())["model"]["train_ds"]
-    assert adopted["bucket_duration_bins"] == expected
+
+
+@pytest.mark.parametrize("longest", [21, 30, 600])
+def test_the_bins_reach_max_duration_and_a_generous_one_changes_no_other(speech, longest):
+    source = corpus("a", 1000, 3, 2)
+    _, usual = estimated(speech, [source])
+    _, plan = estimated(speech, {"input_cfg": [source], "max_duration": longest})
+    assert usual["bucket_duration_bins"][-1][0] < 19
+    assert {key: values[:-1] for key, values in plan.items()} == usual
+    seconds, tokens = plan["bucket_duration_bins"][-1]
+    assert (seconds, tokens > 2 * longest) == (longest, True)
 
 
 def total_tokens(tokenizer, path="m.json"):

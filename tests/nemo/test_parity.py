@@ -272,7 +272,9 @@ class Described(torch.utils.data.Dataset):
     def __getitem__(self, examples):
         # Noise and padding draw ids that differ from run to run.
         return [
-            repr(e.supervisions) + str(e.duration) if hasattr(e, "tracks") else repr(e)
+            repr(e.supervisions) + str(e.duration)
+            if hasattr(e, "tracks")
+            else repr(e).replace("WatchedRecording", "Recording")
             for e in examples
         ]
 

@@ -6,7 +6,7 @@ import yaml
 
 from checkrail.nemo.loader.tally import Tally
 from helpers import RELEASED, check
-from speech_files import counts, delivered, drops, manifest
+from speech_files import ANY_SHARE, counts, delivered, drops, manifest
 
 REPORT = RELEASED / "nemo/report"
 
@@ -16,7 +16,7 @@ def test_a_plan_is_taken_by_stock_nemo_the_filter_and_check(loader, rows, speech
     path = RELEASED / f"nemo/{name}.yaml"
     plan = yaml.safe_load(path.read_text())
     stock = delivered(loader(manifest(rows), None, **plan))
-    assert delivered(loader("m.json", **plan)) == stock
+    assert delivered(loader("m.json", ANY_SHARE, **plan)) == stock
     result = check("nemo", "check", "m.json", "--config", path, "--tokenizer", speech / "tokenizer")
     assert result["summary"]["kept"]["rows"] == len(stock) == kept
 
@@ -33,7 +33,7 @@ def test_the_same_run_writes_the_same_report(loader, speech):
     rows = list(map(json.loads, (speech / "train.json").read_text().splitlines()))
     del rows[4]["duration"]
     options = {"bucket_duration_bins": [[1.5, 20], [2.7, 40]], "perturb_speed": True}
-    delivered(loader(manifest(rows), {"skip_bad": True}, **options))
+    delivered(loader(manifest(rows), {"skip_bad": True} | ANY_SHARE, **options))
     assert counts() == counts(REPORT)
     # The wording of a finding may change.
     ours, released = (

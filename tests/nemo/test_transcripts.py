@@ -1,5 +1,8 @@
 """Rows that teach nothing, beside the losses that NeMo gives them."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
@@ -51,7 +54,12 @@ def test_the_rows_listed_are_those_whose_loss_is_zero(speech, kind, encoder, sec
     loader = {"manifest_filepath": borderline(seconds_a_word), "use_lhotse": True, **more}
     own["train_ds"] = loader = loader | {"batch_size": 1, "shard_seed": 0, "shuffle": False}
     findings = check("nemo", "check", "--config", written(content))["findings"]
-    listed = [f["problem"].split() for f in findings if f["code"] == "ctc-zero-loss"]
+    code = "ctc-head-idle" if kind == "hybrid" else "ctc-zero-loss"
+    listed = [
+        (int(f["place"].split()[-1]) - 1, int(re.search(r"(\d+) frames", f["problem"])[1]))
+        for f in findings
+        if f["code"] == code
+    ]
 
     model.setup_training_data(OmegaConf.create(loader))
     data, zero, total = model.train_dataloader(), [], 0
@@ -67,12 +75,9 @@ def test_the_rows_listed_are_those_whose_loss_is_zero(speech, kind, encoder, sec
             )
         total += 1
         if value == 0:
-            zero.append((cuts[0].recording.sources[0].source.rpartition("/")[2], int(frames)))
-    names = [f["value"].strip("'") for f in findings if f["code"] == "ctc-zero-loss"]
+            zero.append((int(Path(cuts[0].recording.sources[0].source).stem), int(frames)))
     assert 0.1 * total < len(zero) < 0.9 * total
-    assert sorted(
-        zip(names, [int(words[6].strip(",")) for words in listed], strict=True)
-    ) == sorted(zero)
+    assert sorted(listed) == sorted(zero)
 
 
 @pytest.mark.parametrize("kind", ["rnnt", "characters"])

@@ -1,8 +1,8 @@
 """Train a config with a model that only records. Each row's transcript is its number."""
 
+import copy
 import json
 import tarfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -82,20 +82,17 @@ class Recorder(EncDecCTCModel):
         self.log_book["validations"].append(len(self.log_book["batches"]))
 
 
-class Stopped(Exception):
-    pass
-
-
 class Stop(Callback):
     """Saves a checkpoint and ends the run, at the first such moment after `batches`."""
 
     def __init__(self, moment, batches):
-        self.moment, self.batches = moment, batches
+        self.moment, self.batches, self.log_book = moment, batches, None
 
     def _at(self, moment, trainer, model):
-        if moment == self.moment and len(model.log_book["batches"]) >= self.batches:
+        is_due = moment == self.moment and len(model.log_book["batches"]) >= self.batches
+        if is_due and self.log_book is None:
             trainer.save_checkpoint("stopped.ckpt")
-            raise Stopped
+            self.log_book, trainer.should_stop = copy.deepcopy(model.log_book), True
 
     def on_validation_end(self, trainer, model):
         self._at("validation", trainer, model)
@@ -115,10 +112,9 @@ def fitted(config, log_book=None, callbacks=(), checkpoint=None):
 
 def recorded(config, stop=None):
     """With `stop`, the run is stopped there and resumed by a new trainer and model."""
-    log_book = {"batches": [], "validations": []}
-    with suppress(Stopped):
-        return fitted(config, log_book, [Stop(*stop)] if stop else []).log_book
-    return fitted(config, log_book, checkpoint="stopped.ckpt").log_book
+    stop = Stop(*stop or (None, 0))
+    whole = fitted(config, callbacks=[stop]).log_book
+    return fitted(config, stop.log_book, (), "stopped.ckpt").log_book if stop.log_book else whole
 
 
 def numbers_in(log_book, epoch=None):

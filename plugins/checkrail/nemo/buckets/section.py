@@ -13,7 +13,7 @@ from checkrail.nemo.buckets.known_batches import KnownBatches
 
 SECTION = "checkrail"
 PLAN_KEYS = ("bucket_duration_bins", "bucket_batch_size", "measured_for_bytes")
-# Under Lhotse, these are keys of the filter.
+# Under Lhotse, `adopt` moves these to the filter.
 ROW_KEYS = ("skip_bad", "verify_audio", "max_drop_share", "report_dir")
 
 
@@ -30,7 +30,14 @@ class Section:
     def of(cls, loader: Mapping[str, Any], place: str) -> Section:
         with Options(f"{place}.{SECTION}") as options:
             given = options.mapping("the section", loader.get(SECTION) or {})
-            options.only(given, PLAN_KEYS if loader.get("use_lhotse") else PLAN_KEYS + ROW_KEYS)
+            given = {key: value for key, value in given.items() if value is not None}
+            options.only(given, PLAN_KEYS + ROW_KEYS)
+            for key in given.keys() & ROW_KEYS if loader.get("use_lhotse") else ():
+                problem, remedy = (
+                    "Under Lhotse it is a key of the filter.",
+                    "Adopt the config again.",
+                )
+                options.refuse(key, given[key], problem=problem, remedy=remedy)
             plan, memory, report_dir = None, None, None
             bins, sizes = given.get("bucket_duration_bins"), given.get("bucket_batch_size")
             if bins is not None or sizes is not None:

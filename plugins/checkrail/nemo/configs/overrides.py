@@ -23,7 +23,7 @@ from checkrail.core.findings import quoted
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, read_yaml_mapping
 from checkrail.nemo.configs.training_config import TrainingConfig
-from checkrail.nemo.data.config_files import read_config, read_input_cfg
+from checkrail.nemo.data.config_files import as_text, read_config, read_input_cfg
 from checkrail.nemo.data.nemo_archive import config_in, is_archive
 
 _NAME = "checkrail_given_config"
@@ -113,15 +113,6 @@ def override(keys: Sequence[str], value: Any) -> str:
 def repeatable(given: str) -> str:
     """Hydra refuses to add a key twice, but not to set it twice."""
     return re.sub(r"^\+(?=[\w.]+\.\w+=)", "++", given)
-
-
-def as_text(value: Any) -> Any:
-    """A value that is resolved already, in a form that OmegaConf does not resolve again."""
-    if isinstance(value, dict):
-        return {key: as_text(entry) for key, entry in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [as_text(entry) for entry in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _literal(value: Any) -> str:

@@ -18,7 +18,7 @@ TOLERANCE_SECONDS = 0.2
 RATE_KEYS = ("sampling_rate", "sample_rate")
 """With one of these in a row, NeMo takes the row on trust and does not read the file's header."""
 
-TO_SKIP = "To leave out and list bad rows, set skip_bad: true."
+TO_SKIP = "To leave bad rows out, set skip_bad: true on the filter, or in train_ds.checkrail."
 
 _NEEDS_NO_FFMPEG = (".wav", ".flac", ".ogg", ".aiff")
 

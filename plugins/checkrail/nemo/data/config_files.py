@@ -35,3 +35,12 @@ def read_input_cfg(path: Path) -> Any:
     text = read_text(path, MAX_BYTES)
     parse_yaml(text, path)  # For its limits and its clear refusals.
     return yaml.safe_load(text)
+
+
+def as_text(value: Any) -> Any:
+    """A value that is resolved already, in a form that OmegaConf does not resolve again."""
+    if isinstance(value, dict):
+        return {key: as_text(entry) for key, entry in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [as_text(entry) for entry in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

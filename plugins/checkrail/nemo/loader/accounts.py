@@ -212,7 +212,14 @@ class Accounts:
             if is_cut and self.needs_mono and type(cut) is not MonoCut and cut.num_channels > 1:
                 return audio.several_channels(origin.place, cut.num_channels)
         if is_cut and type(origin.line) is int and example.duration != origin.seconds:
-            return audio.contradiction(origin.place, origin.seconds, example.duration)
+            finding = audio.contradiction(origin.place, origin.seconds, example.duration)
+            file = example.recording.sources[0] if finding is not None else None
+            if file is not None and file.type == "file":
+                # It may be a file that was cut short.
+                fields = {"audio_filepath": origin.name, "duration": example.start + origin.seconds}
+                cause = audio.inspect_audio(Row(origin.file, origin.line, fields)).finding
+                return cause if cause is not None and cause.severity == "error" else finding
+            return finding
         return None
 
     def warn(self, finding: Finding) -> None:

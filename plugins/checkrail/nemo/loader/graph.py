@@ -10,6 +10,8 @@ from lhotse import CutSet, lazy
 from nemo.collections.common.data.lhotse import cutset
 from omegaconf import OmegaConf
 
+from checkrail.nemo.data.config_files import as_text
+
 Parsed = tuple[CutSet, bool]
 """The examples, and whether each worker is to stream them for itself."""
 
@@ -25,7 +27,7 @@ _CHILDREN = ("iterator", "iterators", "source", "sources")
 
 
 def parse(entry: dict[str, Any]) -> Parsed:
-    return cutset.get_parser_fn(entry["type"])(OmegaConf.create(entry))
+    return cutset.get_parser_fn(entry["type"])(OmegaConf.create(as_text(entry)))
 
 
 def with_steps(cuts: CutSet, step: Callable[[Any], Iterable[Any]]) -> CutSet:
@@ -39,7 +41,7 @@ def with_steps(cuts: CutSet, step: Callable[[Any], Iterable[Any]]) -> CutSet:
     return rebuild(cuts) if cuts.is_lazy else CutSet(rebuild(cuts))
 
 
-def in_turn(node: Any, leaf: type) -> Iterable[Any]:
+def in_turn(node: Any, leaf: type) -> Any:
     """A copy of the graph that reads each `leaf` once, one after another."""
     if isinstance(node, leaf):
         return node

@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.report import Report
+from checkrail.nemo.data.config_files import as_text
 from checkrail.nemo.data.ctc import CtcFrames, Encode
 
 
@@ -41,7 +42,9 @@ def rehearsing(rehearsal: Rehearsal, loader: Mapping[str, Any], place: str) -> I
     fixed = {"seed": 0, "shard_seed": 0, "max_open_streams": None, "concurrent_bucketing": False}
     try:
         with logging.temp_verbosity(logging.ERROR):
-            yield dataloader.make_structured_with_schema_warnings(DictConfig({**loader, **fixed}))
+            yield dataloader.make_structured_with_schema_warnings(
+                DictConfig(as_text({**loader, **fixed}))
+            )
     except OmegaConfBaseException as cause:
         raise BAD_CONFIG.refusal(
             place=place,

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.config import FILTER
-from checkrail.nemo.data.config_files import read_input_cfg
+from checkrail.nemo.data.config_files import as_text, read_input_cfg
 from checkrail.nemo.data.manifest import MANIFEST_TYPES
 from checkrail.nemo.data.shards import paths_in
 from checkrail.nemo.loader.accounts import Accounts, Source, reading_source
@@ -114,7 +114,7 @@ class SourceOpener:
     """Those of the leaves that were opened."""
 
     def open(self, marked: list[Any], inherited: Mapping[str, Any]) -> Parsed:
-        entries = OmegaConf.create(marked)
+        entries = OmegaConf.create(as_text(marked))
         try:
             return _with_leaves(
                 self._open_leaf, lambda: cutset.parse_and_combine_datasets(entries, dict(inherited))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class Whereabouts(NamedTuple):
 class WatchedRecording(Recording):
     """Lhotse copies a recording with its class and fields, so this lasts through augmentation."""
 
-    row: Whereabouts | None = None
+    row: Whereabouts | None = field(default=None, repr=False)
 
     def load_audio(self, *arguments: Any, **options: Any) -> Any:
         try:
@@ -35,7 +35,7 @@ class WatchedRecording(Recording):
         except Exception as cause:
             if self.row is None:
                 raise
-            finding = audio.unreadable(self.row.place, self.row.name, str(cause).splitlines()[0])
+            finding = audio.unreadable(self.row.place, self.row.name, str(cause).partition("\n")[0])
             if not self.row.skip_bad:
                 raise BadValueError(finding, audio.TO_SKIP) from cause
             writer = writer_for(self.row.report_dir, logging)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,8 @@ from checkrail.nemo.older.settings import Settings
 _ROWS_PER_BLOCK = 2**16
 # Rows that fit none of a plan's bins share a new one if their lengths are within this factor.
 _EXTRA_BIN_WIDTH = 1.3
+# A batch of so many rows all but surely has a text of the median length or more.
+_ROWS_WITH_A_USUAL_TEXT = 8
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,15 @@ def mix_of(rows: Rows, settings: Settings) -> Mix:
 
 
 def stock_batches(rows: Rows, settings: Settings) -> KnownBatches:
-    """Stock pads a whole batch to each source's longest row once an epoch, so that fits."""
+    """Once an epoch, stock pads a whole batch to each source's longest row, so that fits."""
     caps: list[Bin] = []
-    for pieces in rows.pieces:
+    for pieces, source in zip(rows.pieces, settings.sources, strict=True):
         own = np.concatenate(pieces)
         longest = own[rows.seconds[own].argmax()]
-        caps.append((float(rows.seconds[longest]), int(rows.tokens[longest])))
+        tokens = rows.tokens[longest]
+        if source.batch_size >= _ROWS_WITH_A_USUAL_TEXT:
+            tokens = max(tokens, np.median(rows.tokens[own]))
+        caps.append((float(rows.seconds[longest]), int(tokens)))
     return KnownBatches(caps, [source.batch_size for source in settings.sources])
 
 
@@ -71,23 +76,33 @@ def choose_bins(rows: Rows, settings: Settings, audio_weight: float) -> Bins:
     def sizes_of(caps: Sequence[Bin]) -> list[int]:
         return [max(least, known.rows_of(each)) for each in caps]
 
+    kept = rows.kept
+    seconds, tokens = rows.seconds[kept], rows.tokens[kept]
     if plan is None:
+        mix = mix_of(rows, settings)
+        # CTC pays for a row's audio alone, in time and in memory.
+        mix = replace(mix, is_2d=mix.is_2d and audio_weight < 1)
         planner = Planner(settings.buckets, audio_weight=audio_weight)
-        caps = list(planner.plans(mix_of(rows, settings), sizes_of)[planner.method].bins)
+        caps = list(planner.plans(mix, sizes_of)[planner.method].bins)
+        # These bins are for these rows only, so they need no room for longer ones.
+        caps = _tight(Bins(caps, []).numbers(seconds, tokens), seconds, tokens, mix.is_2d)
         bins = Bins(caps, sizes_of(caps))
     else:
         bins = Bins(list(plan.bins), list(plan.sizes))
-    kept = rows.kept
-    left = kept[bins.numbers(rows.seconds, rows.tokens)[kept] < 0]
-    extra = _holding(rows.seconds[left], rows.tokens[left], is_2d=bins.caps[0][1] < math.inf)
+    is_2d, is_left = bins.caps[0][1] < math.inf, bins.numbers(seconds, tokens) < 0
+    seconds, tokens = seconds[is_left], tokens[is_left]
+    steps = np.log(np.c_[seconds, is_2d * tokens + 1]) // math.log(_EXTRA_BIN_WIDTH)
+    cells = np.unique(steps, axis=0, return_inverse=True)[1].ravel()
+    extra = _tight(cells, seconds, tokens, is_2d)
     return Bins(bins.caps + extra, bins.sizes + sizes_of(extra))
 
 
-def _holding(seconds: Doubles, tokens: NDArray[np.int32], is_2d: bool) -> list[Bin]:
-    steps = np.log(np.c_[seconds, is_2d * tokens + 1]) // math.log(_EXTRA_BIN_WIDTH)
-    cells, cell = np.unique(steps, axis=0, return_inverse=True)
+def _tight(
+    numbers: NDArray[np.integer], seconds: Doubles, tokens: NDArray[np.int32], is_2d: bool
+) -> list[Bin]:
+    """For each number from 0 on that occurs, the least caps that hold its rows."""
     caps: list[Bin] = []
-    for number in range(len(cells)):
-        own = cell.ravel() == number
+    for number in np.unique(numbers[numbers >= 0]):
+        own = numbers == number
         caps.append((float(seconds[own].max()), int(tokens[own].max()) if is_2d else math.inf))
     return caps

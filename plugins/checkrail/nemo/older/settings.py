@@ -142,7 +142,7 @@ def _refused_keys(loader: Mapping[str, Any], keys: str) -> list[Finding]:
         if key in _OTHER_DATASETS:
             problem = f"With {quoted(value)}, NeMo makes batches that cannot be bucketed."
         else:
-            problem = f"NeMo's older loader does not read this key, which is {quoted(value)}."
+            problem = f"It is {quoted(value)}, but without use_lhotse NeMo does not read this key."
         remedy = f"To train without it, remove that line, or add '~{keys}.{key}' to the command."
         found.append(
             codes.OPTION_LOST(place=f"{keys}.{key}", problem=problem, remedy=remedy, value=value)
@@ -182,7 +182,7 @@ def _sources(given: Mapping[str, Any], is_concat: bool, options: Options) -> lis
         repeats = _one_each("bucketing_weights", given["bucketing_weights"], count, options)
     adaptive = given.get("bucketing_batch_size") if count > 1 and not is_concat else None
     if isinstance(adaptive, int):
-        adaptive = [adaptive * (count - number) for number in range(count)]
+        adaptive = [adaptive * (sum(repeats) - number) for number in range(count)]
     if adaptive is not None:
         sizes = _one_each("bucketing_batch_size", adaptive, count, options)
     return [

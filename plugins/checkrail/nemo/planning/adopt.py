@@ -6,6 +6,7 @@ when training starts.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,12 +21,13 @@ from checkrail.nemo import codes, sizing
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
 from checkrail.nemo.buckets.mix import Mix
 from checkrail.nemo.buckets.plans import Plan, Planner
-from checkrail.nemo.buckets.section import SECTION, Section
+from checkrail.nemo.buckets.section import ROW_KEYS, SECTION, Section
 from checkrail.nemo.configs import overrides, step_counts
 from checkrail.nemo.configs.lhotse_loaders import behind_filter, filters_in
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.plan_files import read_plan
 from checkrail.nemo.configs.training_config import Loader, TrainingConfig
+from checkrail.nemo.data.config_files import as_text
 from checkrail.nemo.older.settings import Settings
 from checkrail.nemo.planning.check import check_validation
 from checkrail.nemo.planning.comparison import Comparison, compare_lhotse, compare_older
@@ -72,9 +74,9 @@ class _Changes:
         top = self.config.loader()
         if not top.uses_lhotse or self.plan_file or self.memory:
             self._refuse_other_runs()
-        # Its errors are raised together with those of the training data.
         if (tally := check_validation(Surveyor(self.config, self.report))) is not None:
             self.notes.append(f"validation_ds is unchanged: {tally}")
+        self.report.raise_errors()
         return self._lhotse(top) if top.uses_lhotse else self._older(top)
 
     def _set(self, keys: Sequence[str], **values: Any) -> None:
@@ -102,7 +104,7 @@ class _Changes:
         settings = Settings.of(loader.settings, ".".join(loader.keys))
         self._refuse_endless(has_epochs=True)
         survey = Surveyor(self.config, self.report).of_older(loader, settings)
-        self.report.raise_errors()
+        self._raise_errors(loader)
         section = self._section(loader, survey, {"skip_bad": False})
         self._set(loader.keys, defer_setup=True)
         settings = replace(settings, section=Section.of({SECTION: section}, loader.place))
@@ -113,14 +115,10 @@ class _Changes:
             # Lhotse's sampler shares the rows out itself, and Lightning cannot wrap it.
             self._set(["trainer"], use_distributed_sampler=False)
         parts, surveys = [], []
-        for loader in self.config.loaders():
-            prompt = loader.settings.get("prompt_format") or self.config.model_key("prompt_format")
-            if prompt and not loader.settings.get("prompt_format"):
-                self._set(loader.keys, prompt_format=prompt)
-                loader = replace(loader, settings=loader.settings | {"prompt_format": prompt})
+        for given in self.config.loaders():
+            loader = self._behind_filter(given)
             surveys.append(survey := Surveyor(self.config, self.report).of_lhotse(loader))
-            self.report.raise_errors()
-            self._put_behind_filter(loader)
+            self._raise_errors(loader)
             if not survey.streamed and loader.settings.get("shard_seed", "trng") == "trng":
                 seed = loader.settings.get("seed")
                 self._set(top.keys, shard_seed=seed if isinstance(seed, int) else 0)
@@ -137,15 +135,35 @@ class _Changes:
         self._refuse_endless(has_epochs=is_limited or not endless)
         return compare_lhotse(self.config, parts, surveys, endless=endless)
 
-    def _put_behind_filter(self, loader: Loader) -> None:
-        self._set(loader.keys, concurrent_bucketing=False)
-        if any(filters_in(loader.settings.get("input_cfg"))):
-            return
-        entries = self.config.raw(*loader.keys, "input_cfg")
+    def _behind_filter(self, loader: Loader) -> Loader:
+        """Put the loader's data behind the filter, which takes over the section's keys on rows."""
+        keys, section = loader.keys, loader.settings.get(SECTION) or {}
+        entries = self.config.raw(*keys, "input_cfg")
         # A relative reference would lead elsewhere from inside the filter.
         if entries is None or "${." in str(entries):
-            entries = overrides.as_text(loader.settings.get("input_cfg"))
-        self._set(loader.keys, **behind_filter(loader.settings, entries))
+            entries = as_text(loader.settings.get("input_cfg"))
+        changes = {"input_cfg": copy.deepcopy(entries)}
+        if not any(filters_in(loader.settings.get("input_cfg"))):
+            changes = behind_filter(loader.settings, entries)
+        moved = {key: section[key] for key in ROW_KEYS if section.get(key) is not None}
+        for entry in filters_in(changes["input_cfg"]):
+            entry |= as_text(moved)
+        self._set(keys, concurrent_bucketing=False, **changes)
+        self._set([*keys, SECTION], **dict.fromkeys(moved))
+        prompt = self.config.model_key("prompt_format")
+        if prompt and not loader.settings.get("prompt_format"):
+            self._set(keys, prompt_format=prompt)
+        after = overrides.changed(self.config, self.values)
+        return next(each for each in after.loaders() if each.keys == keys)
+
+    def _raise_errors(self, loader: Loader) -> None:
+        if errors := self.report.digest("error"):
+            section = ".".join([*loader.keys, SECTION])
+            hint = (
+                f"To train without bad rows, add ++{section}.skip_bad=true. "
+                f"To let a source lose more, add ++{section}.max_drop_share=1."
+            )
+            raise BadValueError(*errors, hint)
 
     def _section(self, loader: Loader, survey: Survey, usual: dict[str, Any]) -> dict[str, Any]:
         """Set the loader's `checkrail` section, and return it."""

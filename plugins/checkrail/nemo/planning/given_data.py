@@ -45,7 +45,7 @@ def survey_of(
 def _entry_of(pattern: str) -> dict[str, Any]:
     rows: Any = read_manifest(expand_shards(pattern)[0], cuts_too=True)
     with closing(rows):
-        first = next((row.fields for row in rows if row.usable), {})
+        first: dict[str, Any] = next((row.fields for row in rows if row.usable), {})
     if "supervisions" in first:
         return {"type": "lhotse", "cuts_path": pattern}
     # The audio of a tarred manifest is inside its tar files.

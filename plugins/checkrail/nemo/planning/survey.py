@@ -162,13 +162,14 @@ class Surveyor:
 def filtered(loader: Loader) -> dict[str, Any]:
     """The loader's settings, with every source behind a filter."""
     settings = {key: value for key, value in loader.settings.items() if value != "???"}
+    reads_own_paths = settings.get("input_cfg") in (None, [{"type": FILTER}])
+    if reads_own_paths and all(settings.get(key) is None for key in pitfalls.SOURCE_KEYS):
+        raise codes.NO_ROWS.refusal(
+            place=loader.place,
+            problem="It names no data.",
+            remedy=f"Add {'.'.join([*loader.keys, 'manifest_filepath'])}=PATH to the command.",
+        )
     if settings.get("input_cfg") is None:
-        if all(settings.get(key) is None for key in pitfalls.SOURCE_KEYS):
-            raise codes.NO_ROWS.refusal(
-                place=loader.place,
-                problem="It names no data.",
-                remedy=f"Add {'.'.join([*loader.keys, 'manifest_filepath'])}=PATH to the command.",
-            )
         return settings | behind_filter(settings, None)
     entries = _without_files(settings["input_cfg"], loader.place)
     if not any(filters_in(entries)):

@@ -67,6 +67,9 @@ class Transcripts:
         spans = fields["text"]
         if isinstance(spans, str):
             spans = [{"str": spans, "lang": fields.get("lang")}]
+        for span in spans:
+            if self._models and span["str"] and self._vocabulary(span["lang"]) is None:
+                raise ValueError(f"its language, {quoted(span['lang'])}, has no tokenizer")
         copies = [Copy("", 1, fields["duration"], None, None)]
         return [
             n for span in spans for n in self.inspect(row.place, span["str"], span["lang"], copies)
@@ -126,6 +129,4 @@ class Transcripts:
     def _vocabulary(self, language: str | None) -> Vocabulary | None:
         if not self._models or ANY_LANGUAGE in self._models:
             return self._models.get(ANY_LANGUAGE)
-        if language not in self._models:
-            raise ValueError(f"its language, {quoted(language)}, has no tokenizer")
-        return self._models[language]
+        return self._models.get(str(language))

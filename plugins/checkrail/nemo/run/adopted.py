@@ -24,7 +24,7 @@ def begin_run(
 ) -> Run | None:
     """None if this `fit` does not use `loader`, or checkrail has no part in it."""
     is_lhotse = bool(loader.get("use_lhotse"))
-    has_section = any(part.get(SECTION) is not None for part in parts_of(loader).values())
+    has_section = any(_is_in_force(part) for part in parts_of(loader).values())
     if not has_section and not (is_lhotse and has_filter(loader)):
         return None
     # Lightning does not tell in public whether `fit` was given a loader of the user's.
@@ -45,6 +45,13 @@ def begin_run(
         raise
     _set_train_ds(model, without_checkrail(loader))
     return run
+
+
+def _is_in_force(part: dict[str, Any]) -> bool:
+    section = part.get(SECTION)
+    if part.get("use_lhotse") and isinstance(section, dict):
+        return any(value is not None for value in section.values())
+    return section is not None and section is not False
 
 
 def _set_train_ds(model: ModelPT, loader: dict[str, Any]) -> None:

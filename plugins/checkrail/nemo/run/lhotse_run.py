@@ -56,12 +56,15 @@ class LhotseRun(Run):
         given.span_schedule(model, batches)
         ratio = 1.0
         if planned is not None and stock is not None:
-            ratio = self._stock_steps_per_step = (
-                trial(planned).rows_per_batch / stock.rows_per_batch
-            )
-            logging.info(f"checkrail: a batch counts as {ratio:.3g} of the config's own.")
+            new = trial(planned)
+            ratio = new.rows_per_batch / stock.rows_per_batch
+            if stock.batches and new.batches:
+                ratio = stock.batches / new.batches
         if planned is not None or is_fraction:
-            self._convert(batches, ratio)
+            ratio = self._convert(batches, ratio)
+        if planned is not None:
+            self._stock_steps_per_step = ratio
+            logging.info(f"checkrail: a batch counts as {ratio:.3g} of the config's own.")
 
     def start(self, progress: Progress, *, resumed: bool) -> None:
         given, ratio = self._given, self._stock_steps_per_step or 1
@@ -75,13 +78,16 @@ class LhotseRun(Run):
         if self._stock_steps_per_step is not None:
             self._schedules.move_to(round(self._trainer.global_step * self._stock_steps_per_step))
 
-    def _convert(self, batches: int | None, ratio: float) -> None:
-        """Give the trainer whole numbers of the new batches, with as many validations an epoch."""
+    def _convert(self, batches: int | None, ratio: float) -> float:
+        """Give the trainer whole numbers of the new batches, with as many validations an epoch.
+
+        `ratio` is how many of the config's batches a new one stands for. Rounding may change it.
+        """
         trainer, limit, interval = self._trainer, self._given.limit, self._given.interval
         if batches is None:
             if isinstance(interval, int):
                 trainer.val_check_interval = max(round(interval / ratio), 1)
-            return
+            return ratio
         length = max(round(batches / ratio), 1)
         is_limited = isinstance(limit, int) or limit != 1
         if isinstance(interval, float) and interval != 1:
@@ -96,6 +102,7 @@ class LhotseRun(Run):
             trainer.val_check_interval = new
         if is_limited:
             trainer.limit_train_batches = length
+        return batches / length
 
 
 def _limited(batches: int | None, limit: Any) -> int | None:

@@ -1,0 +1,101 @@
+"""Adopted configs that already used Lhotse, in Lightning's real loop."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from helpers import RELEASED, cli, python
+from speech_files import counts, manifest
+from speech_models import written
+from speech_twins import fitted, numbered, numbers_in, recorded, stock_config
+
+LHOTSE = {"use_lhotse": True, "shard_seed": 0, "concurrent_bucketing": False}
+WARM = {"name": "CosineAnnealing", "warmup_steps": 20}
+
+
+def adopted(content, *more):
+    result = cli("nemo", "adopt", written(content), *more, "-o", "mine.yaml")
+    assert result.exit_code == 0, result.stderr
+    return yaml.safe_load(Path("mine.yaml").read_text())
+
+
+def larger_batches():
+    return "--bins", written(
+        {"bucket_duration_bins": [0.8, 1.4], "bucket_batch_size": [20, 12]}, "p"
+    )
+
+
+def test_the_batches_are_stocks_and_the_schedule_spans_the_epochs():
+    loader = LHOTSE | {"manifest_filepath": manifest(numbered(range(100, 180)))}
+    content = stock_config(loader, {"max_epochs": 3, "val_check_interval": 0.5}, WARM)
+    ours = recorded(adopted(content))
+    # Stock needs these numbers worked out by hand.
+    content["trainer"] |= {"max_steps": 60, "val_check_interval": 10}
+    assert ours == recorded(content)
+
+
+def test_another_manifest_is_trained_on_and_the_saved_config_is_stocks():
+    content = stock_config(LHOTSE | {"manifest_filepath": manifest(numbered(range(20)))})
+    mine = adopted(content, *larger_batches())
+    new = {
+        "manifest_filepath": manifest(numbered(range(100, 140), lambda n: n / 50 - 1), "new.json")
+    }
+    mine["model"]["train_ds"] |= new
+    model = fitted(mine)
+    assert sorted(numbers_in(model.log_book)) == list(range(100, 140))
+    assert model.cfg.train_ds == content["model"]["train_ds"] | new
+
+
+@pytest.mark.parametrize("endless", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_larger_batches_keep_the_data_the_validations_and_the_schedule(endless):
+    paths = [manifest(numbered(range(n, n + 240)), f"{n}.json") for n in (100, 400)]
+    loader = LHOTSE | {"manifest_filepath": paths[0], "drop_last": True, "bucket_buffer_size": 10}
+    trainer = {"max_epochs": 2, "max_steps": 120, "val_check_interval": 20}
+    if endless:
+        loader |= {"manifest_filepath": None, "shuffle_buffer_size": 200}
+        loader["input_cfg"] = [{"type": "nemo", "manifest_filepath": path} for path in paths]
+        trainer["limit_train_batches"] = 60
+    content = stock_config(loader, trainer, WARM)
+    theirs, ours = recorded(content), recorded(adopted(content, *larger_batches()))
+    assert len(ours["batches"]) < len(theirs["batches"]) / 2
+    assert len(numbers_in(ours)) == pytest.approx(len(numbers_in(theirs)), rel=0.1)
+    assert len(ours["validations"]) == len(theirs["validations"]) == 6
+    shares, rates = (
+        np.linspace(0, 1, len(ours["batches"]), endpoint=False),
+        [batch["rate"] for batch in theirs["batches"]],
+    )
+    expected = np.interp(shares, np.arange(120) / 120, rates)
+    np.testing.assert_allclose([batch["rate"] for batch in ours["batches"]], expected, atol=0.06)
+
+
+def test_a_row_whose_ctc_loss_is_zero_stays_in_its_batch_and_is_not_counted_as_kept():
+    rows = numbered(range(100, 120))
+    rows[3]["text"] = "1" * 30
+    book = recorded(adopted(stock_config(LHOTSE | {"manifest_filepath": manifest(rows)})))
+    assert (len(numbers_in(book)), counts()) == (20, {"m.json": {"kept": 19, "ctc-zero-loss": 1}})
+
+
+def test_a_config_that_a_released_adopt_wrote_still_trains():
+    manifest(numbered(range(100, 180)))
+    manifest(numbered([1, 2]), "dev.json")
+    content = yaml.safe_load((RELEASED / "nemo/adopted.yaml").read_text())
+    book = recorded(content)
+    assert len(book["batches"]) == content["trainer"]["max_steps"]
+    assert sorted(numbers_in(book)) == sorted(2 * list(range(100, 180)))
+
+
+@pytest.mark.slow
+def test_runs_side_by_side_keep_their_own_reports(loader, rows):
+    list(loader(manifest(rows[:5], "first.json")))
+    python(f"""
+        import checkrail
+        from nemo.collections.common.data.lhotse import read_cutset_from_config
+        checkrail.register("nemo")
+        source = dict(type="nemo", manifest_filepath="{manifest(rows[:3], "second.json")}")
+        config = dict(input_cfg=[dict(type="checkrail_2d_filter", input_cfg=[source])])
+        list(read_cutset_from_config(config)[0])
+    """)
+    assert counts() == {"first.json": {"kept": 5}}
+    assert counts("checkrail_report_2") == {"second.json": {"kept": 3}}
