@@ -70,7 +70,8 @@ def demo(session: nox.Session) -> None:
 def benchmarks(session: nox.Session) -> None:
     """Run every benchmark, or one: -- NAME [its options]."""
     environments = {name: name for name in FRAMEWORKS}
-    environments |= {"readers": "lightgbm", "own_losses": "lightgbm", "nemo_training": "nemo"}
+    environments |= {"readers": "lightgbm", "own_losses": "lightgbm"}
+    environments |= {"nemo_adopt": "nemo", "nemo_training": "nemo"}
     for name in _chosen(session, session.posargs[:1], environments):
         script = f"benchmarks/bench_{name}.py"
         Environment(session, environments[name]).python(script, *session.posargs[1:])

@@ -52,7 +52,7 @@ FLAGS = {
     "lightgbm train": "",
     "lightgbm predict": "",
     "lightgbm check": "--json",
-    "nemo adopt": "--output -o --bins",
+    "nemo adopt": "--output -o --bins --memory",
     "nemo batch-sizes": "--bins --memory --output -o --json",
     "nemo check": f"{CORPUS} --config --no-audio",
     "nemo estimate": (
@@ -122,6 +122,8 @@ ARGUMENTS = {
             "type weight tags input_cfg tokenizer prompt_format bins strict max_tps max_tpt "
             "max_drop_share skip_bad verify_audio report_dir"
         ),
+        ".buckets.section:PLAN_KEYS": "bucket_duration_bins bucket_batch_size measured_for_bytes",
+        ".buckets.section:ROW_KEYS": "skip_bad verify_audio max_drop_share report_dir",
         ".buckets.plans:Planner": (
             "buckets method sub_buckets audio_weight outlier_deviations min_duration max_duration "
             "perturb_speed"

@@ -131,8 +131,10 @@ def kind_of(model: Mapping[str, Any]) -> str | None:
     if "joint" in model:
         return "hybrid" if "aux_ctc" in model else "transducer"
     decoder = model.get("decoder") or {}
-    is_ctc = str(decoder.get("_target_") or decoder.get("cls")).endswith(".ConvASRDecoder")
-    return "ctc" if is_ctc else None
+    if (name := decoder.get("_target_") or decoder.get("cls")) is None:
+        # The training script's schema supplies the class.
+        return "ctc" if "vocabulary" in decoder else None
+    return "ctc" if str(name).endswith(".ConvASRDecoder") else None
 
 
 def _place(tokenizer: Mapping[str, Any]) -> Any:

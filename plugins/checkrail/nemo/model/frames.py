@@ -39,19 +39,26 @@ def not_checked(reason: str) -> Finding:
     )
 
 
+def _smaller(encoder: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An encoder with the same frames, which is quick to build and to run."""
+    if "n_layers" in encoder and not encoder.get("reduction"):
+        rest = {key: value for key, value in encoder.items() if "stochastic" not in key}
+        return {**rest, "n_layers": 1}
+    if "jasper" in encoder:
+        narrow = {"filters": 16, "groups": 1, "heads": -1, "se": False}
+        return {**encoder, "jasper": [block | narrow for block in encoder["jasper"]]}
+    return encoder
+
+
 def _frames(preprocessor: Mapping[str, Any], encoder: Mapping[str, Any]) -> CtcFrames:
     """Strides give one more frame every so many samples, so the real modules show two such steps.
 
     That holds for any architecture and version, where a formula for each would not.
     """
     with explained("the encoder", problem="It cannot be built and run."), torch.no_grad():
-        if "n_layers" in encoder and not encoder.get("reduction"):
-            # These layers keep the number of frames, and are slow to build.
-            encoder = {key: value for key, value in encoder.items() if "stochastic" not in key}
-            encoder = {**encoder, "n_layers": 1}
         features, encode = (
             ASRModel.from_config_dict(OmegaConf.create(dict(part))).eval()
-            for part in (preprocessor, encoder)
+            for part in (preprocessor, _smaller(encoder))
         )
 
         @cache

@@ -20,6 +20,7 @@ from checkrail.nemo.older.settings import Settings
 _ROWS_PER_BLOCK = 2**16
 # Rows that fit none of a plan's bins share a new one if their lengths are within this factor.
 _EXTRA_BIN_WIDTH = 1.3
+_BATCHES_A_BIN = 4
 # A batch of so many rows all but surely has a text of the median length or more.
 _ROWS_WITH_A_USUAL_TEXT = 8
 
@@ -67,8 +68,11 @@ def stock_batches(rows: Rows, settings: Settings) -> KnownBatches:
     return KnownBatches(caps, [source.batch_size for source in settings.sources])
 
 
-def choose_bins(rows: Rows, settings: Settings, audio_weight: float) -> Bins:
-    """Those of the config's plan, or else new ones, and more for the rows that they do not hold."""
+def choose_bins(rows: Rows, settings: Settings, audio_weight: float, draws: int) -> Bins:
+    """Those of the config's plan, or else new ones, and more for the rows that they do not hold.
+
+    `draws` are the rows of an epoch. Where they are few, many bins would leave batches part full.
+    """
     plan = settings.section.plan
     known = plan or stock_batches(rows, settings)
     least = 1 if plan else min(known.sizes)
@@ -82,7 +86,8 @@ def choose_bins(rows: Rows, settings: Settings, audio_weight: float) -> Bins:
         mix = mix_of(rows, settings)
         # CTC pays for a row's audio alone, in time and in memory.
         mix = replace(mix, is_2d=mix.is_2d and audio_weight < 1)
-        planner = Planner(settings.buckets, audio_weight=audio_weight)
+        buckets = min(settings.buckets, max(draws // (_BATCHES_A_BIN * least), 1))
+        planner = Planner(buckets, audio_weight=audio_weight)
         caps = list(planner.plans(mix, sizes_of)[planner.method].bins)
         # These bins are for these rows only, so they need no room for longer ones.
         caps = _tight(Bins(caps, []).numbers(seconds, tokens), seconds, tokens, mix.is_2d)

@@ -26,7 +26,7 @@ from checkrail.nemo.configs import overrides, step_counts
 from checkrail.nemo.configs.lhotse_loaders import behind_filter, filters_in
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.plan_files import read_plan
-from checkrail.nemo.configs.training_config import Loader, TrainingConfig
+from checkrail.nemo.configs.training_config import MISSING, Loader, TrainingConfig
 from checkrail.nemo.data.config_files import as_text
 from checkrail.nemo.older.settings import Settings
 from checkrail.nemo.planning.check import check_validation
@@ -151,6 +151,12 @@ class _Changes:
         self._set(keys, concurrent_bucketing=False, **changes)
         self._set([*keys, SECTION], **dict.fromkeys(moved))
         prompt = self.config.model_key("prompt_format")
+        if prompt is None and self.config.raw(*self.config.model_keys, "prompt_format") == MISSING:
+            raise codes.NO_PROMPT_FORMAT.refusal(
+                place="model.prompt_format",
+                problem="It is not set, and the model cannot be built without it.",
+                remedy="Add it to the command, as in model.prompt_format=canary.",
+            )
         if prompt and not loader.settings.get("prompt_format"):
             self._set(keys, prompt_format=prompt)
         after = overrides.changed(self.config, self.values)

@@ -63,7 +63,8 @@ def compare_older(config: TrainingConfig, settings: Settings, survey: OlderSurve
     stock = StockEpoch.of(rows, settings, ranks)
     limit = config.get("trainer", "limit_train_batches")
     batches = stock.limited(1.0 if limit is None else limit)
-    bins, count = choose_bins(rows, settings, config.audio_weight()), stock.rows_in(batches)
+    count = stock.rows_in(batches)
+    bins = choose_bins(rows, settings, config.audio_weight(), count)
     bin_of = bins.numbers(rows.seconds, rows.tokens)
     epoch = Batcher(pool_of(rows, settings), bin_of, bins.sizes, ranks, 1, 0).epoch(0, count, 0)
 

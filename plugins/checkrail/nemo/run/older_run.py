@@ -60,7 +60,8 @@ class OlderRun(Run):
         self._epoch_batches = self._stock.limited(given.limit)
         self._interval = self._validation_interval()
         given.span_schedule(model, self._epoch_batches)
-        bins = choose_bins(rows, settings, audio_weight_of(kind_of(model.cfg)))
+        draws = self._stock.rows_in(self._epoch_batches)
+        bins = choose_bins(rows, settings, audio_weight_of(kind_of(model.cfg)), draws)
         seed = settings.seed
         if seed is None:
             seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
