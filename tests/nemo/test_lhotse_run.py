@@ -9,7 +9,7 @@ import yaml
 from helpers import RELEASED, cli, python
 from speech_files import counts, manifest
 from speech_models import written
-from speech_twins import fitted, numbered, numbers_in, recorded, stock_config
+from speech_twins import Stop, fitted, numbered, numbers_in, recorded, stock_config
 
 LHOTSE = {"use_lhotse": True, "shard_seed": 0, "concurrent_bucketing": False}
 WARM = {"name": "CosineAnnealing", "warmup_steps": 20}
@@ -99,3 +99,27 @@ def test_runs_side_by_side_keep_their_own_reports(loader, rows):
     """)
     assert counts() == {"first.json": {"kept": 5}}
     assert counts("checkrail_report_2") == {"second.json": {"kept": 3}}
+
+
+def test_what_the_configs_own_drop_last_leaves_over_is_not_counted_as_kept():
+    bins = {
+        "bucket_duration_bins": [0.7, 1, 2],
+        "bucket_batch_size": [9] * 3,
+        "use_bucketing": True,
+    }
+    loader = LHOTSE | bins | {"manifest_filepath": manifest(numbered(range(100, 180)))}
+    book = recorded(adopted(stock_config(loader | {"drop_last": True}, {"max_epochs": 2})))
+    trained = len(numbers_in(book))
+    assert counts() == {"m.json": {"kept": trained, "drop-last": 160 - trained}}
+
+
+@pytest.mark.parametrize("first", ["stock", "adopted"])
+def test_a_checkpoint_resumes_at_its_place_whichever_batches_it_was_trained_in(first):
+    loader = LHOTSE | {"manifest_filepath": manifest(numbered(range(100, 340)))}
+    content = stock_config(loader, {"max_epochs": -1, "max_steps": 180}, WARM)
+    mine = adopted(content, *larger_batches())
+    rates = [batch["rate"] for batch in recorded(content)["batches"]]
+    fitted(content if first == "stock" else mine, callbacks=[Stop("epoch", 1)])
+    rest = fitted(mine, checkpoint="stopped.ckpt").log_book
+    assert len(numbers_in(rest)) == 480
+    assert rest["batches"][0]["rate"] == rates[60]

@@ -72,6 +72,7 @@ class Source:
     streams: int = 0
     finished: dict[int, Tally] = field(default_factory=dict)
     running: Tally = field(default_factory=Tally)
+    last_pass: Tally = field(default_factory=Tally)
     was_read: bool = False
 
     def new_pass(self, stream: int) -> Pass:
@@ -182,7 +183,7 @@ class Accounts:
         source.finished[current.stream] = current.tally
         if len(source.finished) == source.streams:
             whole = Tally.of(source.finished.values()) if source.finite else source.running
-            source.finished = {}
+            source.finished, source.last_pass = {}, whole
             if not whole.read or (source.finite and self.rehearsal is None):
                 self._check_share(source, whole)
             if self.writes and not source.was_read:

@@ -37,7 +37,7 @@ class FilteredExamples(LazyFilter):
     ) -> None:
         super().__init__(examples, always)
         self.accounts, self._seed_pitfall = accounts, seed_pitfall
-        self._alone, self._passes = alone, -uncounted
+        self.alone, self._passes = alone, -uncounted
 
     def __iter__(self) -> Iterator[Example]:
         accounts, number = self.accounts, self._passes
@@ -63,7 +63,7 @@ class FilteredExamples(LazyFilter):
                 accounts.writer.write()
             raise
         # Under a mix, NeMo may repeat a small source many times a second.
-        if writes and (self._alone or number == 0):
+        if writes and (self.alone or number == 0):
             accounts.writer.write()
 
 

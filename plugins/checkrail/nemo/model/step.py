@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import torch
@@ -126,6 +127,17 @@ class _LatticeMemory(torch.autograd.Function):
         return ctx.saved_tensors
 
 
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """It would announce the devices and callbacks of a run that this is not."""
+    before = logging.root.manager.disable
+    logging.disable(logging.INFO)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 class _Finished(Exception):
     pass
 
@@ -145,7 +157,8 @@ def with_training_step(
                 results.append(work(TrainingStep(model, trainer)))
             raise _Finished
 
-    with explained("the model", problem="It cannot be set up for training."), suppress(_Finished):
+    problem = "It cannot be set up for training."
+    with explained("the model", problem=problem), _quiet_lightning(), suppress(_Finished):
         with open_dict(model.cfg):
             model.cfg.optim = {key: value for key, value in optimizer.items() if key != "sched"}
             model.cfg.train_ds = model.cfg.validation_ds = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -205,7 +206,8 @@ def _split(name: str, path: Any, options: Options) -> list[str]:
         )
         return []
     # A comma inside braces belongs to a pattern of shards.
-    return [path] if "{" in path else [part.strip() for part in path.split(",") if part.strip()]
+    parts = [path] if "{" in path else path.split(",")
+    return [os.path.expanduser(part.strip()) for part in parts if part.strip()]
 
 
 def _apart(groups: list[list[str]]) -> list[list[str]]:

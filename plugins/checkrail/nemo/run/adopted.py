@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 import checkrail
 from checkrail.nemo.buckets.section import SECTION
 from checkrail.nemo.configs.lhotse_loaders import has_filter, parts_of, without_checkrail
+from checkrail.nemo.data.config_files import as_text
 from checkrail.nemo.run.hooks import Run
 from checkrail.nemo.run.lhotse_run import LhotseRun
 from checkrail.nemo.run.older_run import OlderRun
@@ -58,5 +59,5 @@ def _set_train_ds(model: ModelPT, loader: dict[str, Any]) -> None:
     """This is what a checkpoint and a `.nemo` file will hold."""
     config = model.cfg
     with open_dict(config):
-        config.train_ds = loader
+        config.train_ds = as_text(loader)
     model.cfg = config

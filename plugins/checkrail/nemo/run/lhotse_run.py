@@ -18,13 +18,15 @@ from omegaconf import OmegaConf
 from checkrail.core.report import Report
 from checkrail.nemo.buckets.section import Section
 from checkrail.nemo.configs.lhotse_loaders import parts_of, with_plans
+from checkrail.nemo.data.config_files import as_text
 from checkrail.nemo.loader.filtering import FilteredExamples
 from checkrail.nemo.loader.graph import is_endless, nodes
 from checkrail.nemo.loader.trial import Trial, try_samplers
 from checkrail.nemo.run import model_facts
 from checkrail.nemo.run.hooks import Run
+from checkrail.nemo.run.left_over import LeftOver
 from checkrail.nemo.run.progress import Progress
-from checkrail.nemo.run.trainer_settings import Schedules, TrainerSettings
+from checkrail.nemo.run.trainer_settings import NEVER, Schedules, TrainerSettings
 
 
 class LhotseRun(Run):
@@ -32,16 +34,18 @@ class LhotseRun(Run):
         self, trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: Mapping[str, Any]
     ) -> None:
         self._trainer, self._given = trainer, given
-        self._stock_steps_per_step: float | None = None
+        self._ratio: float | None = None
+        """The config's own steps that a real one stands for, if it has a plan."""
         for part in parts_of(loader).values():
             model_facts.refuse_a_smaller_card(trainer, Section.of(part, "model.train_ds"))
         planned = with_plans(loader, model_facts.most_tokens(model))
         if planned is not None or model.train_dataloader() is None:
-            model.setup_training_data(OmegaConf.create(planned or dict(loader)))
+            model.setup_training_data(OmegaConf.create(as_text(planned or dict(loader))))
         made = model.train_dataloader()
         sampler = getattr(made.dataset, "sampler", made.sampler)
         _count_zero_losses(model, made, sampler)
         endless, tokenizer = is_endless(sampler), getattr(model, "tokenizer", None)
+        self._left_over = None if endless or given.limit != 1 else LeftOver.of(made)
 
         def trial(settings: Mapping[str, Any]) -> Trial:
             ranks = 1 if sampler is not made.sampler else trainer.world_size
@@ -63,20 +67,40 @@ class LhotseRun(Run):
         if planned is not None or is_fraction:
             ratio = self._convert(batches, ratio)
         if planned is not None:
-            self._stock_steps_per_step = ratio
+            self._ratio = ratio
             logging.info(f"checkrail: a batch counts as {ratio:.3g} of the config's own.")
 
     def start(self, progress: Progress, *, resumed: bool) -> None:
-        given, ratio = self._given, self._stock_steps_per_step or 1
-        most = given.max_steps if given.max_steps <= 0 else max(round(given.max_steps / ratio), 1)
-        given.set_steps(most, given.min_steps and round(given.min_steps / ratio))
-        if self._stock_steps_per_step is not None:
-            done = 0 if resumed else round(self._trainer.global_step * ratio)
-            self._schedules = Schedules(self._trainer, done)
+        self._progress = progress
+        self._steps_at_start = progress.steps(self._trainer.accumulate_grad_batches)
+        self._schedules = Schedules(self._trainer, 0 if resumed else self._steps_at_start)
+        is_paced = self._ratio is not None and self._given.max_steps > 0
+        self._given.set_steps(NEVER if is_paced else self._given.max_steps, self._given.min_steps)
+
+    def before_training(self) -> None:
+        """Only now is a checkpoint's own count of steps known. It may be of other batches."""
+        given, done = self._given, self._steps_at_start
+        self._real_steps_at_start = taken = self._trainer.global_step
+        if self._ratio is None and done in (0, taken):
+            self._progress.reset(0)
+            return
+        ratio = self._ratio = self._ratio or 1.0
+
+        def in_real_steps(steps: int) -> int:
+            return taken + max(round((steps - done) / ratio), int(steps > done))
+
+        most = given.max_steps if given.max_steps < 0 else in_real_steps(given.max_steps)
+        given.set_steps(most, given.min_steps and in_real_steps(given.min_steps))
 
     def before_batch(self, number: int) -> None:
-        if self._stock_steps_per_step is not None:
-            self._schedules.move_to(round(self._trainer.global_step * self._stock_steps_per_step))
+        if self._ratio is not None:
+            taken = self._trainer.global_step - self._real_steps_at_start
+            self._schedules.move_to(self._steps_at_start + round(taken * self._ratio))
+            self._progress.reset(self._steps_at_start + round((taken + 1) * self._ratio))
+
+    def after_epoch(self) -> None:
+        if self._left_over is not None:
+            self._left_over.end_epoch(self._trainer)
 
     def _convert(self, batches: int | None, ratio: float) -> float:
         """Give the trainer whole numbers of the new batches, with as many validations an epoch.

@@ -39,7 +39,7 @@ from checkrail.nemo.older.stock_epoch import StockEpoch, pool_of
 from checkrail.nemo.run import model_facts
 from checkrail.nemo.run.hooks import Run
 from checkrail.nemo.run.progress import Progress
-from checkrail.nemo.run.trainer_settings import NEVER, Schedules, TrainerSettings
+from checkrail.nemo.run.trainer_settings import NEVER, Schedules, TrainerSettings, gathered
 
 
 class OlderRun(Run):
@@ -190,7 +190,7 @@ class OlderRun(Run):
             ctc=model_facts.ctc_frames(model, report),
             most_tokens=model_facts.most_tokens(model),
         )
-        ranks = Ranks(trainer.global_rank, trainer.world_size, partial(_gathered, trainer))
+        ranks = Ranks(trainer.global_rank, trainer.world_size, partial(gathered, trainer))
         on_drop = self._writer.list_drop if trainer.is_global_zero else lambda *_: None
         scan = RowScan(self._settings, reader, report, on_drop, ranks)
         rows = scan.run(folder, open_audio=section.verify_audio)
@@ -199,10 +199,6 @@ class OlderRun(Run):
             raise BadValueError(*errors, *([] if section.skip_bad else [TO_SKIP]))
         report.log(logging)
         return rows
-
-
-def _gathered(trainer: Trainer, own: Any) -> list[Any]:
-    return [trainer.strategy.broadcast(own, rank) for rank in range(trainer.world_size)]
 
 
 def _remove(scratch: tempfile.TemporaryDirectory[str], owner: int) -> None:

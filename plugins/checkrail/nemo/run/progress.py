@@ -27,6 +27,10 @@ class Progress:
             self.steps_before += math.ceil(whole / accumulation)
             self.epoch, self.batches = epoch, 0
 
+    def reset(self, steps: int) -> None:
+        """For a run that counts only its steps."""
+        self.epoch, self.batches, self.batches_before, self.steps_before = 0, 0, 0, steps
+
     def steps(self, accumulation: int) -> int:
         return self.steps_before + math.floor(self.batches / accumulation + 1e-6)
 

@@ -58,18 +58,22 @@ class Schedules:
 
     def __init__(self, trainer: Trainer, steps_done: int) -> None:
         """`steps_done` are those that the schedulers are not to count."""
-        self._schedulers = []
-        for config in trainer.lr_scheduler_configs:
-            if config.interval == "step" and not config.reduce_on_plateau:
-                config.frequency = NEVER
-                self._schedulers.append(
-                    (config.scheduler, config.scheduler.last_epoch - steps_done)
-                )
+        self._starts = [
+            (config, config.scheduler.last_epoch - steps_done)
+            for config in trainer.lr_scheduler_configs
+            if config.interval == "step" and not config.reduce_on_plateau
+        ]
 
     def move_to(self, steps: int) -> None:
-        for scheduler, start in self._schedulers:
-            for _ in range(start + steps - scheduler.last_epoch):
-                scheduler.step()
+        for config, start in self._starts:
+            config.frequency = NEVER
+            for _ in range(start + steps - config.scheduler.last_epoch):
+                config.scheduler.step()
+
+
+def gathered(trainer: Trainer, own: Any) -> list[Any]:
+    """Each rank's value."""
+    return [trainer.strategy.broadcast(own, rank) for rank in range(trainer.world_size)]
 
 
 def refuse_other_step_counts(trainer: Trainer, model: ModelPT) -> None:
