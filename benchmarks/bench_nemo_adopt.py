@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 import json
+import os
+import shutil
 import time
 from itertools import cycle, islice
 from pathlib import Path
@@ -32,6 +35,7 @@ class Started(Exception):
 
 class AtFirstBatch(Callback):
     def on_train_batch_start(self, *_: Any) -> None:
+        ctypes.CDLL(None).malloc_trim(0)
         raise Started(measuring.megabytes("RssAnon"))
 
 
@@ -59,7 +63,7 @@ def run(side: str, manifest: str, work: str) -> dict[str, float]:
     config = speech_models.config("ctc", FOLDER / "tokenizer", **ENCODER)["model"]
     config["train_ds"] = {"manifest_filepath": manifest, "sample_rate": 16000, "shuffle": True}
     config["train_ds"] |= {"batch_size": 16, "max_duration": 16.7}
-    if side == "adopted":
+    if side != "stock":
         config["train_ds"] |= {"checkrail": {"report_dir": str(FOLDER)}, "defer_setup": True}
     callbacks = [AtFirstBatch()] if work == "start" else []
     trainer = Trainer(max_epochs=1, callbacks=callbacks, **speech_models.QUIET)
@@ -78,13 +82,16 @@ def main() -> None:
     if (manifest := parser.parse_args().manifest) is None:
         return print("Give a manifest: nox -s benchmarks -- nemo_adopt MANIFEST")
     FOLDER.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(FOLDER / "cache", ignore_errors=True)
+    os.environ["CHECKRAIL_CACHE"] = str(FOLDER / "cache")
     texts = [json.loads(line)["text"] for line in manifest.read_text(encoding="utf-8").splitlines()]
     sample_data.tokenizer(FOLDER / "tokenizer", texts, 1024)
 
     def rows() -> Any:
-        for work, count in (("start", 50_000), ("start", 500_000), ("load", 5000), ("train", 2600)):
+        for work, count in (("start", 50_000), ("start", 500_000), ("load", 5000), ("train", 1300)):
             path = with_audio(manifest, count)
-            for side in SIDES:
+            # The second start finds the audio's verdicts in the cache.
+            for side in (*SIDES, "again") if work == "start" else SIDES:
                 found = measuring.in_new_process(run, side, path, work)
                 yield [work, f"{count:,}", side, *(f"{value:,.1f}" for value in found.values())]
 

@@ -236,7 +236,8 @@ def test_every_command_composes_a_config_with_its_defaults_and_overrides(stock, 
     longer = sum(row["duration"] > 2 for row in rows[:-1])
     by_cer = {"max-cer": 1} if nemo_is_at_least(2, 7) else {}
     assert found == {"kept": 39 - longer - len(by_cer), "max-duration": longer, **by_cer}
-    assert check("nemo", "estimate", *given)["summary"]["bucket_duration_bins"][-1][0] == 2
+    plan = check("nemo", "estimate", *given)["summary"]
+    assert plan["bucket_duration_bins"][-1][0] == 2
 
 
 def test_a_config_with_defaults_and_hydra_settings(stock, rows):

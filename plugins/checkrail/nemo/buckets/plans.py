@@ -132,13 +132,14 @@ class Planner:
     ) -> Plan:
         longest = self.max_duration or math.inf
         is_far = longest > _NEAR * lengths.seconds[-1]
-        tail = self.outlier_deviations, math.inf if is_far else longest
+        deviations = self.outlier_deviations
         if self.method == METHODS[0]:
             start = lengths, self.buckets, self.audio_weight
-            plan = Plan(least_padding(*start, *tail, sources, smoothed))
+            plan = Plan(least_padding(*start, deviations, longest, sources, smoothed))
         else:
             groups = max(1, self.buckets // self.sub_buckets)
-            plan = Plan(*equal_occupancy(lengths, groups, self.sub_buckets, *tail))
+            last = math.inf if is_far else longest
+            plan = Plan(*equal_occupancy(lengths, groups, self.sub_buckets, deviations, last))
         return plan if longest == math.inf else plan.reaching(longest, stretch=not is_far)
 
     def weight_for(self, mix: Mix) -> float:

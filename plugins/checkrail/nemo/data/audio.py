@@ -46,6 +46,15 @@ def audio_path(row: Row) -> str:
     return os.path.abspath(beside) if os.path.isfile(beside) else os.path.expanduser(name)
 
 
+def state_of(path: str) -> tuple[int, ...] | None:
+    """None for a file that is missing, or not mounted. A new permission changes the ctime."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -> Audio:
     """`open_other` tries a format that soundfile lacks. Without it, such a file passes."""
     claimed = row.fields["duration"]

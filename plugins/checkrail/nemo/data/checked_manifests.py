@@ -123,7 +123,9 @@ def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[
         for row in chain.from_iterable(manifest.rows() for manifest in fresh):
             if row.usable:
                 path = audio.audio_path(row)
-                content.update(ascii((path, _is_examined(row, how) and _state_of(path))).encode())
+                content.update(
+                    ascii((path, _is_examined(row, how) and audio.state_of(path))).encode()
+                )
         checked, found = _checked(fresh, content.hexdigest(), look_at_audio=True)
     report.merge(found)
     return checked
@@ -131,15 +133,6 @@ def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[
 
 def _is_examined(row: Row, how: Reading) -> bool:
     return row.usable and (how.skip_bad if audio.stated_rate(row) is None else how.verify_audio)
-
-
-def _state_of(path: str) -> tuple[int, ...] | None:
-    """None for a file that is missing, or not mounted. A new permission changes the ctime."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _checked(

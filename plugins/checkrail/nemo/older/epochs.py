@@ -5,11 +5,14 @@ from __future__ import annotations
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Indices = NDArray[np.int64]
+from checkrail.core.integers import checked_cast
+
+Indices = NDArray[np.signedinteger[Any]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Pool:
         return np.concatenate(drawn)[np.argsort(times, kind="stable")]
 
     def _passes(self, pieces: Sequence[Indices], count: int, rng: np.random.Generator) -> Indices:
-        passes = [np.empty(0, np.int64)]
+        passes = [np.empty(0, np.int32)]
         for _ in range(-(-count // sum(map(len, pieces)))):
             order = rng.permutation(len(pieces)) if self.shuffle else np.arange(len(pieces))
             rows = np.concatenate([pieces[number] for number in order])
@@ -83,6 +86,7 @@ class Batcher:
         table = self._dealt(draws[ends - lengths], draws[ends - 1], rng)
         own = np.concatenate([draws[ends[n] - lengths[n] : ends[n]] for n in table[rank]])
         bounds = np.concatenate([[0], np.cumsum(lengths[table[rank]])])
+        own = checked_cast(own, np.int32)
         return Epoch(order[own], own, bounds, np.cumsum(lengths[table].sum(0)) / len(order))
 
     def steps(self, rows_by_bin: Indices, least: int = 1) -> int:

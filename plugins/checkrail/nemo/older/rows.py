@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,17 @@ from numpy.typing import NDArray
 
 from checkrail.core.console.progress import progress
 from checkrail.core.findings import Finding, quoted
+from checkrail.core.integers import checked_cast
 from checkrail.core.report import Report
 from checkrail.nemo import codes
-from checkrail.nemo.data import audio
 from checkrail.nemo.data.ctc import CtcFrames
 from checkrail.nemo.data.manifest import MAX_SECONDS, Row, read_manifest
 from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
+from checkrail.nemo.older.audio_check import audio_findings
+from checkrail.nemo.older.epochs import Indices
 from checkrail.nemo.older.row_store import RowStore, Utterance
 from checkrail.nemo.older.settings import Settings
 from checkrail.nemo.older.tars import TarIndex
-
-Indices = NDArray[np.int64]
-
-_THREADS, _ROWS_PER_TASK = 8, 256
 
 
 @dataclass(frozen=True)
@@ -105,7 +102,7 @@ class RowScan:
             is_kept[self._with_bad_audio(store)] = False
         pieces = []
         for number, each in enumerate(self.settings.sources):
-            own = np.flatnonzero(is_kept & (source == number))
+            own = checked_cast(np.flatnonzero(is_kept & (source == number)), np.int32)
             pieces.append(self._by_tar(own) if self.settings.streamed else [own])
             tally = Tally.of([self._drops[number]])
             if len(own):
@@ -200,20 +197,9 @@ class RowScan:
         self.on_drop(self.settings.sources[source].name, reason, drop | more)
 
     def _with_bad_audio(self, store: RowStore) -> list[int]:
-        """The ranks share the files out. Threads hide the wait for a network's file system."""
+        """The ranks share the files out."""
         own = range(self.ranks.rank, len(store), self.ranks.count)
-        tasks = (
-            own[start : start + _ROWS_PER_TASK] for start in range(0, len(own), _ROWS_PER_TASK)
-        )
-        found: list[tuple[int, Finding]] = []
-        with (
-            ThreadPoolExecutor(_THREADS) as pool,
-            progress("Opening audio", len(own), "row") as bar,
-        ):
-            while some := list(islice(tasks, 4 * _THREADS)):
-                results = pool.map(lambda numbers: self._inspect(store, numbers), some)
-                found += chain.from_iterable(results)
-                bar.update(sum(map(len, some)))
+        found = audio_findings(store, own, self._manifests, self.reader.selects_channel)
         bad = []
         for number, finding in sorted(chain(*self.ranks.gather(found)), key=lambda pair: pair[0]):
             if finding.severity == "error":
@@ -223,17 +209,6 @@ class RowScan:
             else:
                 self.report.add(finding)
         return bad
-
-    def _inspect(self, store: RowStore, numbers: Sequence[int]) -> list[tuple[int, Finding]]:
-        found = []
-        for number, utterance in zip(numbers, store.read(numbers), strict=True):
-            row = utterance.as_row(self._manifests)
-            _, channels, finding = audio.inspect_audio(row)
-            if channels > 1 and not self.reader.selects_channel:
-                finding = audio.several_channels(row.place, channels)
-            if finding is not None:
-                found.append((number, finding))
-        return found
 
     def _by_tar(self, rows: Indices) -> list[Indices]:
         tar, start = np.frombuffer(self._members, np.int64).reshape(-1, 2)[rows].T
