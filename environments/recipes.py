@@ -77,7 +77,8 @@ RECIPES = {
     "nemo_oldest": Recipe(
         ("python=3.11", "pytorch-cpu=2.10", "torchaudio * cpu*", "numpy=1.26"),
         extras="nemo,plot",
-        pip=("nemo-toolkit==2.2.1", "setuptools<81"),
+        # NeMo 2.2's older loader cannot read audio under NumPy 2.
+        pip=("nemo-toolkit==2.2.1", "setuptools<81", "numpy<2"),
     ),
     "lightgbm_oldest": Recipe(
         ("python=3.10", "pytorch-cpu=2.10", "numpy=1.26"),

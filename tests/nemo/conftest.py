@@ -12,9 +12,13 @@ import sample_data
 from checkrail.nemo.loader import report_writer
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _registered():
+    checkrail.register("nemo")
+
+
 @pytest.fixture(scope="session")
 def speech(tmp_path_factory):
-    checkrail.register("nemo")
     return sample_data.speech(tmp_path_factory.mktemp("speech"), utterances=40)
 
 

@@ -261,7 +261,7 @@ def test_wrong_calls_name_their_cure_and_overwrite_nothing(stock, rows):
         ([], 1, f"Add {DATA}=PATH"),
         ([f"{DATA}=gone.json"], 1, "gone.json: It cannot be read"),
         (["model.train_ds.manifest=m.json"], 1, "Could not override"),
-        ([f"{DATA}={manifest([rows[0] | {'duration': 0}], 'bad.json')}"], 1, "bad.json, line 1"),
+        ([f"{DATA}={manifest([rows[0] | {'duration': -1}], 'bad.json')}"], 1, "bad.json, line 1"),
         ([f"{DATA}={manifest(rows)}", "-o", "stock.yaml"], 1, "output-taken"),
         ([f"{DATA}=m.json", "-o", "m.json"], 1, "output-taken"),
     ]:

@@ -212,3 +212,18 @@ def test_refusals_name_their_cure_and_overwrite_nothing(speech):
     assert "such as 40GiB" in cli(*command, "--memory=40").stderr
     assert "output-taken" in cli(*command, "--memory=1GiB", "--output", path).stdout
     assert Path(path).read_text() == before
+
+
+@pytest.mark.slow
+def test_canary_is_measured_before_its_special_tokens_are_built(speech, rows):
+    content = config("attention", speech / "tokenizer")
+    content["model"]["tokenizer"]["langs"]["spl_tokens"]["dir"] = None
+    content["spl_tokens"] = {"model_dir": "unbuilt", "tokens": ["transcribe", "en"]}
+    slots = {"source_lang": "en", "target_lang": "en", "taskname": "asr", "pnc": "no", "lang": "en"}
+    loader = {"use_lhotse": True, "batch_size": 2, "num_buckets": 2}
+    content["model"]["train_ds"] = loader | {
+        "manifest_filepath": manifest(r | slots for r in rows[:-1])
+    }
+    assert cli("nemo", "adopt", written(content), "--memory=60MiB", "-oa.yaml").exit_code == 0
+    tokenizer = yaml.safe_load(Path("a.yaml").read_text())["model"]["tokenizer"]
+    assert tokenizer == content["model"]["tokenizer"]

@@ -51,7 +51,7 @@ def test_another_manifest_is_trained_on_and_the_saved_config_is_stocks():
 @pytest.mark.parametrize("endless", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_larger_batches_keep_the_data_the_validations_and_the_schedule(endless):
     paths = [manifest(numbered(range(n, n + 240)), f"{n}.json") for n in (100, 400)]
-    loader = LHOTSE | {"manifest_filepath": paths[0], "drop_last": True, "bucket_buffer_size": 10}
+    loader = LHOTSE | {"manifest_filepath": paths[0], "drop_last": True, "bucket_buffer_size": 100}
     trainer = {"max_epochs": 2, "max_steps": 120, "val_check_interval": 20}
     if endless:
         loader |= {"manifest_filepath": None, "shuffle_buffer_size": 200}
@@ -123,3 +123,34 @@ def test_a_checkpoint_resumes_at_its_place_whichever_batches_it_was_trained_in(f
     rest = fitted(mine, checkpoint="stopped.ckpt").log_book
     assert len(numbers_in(rest)) == 480
     assert rest["batches"][0]["rate"] == rates[60]
+
+
+def mixed(count=240, **trainer):
+    paths = [manifest(numbered(range(n, n + count)), f"{n}.json") for n in (100_000, 200_000)]
+    sources = [{"type": "nemo", "manifest_filepath": path} for path in paths]
+    loader = {"use_lhotse": True, "manifest_filepath": None, "input_cfg": sources}
+    return stock_config(loader | {"shuffle_buffer_size": 200}, {"max_epochs": -1, **trainer}, WARM)
+
+
+def test_a_resumed_mix_does_not_train_on_the_same_batches_again():
+    mine = adopted(mixed(max_steps=20, val_check_interval=10))
+    fitted(mine, callbacks=[stop := Stop("validation", 1)])
+    model = fitted(mine, checkpoint="stopped.ckpt")
+    assert len(set(numbers_in(stop.log_book)) & set(numbers_in(model.log_book))) < 20
+    assert (len(numbers_in(model.log_book)), model.cfg.train_ds.shard_seed) == (40, 0)
+
+
+@pytest.mark.slow
+def test_a_small_stream_in_large_batches_repeats_no_row_and_ends_with_a_validation():
+    plan = written({"bucket_duration_bins": [0.8, 1.2, 1.6], "bucket_batch_size": [300] * 3}, "p")
+    book = recorded(adopted(mixed(max_steps=400, val_check_interval=100), "--bins", plan))
+    repeats = sum(len(b["rows"]) - len({row[0] for row in b["rows"]}) for b in book["batches"])
+    assert repeats < 0.15 * len(numbers_in(book))
+    assert len(numbers_in(book)) == pytest.approx(1600, rel=0.1)
+    assert (len(book["validations"]), book["validations"][-1]) == (4, len(book["batches"]))
+
+
+def test_epochs_that_never_reach_the_end_of_a_mixed_manifest_are_refused():
+    content = mixed(max_steps=100, limit_train_batches=10)
+    content["model"]["train_ds"]["bucket_buffer_size"] = 10
+    assert "rows-unreached" in cli("nemo", "adopt", written(content)).stderr

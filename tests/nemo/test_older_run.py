@@ -43,11 +43,42 @@ def test_the_first_batches_come_from_the_whole_set():
     assert 0.35 < np.mean(np.array(first) >= 3000) < 0.65
 
 
-def test_batches_hold_like_rows_and_none_is_larger_than_stocks_largest():
+def test_without_a_plan_batches_hold_like_rows_and_keep_their_size():
     rows = numbered(range(100, 500), lambda number: 3.0 if number % 50 == 0 else 0.5 + number % 2)
     batches = [batch["rows"] for batch in recorded(adopted(stock(plain(rows))))["batches"]]
     assert {len({samples for _, samples, _ in rows}) for rows in batches} == {1}
-    assert max(len(rows) * rows[0][1] for rows in batches) == 4 * 3 * 16000
+    assert Counter(map(len, batches)) == {4: 100}
+
+
+def test_a_plan_of_many_bins_does_not_split_a_small_set():
+    plan = {
+        "bucket_duration_bins": np.linspace(0.4, 1.5, 23).tolist(),
+        "bucket_batch_size": [9] * 23,
+    }
+    book = recorded(adopted(stock(plain(numbered(range(100, 124)))), **plan))
+    assert [len(batch["rows"]) for batch in book["batches"]] == [8] * 3
+
+
+def test_a_duration_of_0_is_the_whole_file_or_below_the_limit_as_in_stock():
+    rows = numbered(range(100, 108))
+    rows[2]["duration"] = 0.0
+    for limits in ({}, {"min_duration": 0.1}):
+        content = stock(plain(rows, **limits))
+        theirs, ours = (
+            sorted(row[:2] for batch in recorded(each)["batches"] for row in batch["rows"])
+            for each in (content, adopted(content))
+        )
+        assert (ours, len(ours)) == (theirs, 8 - len(limits))
+
+
+def test_a_run_that_ended_within_an_epoch_goes_on_there_or_stays_ended():
+    content = adopted(stock(plain(numbered(range(100, 180))), {"max_epochs": -1, "max_steps": 7}))
+    model = fitted(content)
+    model.trainer.save_checkpoint("last.ckpt")
+    assert fitted(content, checkpoint="last.ckpt").log_book["batches"] == []
+    content["trainer"] |= {"max_epochs": 1, "max_steps": 99}
+    book = fitted(content, model.log_book, (), "last.ckpt").log_book
+    assert sorted(numbers_in(book, epoch=0)) == list(range(100, 180))
 
 
 def test_rows_beyond_a_plan_are_trained_on_in_smaller_batches():

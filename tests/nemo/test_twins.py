@@ -73,8 +73,9 @@ def drawn(seed, devices):
         {"name": "NoamAnnealing", "d_model": 4, "warmup_steps": 5},
     )
     stock = stock_config(loader, trainer, sched)
-    plan = written({"bucket_duration_bins": [0.7, 1.1], "bucket_batch_size": [30, 1]}, "plan.yaml")
-    more = one_of([], [], ["--bins", plan])
+    sizes = one_of([30, 1], [24, 12], [9, 5])
+    plan = written({"bucket_duration_bins": [0.7, 1.1], "bucket_batch_size": sizes}, "plan.yaml")
+    more = one_of([], ["--bins", plan], ["--bins", plan])
     result = cli("nemo", "adopt", written(stock), "trainer.devices=-1", *more, "-o", "mine.yaml")
     assert result.exit_code == 0, result.output
     mine = yaml.safe_load(Path("mine.yaml").read_text())
@@ -97,7 +98,7 @@ def by_epoch(books):
 
 def assert_twins(config, stock_books, own_books):
     loader, trainer = config["model"]["train_ds"], config["trainer"]
-    step = loader["batch_size"] * len(stock_books)
+    step, accumulation = loader["batch_size"] * len(stock_books), trainer["accumulate_grad_batches"]
     assert len(own_books[0]["validations"]) == len(stock_books[0]["validations"])
     stock, own = by_epoch(stock_books), by_epoch(own_books)
     assert len(own) == len(stock)
@@ -107,24 +108,33 @@ def assert_twins(config, stock_books, own_books):
         orders.append(found)
         # Ranks that would be idle repeat a row.
         assert len(found) - len(set(found)) < len(stock_books)
-        assert abs(len(found) - len(expected)) < step
-        is_last = number == len(stock) - 1
-        if "limit_train_batches" not in trainer and not (is_last and trainer["max_steps"] > 0):
+        is_cut = number == len(stock) - 1 and trainer["max_steps"] > 0
+        if is_cut:
+            # The last update may pass max_steps, and a validation may wait for a step of its own.
+            extra = sum(len(rows) for _, rows in ours[-accumulation - 1 :])
+            assert -step < len(found) - len(expected) < step + extra
+        else:
+            assert abs(len(found) - len(expected)) < step
+        if "limit_train_batches" not in trainer and not is_cut:
             assert set(found) >= set(expected)
             assert loader["drop_last"] or set(found) == set(expected)
         for text, *audio in (row for _, rows in ours for row in rows):
             assert audio == pytest.approx(stock_audio.get(text, audio), rel=1e-5)
-        assert_rates_follow_the_data(theirs, ours, trainer["accumulate_grad_batches"])
+        assert_rates_follow_the_data(theirs, ours, accumulation, is_cut)
     if loader["shuffle"] and not loader.get("is_tarred"):
         assert len(set(map(tuple, orders))) == len(orders)
         assert orders[0] != sorted(orders[0])
 
 
-def assert_rates_follow_the_data(theirs, ours, accumulation):
+def assert_rates_follow_the_data(theirs, ours, accumulation, is_cut):
     """Each update has the rate that stock has after as much data, within one of stock's batches."""
     stock_seen, seen = (np.cumsum([0, *(len(rows) for _, rows in e)]) for e in (theirs, ours))
+    # An epoch may differ by what drop_last drops.
+    scale = 1 if is_cut else stock_seen[-1] / seen[-1]
     for first in range(0, len(ours), accumulation):
-        batch = np.searchsorted(stock_seen / stock_seen[-1], seen[first] / seen[-1], "right") - 1
+        batch = np.searchsorted(stock_seen, scale * seen[first], "right") - 1
+        if batch >= len(theirs):
+            break
         nearby = [rate for rate, _ in theirs[max(batch - 1, 0) : batch + 2]]
         assert ours[first][0] in nearby
 

@@ -13,7 +13,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.run.hooks import Run
-from checkrail.nemo.run.progress import Progress
+from checkrail.nemo.run.progress import Progress, reopen_epoch
 
 if TYPE_CHECKING:
     from checkrail.nemo.run.trainer_settings import TrainerSettings
@@ -31,6 +31,7 @@ class CheckrailRun(Callback):
     def __init__(self) -> None:
         self._run = Run()
         self._given: TrainerSettings | None = None
+        self._loader: dict[str, Any] = {}
         self._progress = Progress()
         self._resumed = False
 
@@ -45,7 +46,7 @@ class CheckrailRun(Callback):
         if (run := begin_run(trainer, self._given, model, loader)) is None:
             self._given = None
         else:
-            self._run, _adopted[model] = run, (ref(model.train_dataloader()), loader)
+            self._run, self._loader = run, loader
 
     def on_load_checkpoint(
         self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]
@@ -54,12 +55,18 @@ class CheckrailRun(Callback):
             accumulation = trainer.accumulate_grad_batches
             self._progress = Progress.of_checkpoint(checkpoint, self.state_key, accumulation)
             self._resumed = True
+            if self._run.resumes_within_epochs and self.state_key in checkpoint.get(
+                "callbacks", {}
+            ):
+                reopen_epoch(checkpoint)
 
     def state_dict(self) -> dict[str, Any]:
         return {} if self._progress == Progress() else self._progress.to_state()
 
     def on_fit_start(self, trainer: Trainer, model: LightningModule) -> None:
         self._run.start(self._progress, resumed=self._resumed)
+        if self._given is not None:
+            _adopted[model] = ref(model.train_dataloader()), self._loader
 
     def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
         self._run.before_training()
@@ -74,6 +81,9 @@ class CheckrailRun(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
         self._run.after_epoch()
+
+    def on_train_end(self, trainer: Trainer, model: LightningModule) -> None:
+        self._run.after_training()
 
     def on_exception(self, trainer: Trainer, model: LightningModule, error: BaseException) -> None:
         self.teardown(trainer, model, "fit")

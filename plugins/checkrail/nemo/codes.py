@@ -26,6 +26,7 @@ NO_PROMPT_FORMAT = ErrorCode("no-prompt-format", "Limits on tokens would leave o
 BINS_NEED_TOKENS = ErrorCode("bins-need-tokens", "A sampler without tokens is given 2D bins")
 STEPS_KEPT = ErrorCode("steps-kept", "A setting in steps cannot follow new batch sizes")
 NO_END = ErrorCode("no-end", "A schedule or an epoch needs a length, and the run has none")
+ROWS_UNREACHED = ErrorCode("rows-unreached", "No epoch would ever read the end of a source")
 MODEL_UNKNOWN = ErrorCode("model-unknown", "The model's batches cannot be bucketed")
 PAST_DECODER = ErrorCode("past-decoder", "A row has more tokens than the decoder has positions")
 OPTION_LOST = ErrorCode("option-lost", "A key of NeMo's older loader would have no effect")

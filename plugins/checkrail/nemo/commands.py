@@ -119,34 +119,33 @@ def adopt(
 def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given: Any) -> None:
     """Check every row of each MANIFEST, and its audio file.
 
-    With --config and no MANIFEST, check the data that the config trains and validates on.
+    With --config and no MANIFEST, check the data that the config trains, validates and tests on.
     """
     changes = _take_overrides(given, config)
     with checking(as_json) as check, redirect_stdout(sys.stderr):
         if config is None:
-            tally, validation = Tally(), None
+            tally, others = Tally(), dict[str, Tally]()
             for seconds in sound_durations(_corpus(given), not no_audio, check.report):
                 tally.add(KEPT, seconds)
         else:
-            tally, validation = _check_config(config, changes, given, not no_audio, check.report)
+            tally, others = _check_config(config, changes, given, not no_audio, check.report)
         check.summary = tally.to_plain()
         check.text.append(str(tally))
-        if validation is not None:
-            check.text.append(f"validation_ds: {validation}")
+        check.text += [f"{name}: {rows}" for name, rows in others.items()]
 
 
 def _check_config(
     path: Path, changes: list[str], given: dict[str, Any], audio: bool, report: Report
-) -> tuple[Tally, Tally | None]:
+) -> tuple[Tally, dict[str, Tally]]:
     config = _composed(path, changes)
-    from checkrail.nemo.planning.check import check_training, check_validation
+    from checkrail.nemo.planning.check import check_evaluation, check_training
     from checkrail.nemo.planning.survey import NoTokenizerError, Surveyor
 
     manifests, tokenizer, reading = _inputs(given)
     surveyor = Surveyor(config, report, tokenizer or None, audio)
     try:
         tally = check_training(surveyor, manifests, reading)
-        return tally, None if manifests else check_validation(surveyor)
+        return tally, {} if manifests else check_evaluation(surveyor)
     except NoTokenizerError as refusal:
         raise click.UsageError(str(refusal)) from None
 

@@ -13,6 +13,9 @@ class KnownBatches(NamedTuple):
     bins: Sequence[Bin]
     sizes: Sequence[int]
 
+    def sizes_of(self, bins: Sequence[Bin]) -> list[int]:
+        return list(map(self.rows_of, bins))
+
     def rows_of(self, caps: Bin) -> int:
         """A size that takes no more memory than one of the known batches, but at least 1.
 

@@ -20,6 +20,8 @@ _SHARED_KEYS = (
 )
 _OF_THE_FILTER = (*FILTER_KEYS, *ROW_KEYS, "tokenizer", "prompt_format")
 _LONGER_BINS = (1.5, 3)
+# Lhotse adds the epoch, the worker and the rank to a seed.
+_SEEDS_APART = 1_000_003
 
 
 def parts_of(loader: Mapping[str, Any]) -> dict[str, Settings]:
@@ -74,10 +76,13 @@ def without_checkrail(loader: Mapping[str, Any]) -> Settings:
     return _each_part(loader, plain)
 
 
-def with_plans(loader: Mapping[str, Any], most_tokens: int | None) -> Settings | None:
+def with_plans(
+    loader: Mapping[str, Any], most_tokens: int | None, few_rows: int | None = None
+) -> Settings | None:
     """The loader with the batches of its `checkrail` section, or None if it has no such plan.
 
-    Longer bins are added, so that the plan drops no row which the config would train on.
+    Longer bins are added, so that the plan drops no row which the config would train on. A stream
+    of only `few_rows` gets smaller batches and buffers, which would else hold each row many times.
     """
 
     def planned(part: Settings) -> Settings:
@@ -89,6 +94,10 @@ def with_plans(loader: Mapping[str, Any], most_tokens: int | None) -> Settings |
         longer = [(seconds * factor, tokens * factor) for factor in _LONGER_BINS]
         longer.append((max(MAX_SECONDS, longer[-1][0]), tokens and tokens * MAX_SECONDS))
         sizes = [*known.sizes, *map(known.rows_of, longer)]
+        buffers = {"bucket_buffer_size": max(part.get("bucket_buffer_size") or 10_000, sum(sizes))}
+        if few_rows is not None:
+            sizes = [min(size, max(few_rows // (2 * len(known.sizes)), 1)) for size in sizes]
+            buffers = {"bucket_buffer_size": max(few_rows, sum(sizes)), "shuffle_buffer_size": 0}
         most = math.inf if most_tokens is None or tokens == math.inf else most_tokens
         plan = Plan([(length, min(cap, most)) for length, cap in [*known.bins, *longer]])
         # A list of rates belongs to the bins that it came with.
@@ -99,13 +108,25 @@ def with_plans(loader: Mapping[str, Any], most_tokens: int | None) -> Settings |
             **{"batch_duration": None, "quadratic_duration": None},
             # Otherwise each bucket loses its last batch, or none ever fills.
             "drop_last": False,
-            "bucket_buffer_size": max(part.get("bucket_buffer_size") or 10_000, sum(sizes)),
+            **buffers,
         }
 
     parts = parts_of(loader).values()
     if all(Section.of(part, "model.train_ds").plan is None for part in parts):
         return None
     return _each_part(loader, planned)
+
+
+def reseeded(loader: Mapping[str, Any], steps: int) -> Settings | None:
+    """The loader with seeds for a run that resumes after `steps`, or None if it draws its own.
+
+    Lhotse does not resume. With the same seed, each job would train on the same first batches.
+    """
+    if loader.get("shard_seed", "trng") == "trng":
+        return None
+    seeds = {"seed": loader.get("seed", 0), "shard_seed": loader["shard_seed"]}
+    moved = {key: (n + _SEEDS_APART * steps) % 2**31 for key, n in seeds.items() if type(n) is int}
+    return {**loader, **moved}
 
 
 def _each_part(loader: Mapping[str, Any], change: Callable[[Settings], Settings]) -> Settings:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -44,7 +45,7 @@ class TrainingConfig:
     def get(self, *keys: str) -> Any:
         """The value under these keys with its interpolations resolved, or None."""
         value = _resolved(self.content, keys, self.path)
-        return None if value == MISSING else value
+        return None if value == MISSING else copy.deepcopy(value)
 
     def raw(self, *keys: str) -> Any:
         """The value under these keys as it is written, or None."""

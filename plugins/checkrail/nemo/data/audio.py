@@ -90,6 +90,22 @@ def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -
     return Audio(seconds, channels, found or contradiction(row.place, claimed, seconds))
 
 
+def rest_of_file(row: Row) -> tuple[float, Finding | None]:
+    """The seconds from a row's offset on, for a row whose duration is 0."""
+    try:
+        seconds = soundfile.info(audio_path(row)).duration - row.fields.get("offset", 0)
+    except RuntimeError:
+        seconds = 0
+    if seconds > 0:
+        return seconds, None
+    return 0, codes.MANIFEST_DURATION(
+        place=row.place,
+        problem="The row's duration is 0, and its audio gives no other.",
+        remedy="Give the audio's length in seconds, or set min_duration to leave such rows out.",
+        value=0,
+    )
+
+
 def _is_cut_short(file: soundfile.SoundFile, end: float) -> bool:
     """As by a failed copy. `end` is the second up to which the row needs the audio."""
     if file.format == "FLAC" and file.frames:

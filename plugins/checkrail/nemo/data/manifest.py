@@ -65,7 +65,8 @@ def read_manifest(
 
     Unless `needs_text`, a row may lack the key of its text, as untranscribed audio does. With
     `text_elsewhere`, it may be under `text_filepath` or `normalized_text`, as for the older loader.
-    With `older_fields`, it may also be a list of spans, or be replaced by `token_labels`.
+    With `older_fields`, it may also be a list of spans, or be replaced by `token_labels`, and
+    a duration may be 0, which that loader takes for the whole file.
     """
     with ExitStack() as stack:
         with reading(path):
@@ -76,7 +77,7 @@ def read_manifest(
             for line, entry in _if_manifest(_entries(JsonStream(file, path)), path):
                 if type(entry) is dict:
                     row = Row(path, line, entry)
-                    problem = _normalize(row, cuts_too, text_field)
+                    problem = _normalize(row, cuts_too, text_field, older_fields)
                     if problem is None and not entry.get("_skipme"):
                         if (text_elsewhere or older_fields) and text_field == "text":
                             problem = _fetch_text(row)
@@ -161,7 +162,7 @@ def _as_problem(path: str, line: int, entry: object) -> Finding:
     )
 
 
-def _normalize(row: Row, cuts_too: bool, text_field: str) -> Finding | None:
+def _normalize(row: Row, cuts_too: bool, text_field: str, may_be_zero: bool) -> Finding | None:
     """Put the row's fields in NeMo's form, or say what prevents that."""
     fields = row.fields
     if fields.get("_skipme"):
@@ -185,7 +186,8 @@ def _normalize(row: Row, cuts_too: bool, text_field: str) -> Finding | None:
             remedy="Give the file's path.",
             value=audio,
         )
-    if not (duration := _seconds(fields.get("duration"))) > 0:
+    duration = _seconds(fields.get("duration"))
+    if not (duration > 0 or (duration == 0 and may_be_zero)):
         return codes.MANIFEST_DURATION(
             place=row.place,
             problem=_invalid("duration", fields.get("duration")),

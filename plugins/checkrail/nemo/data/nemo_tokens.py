@@ -21,7 +21,7 @@ from nemo.collections.common.tokenizers import (
     canary_tokenizer,
 )
 from nemo.collections.common.tokenizers.aggregate_tokenizer import TokenizerWrapper
-from sentencepiece import SentencePieceProcessor
+from sentencepiece import SentencePieceProcessor, set_min_log_level
 
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.findings import quoted
@@ -56,6 +56,8 @@ def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Toke
 
 
 def build_special_tokenizer(tokens: list[str], folder: str) -> None:
+    # SentencePiece would print a screenful about its training.
+    set_min_log_level(2)
     CanaryTokenizer.build_special_tokenizer(tokens, folder)
 
 

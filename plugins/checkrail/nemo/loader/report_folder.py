@@ -20,8 +20,11 @@ _IN_USE = ".run"
 _marks: dict[Path, BinaryIO] = {}
 
 
-def begin_report(given: Path | None, sources: Sequence[str]) -> Path:
-    """The folder that was asked for, or if another run is using it, one with a number added."""
+def begin_report(given: Path | None, sources: Sequence[str], *run_names: str) -> Path:
+    """The folder that was asked for, or if another run is using it, one with a number added.
+
+    `run_names` are what the ranks have agreed to call their run, if they can talk yet.
+    """
     wanted = (given or Path(AppState().log_dir or "", "checkrail_report")).absolute()
     for number in count(1):
         folder = wanted if number == 1 else wanted.with_name(f"{wanted.name}_{number}")
@@ -30,7 +33,7 @@ def begin_report(given: Path | None, sources: Sequence[str]) -> Path:
             is_new = False
             if folder not in _marks or is_removed(_marks[folder]):
                 file = mark.open("a+b")
-                names, owners = _names_of_this_run(), set(mark.read_bytes().split())
+                names, owners = _names_of_this_run(run_names), set(mark.read_bytes().split())
                 # Where there are no locks, every run takes the first folder.
                 is_new = lock_if_free(file) or not lock(file, shared=True)
                 if not is_new and not names & owners:
@@ -45,9 +48,9 @@ def begin_report(given: Path | None, sources: Sequence[str]) -> Path:
     raise AssertionError
 
 
-def _names_of_this_run() -> set[bytes]:
+def _names_of_this_run(agreed: Sequence[str]) -> set[bytes]:
     """Ranks of one run share one of these. A loader is often built before they can talk."""
-    variables, names = os.environ, {f"process:{os.getpid()}"}
+    variables, names = os.environ, {f"process:{os.getpid()}", *agreed}
     if int(variables.get("SLURM_NTASKS") or 1) > 1:
         names.add(f"job:{variables.get('SLURM_JOB_ID')}.{variables.get('SLURM_STEP_ID')}")
     if int(variables.get("WORLD_SIZE") or 1) > 1:

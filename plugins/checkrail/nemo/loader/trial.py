@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
-from lhotse import CutSet
 from nemo.collections.common.data.lhotse import dataloader
 
 from checkrail.nemo.loader.accounts import reading_source
@@ -23,6 +22,8 @@ class Trial(NamedTuple):
 
     rows_per_batch: float
     audio_padding: float
+    few_rows: int | None = None
+    """How many rows a stream repeats, if they are few."""
 
 
 def try_samplers(
@@ -40,17 +41,21 @@ def try_samplers(
         / sum(weights)
         for axis in (1, 2)
     )
-    return Trial(None if endless else batches, rows, padding)
+    few = min(filter(None, (trial.few_rows for trial in trials)), default=None)
+    return Trial(None if endless else batches, rows, padding, few)
 
 
 def _try(loader: dict[str, Any], tokenizer: Any, ranks: int, endless: bool) -> Any:
+    few = None
     with rehearsing(Rehearsal(tokenizer), loader | _NO_AUDIO, "train_ds") as config:
         config.drop_last = config.drop_last and not endless
         with reading_source("train_ds"):
             sampler, _ = dataloader.get_lhotse_sampler_from_config(config, 0, 1, tokenizer)
             if endless:
                 count = max(_ROWS_OF_A_STREAM, 10 * sum(config.bucket_batch_size or ()))
-                sampler.cuts = (list(islice(CutSet(sampler.cuts[0]).repeat(), count)),)
+                first = list(islice(sampler.cuts[0], count))
+                few = len(first) if len(first) < count else None
+                sampler.cuts = (list(islice(cycle(first), count)),)
             batches = rows = real = padded = 0
             for batch in sampler:
                 seconds = [getattr(example, "duration", 0) for example in batch]
@@ -59,4 +64,4 @@ def _try(loader: dict[str, Any], tokenizer: Any, ranks: int, endless: bool) -> A
     # A stream never leaves its buckets half empty, as the end of this sample does.
     full = batches - (len(getattr(sampler, "duration_bins", ())) / 2 if endless else 0)
     on_each = math.floor(batches / ranks) if config.drop_last else math.ceil(batches / ranks)
-    return Trial(max(on_each, 1), rows / max(full, batches / 2, 1), 1 - real / (padded or 1))
+    return Trial(max(on_each, 1), rows / max(full, batches / 2, 1), 1 - real / (padded or 1), few)

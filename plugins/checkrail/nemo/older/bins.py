@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.nemo.buckets.known_batches import KnownBatches
 from checkrail.nemo.buckets.mix import Mix, Part
 from checkrail.nemo.buckets.plans import Planner
 from checkrail.nemo.buckets.rules import Bin
@@ -21,8 +20,6 @@ _ROWS_PER_BLOCK = 2**16
 # Rows that fit none of a plan's bins share a new one if their lengths are within this factor.
 _EXTRA_BIN_WIDTH = 1.3
 _BATCHES_A_BIN = 4
-# A batch of so many rows all but surely has a text of the median length or more.
-_ROWS_WITH_A_USUAL_TEXT = 8
 
 
 @dataclass(frozen=True)
@@ -55,17 +52,14 @@ def mix_of(rows: Rows, settings: Settings) -> Mix:
     return Mix(parts, is_2d=bool(rows.tokens.any()))
 
 
-def stock_batches(rows: Rows, settings: Settings) -> KnownBatches:
-    """Once an epoch, stock pads a whole batch to each source's longest row, so that fits."""
-    caps: list[Bin] = []
-    for pieces, source in zip(rows.pieces, settings.sources, strict=True):
-        own = np.concatenate(pieces)
-        longest = own[rows.seconds[own].argmax()]
-        tokens = rows.tokens[longest]
-        if source.batch_size >= _ROWS_WITH_A_USUAL_TEXT:
-            tokens = max(tokens, np.median(rows.tokens[own]))
-        caps.append((float(rows.seconds[longest]), int(tokens)))
-    return KnownBatches(caps, [source.batch_size for source in settings.sources])
+def _stock_sizes(rows: Rows, settings: Settings) -> Callable[[Sequence[Bin]], list[int]]:
+    """The config's own batch size. Under `bucketing_batch_size`, each source has one."""
+    longest = [rows.seconds[np.concatenate(pieces)].max() for pieces in rows.pieces]
+    pairs = list(zip(longest, (source.batch_size for source in settings.sources), strict=True))
+    least = min(size for _, size in pairs)
+    return lambda caps: [
+        max((size for seconds, size in pairs if seconds >= cap[0]), default=least) for cap in caps
+    ]
 
 
 def choose_bins(rows: Rows, settings: Settings, audio_weight: float, draws: int) -> Bins:
@@ -73,21 +67,17 @@ def choose_bins(rows: Rows, settings: Settings, audio_weight: float, draws: int)
 
     `draws` are the rows of an epoch. Where they are few, many bins would leave batches part full.
     """
-    plan = settings.section.plan
-    known = plan or stock_batches(rows, settings)
-    least = 1 if plan else min(known.sizes)
-
-    def sizes_of(caps: Sequence[Bin]) -> list[int]:
-        return [max(least, known.rows_of(each)) for each in caps]
-
-    kept = rows.kept
+    plan, kept = settings.section.plan, rows.kept
     seconds, tokens = rows.seconds[kept], rows.tokens[kept]
-    if plan is None:
+    sizes_of = _stock_sizes(rows, settings) if plan is None else plan.sizes_of
+    least = min(source.batch_size for source in settings.sources)
+    most_bins = max(draws // (_BATCHES_A_BIN * least), 1)
+    if plan is None or len(plan.bins) > most_bins:
         mix = mix_of(rows, settings)
-        # CTC pays for a row's audio alone, in time and in memory.
-        mix = replace(mix, is_2d=mix.is_2d and audio_weight < 1)
-        buckets = min(settings.buckets, max(draws // (_BATCHES_A_BIN * least), 1))
-        planner = Planner(buckets, audio_weight=audio_weight)
+        # CTC pays for a row's audio alone. A plan's sizes may still depend on its tokens.
+        is_2d = audio_weight < 1 if plan is None else plan.bins[0][1] < math.inf
+        mix = replace(mix, is_2d=mix.is_2d and is_2d)
+        planner = Planner(min(settings.buckets, most_bins), audio_weight=audio_weight)
         caps = list(planner.plans(mix, sizes_of)[planner.method].bins)
         # These bins are for these rows only, so they need no room for longer ones.
         caps = _tight(Bins(caps, []).numbers(seconds, tokens), seconds, tokens, mix.is_2d)

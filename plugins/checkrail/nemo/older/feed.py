@@ -52,13 +52,13 @@ class Feed:
     def __iter__(self) -> Iterator[list[Sample]]:
         spare = None
         for batch in self._own_batches():
-            loaded = (self._load(utterance, data) for utterance, data in batch)
-            samples = [sample for sample in loaded if sample is not None]
+            loaded = [self._load(utterance, data) for utterance, data in batch]
+            samples = [each for each in loaded if isinstance(each, Sample)]
             if samples:
                 spare = samples[0]
             elif spare is None:
-                place = batch[0][0].as_row(self.rows.manifests).place
-                raise BadValueError(audio.unreadable(place, batch[0][0].audio, "nor can its batch"))
+                findings = [each for each in loaded if isinstance(each, Finding)]
+                raise BadValueError(findings[0], "No row of the first batch can be loaded.")
             # Every rank has to take the step.
             yield samples or [spare]
 
@@ -101,7 +101,7 @@ class Feed:
             for file in opened.values():
                 file.close()
 
-    def _load(self, utterance: Utterance, data: bytes | None) -> Sample | None:
+    def _load(self, utterance: Utterance, data: bytes | None) -> Sample | Finding:
         row = utterance.as_row(self.rows.manifests)
         try:
             samples = self.featurizer.process(
@@ -120,7 +120,7 @@ class Feed:
             if samples.ndim > 1:
                 finding = audio.several_channels(row.place, samples.shape[1])
         self._lose(utterance, finding)
-        return None
+        return finding
 
     def _lose(self, utterance: Utterance, finding: Finding) -> None:
         if not self.settings.section.skip_bad:

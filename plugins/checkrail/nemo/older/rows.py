@@ -17,6 +17,7 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.integers import checked_cast
 from checkrail.core.report import Report
 from checkrail.nemo import codes
+from checkrail.nemo.data import audio
 from checkrail.nemo.data.ctc import CtcFrames
 from checkrail.nemo.data.manifest import MAX_SECONDS, Row, read_manifest
 from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
@@ -134,10 +135,16 @@ class RowScan:
         self, source: int, row: Row, index: TarIndex | None, first_tar: int
     ) -> Utterance | None:
         fields, reader = row.fields, self.reader
+        # A text does not matter if the limits leave its row out.
+        has_duration = row.problem is None or row.problem.code == codes.MANIFEST_TEXT.name
+        if has_duration and (reason := self._outside_limits(source, row)):
+            return self._drop(source, row, reason)
         if row.problem is not None:
             return self._reject(source, row, row.problem)
-        if reason := self._outside_limits(source, row):
-            return self._drop(source, row, reason)
+        if fields["duration"] == 0:
+            fields["duration"], finding = audio.rest_of_file(row)
+            if finding is not None:
+                return self._reject(source, row, finding)
         try:
             tokens = reader.encode(row)
         except Exception as cause:
@@ -172,7 +179,7 @@ class RowScan:
 
     def _outside_limits(self, source: int, row: Row) -> str | None:
         settings = self.settings
-        if not row.usable:
+        if row.fields.get("_skipme"):
             return codes.SKIPME.name
         if row.fields["duration"] < settings.durations[0]:
             return codes.MIN_DURATION.name

@@ -29,11 +29,11 @@ from checkrail.nemo.configs.plan_files import read_plan
 from checkrail.nemo.configs.training_config import MISSING, Loader, TrainingConfig
 from checkrail.nemo.data.config_files import as_text
 from checkrail.nemo.older.settings import Settings
-from checkrail.nemo.planning.check import check_validation
+from checkrail.nemo.planning.check import check_evaluation
 from checkrail.nemo.planning.comparison import Comparison, compare_lhotse, compare_older
 from checkrail.nemo.planning.survey import Survey, Surveyor, filtered
 
-_BUCKETS = 30
+_BUCKETS, _BUFFER = 30, 10_000
 
 
 @dataclass
@@ -74,8 +74,8 @@ class _Changes:
         top = self.config.loader()
         if not top.uses_lhotse or self.plan_file or self.memory:
             self._refuse_other_runs()
-        if (tally := check_validation(Surveyor(self.config, self.report))) is not None:
-            self.notes.append(f"validation_ds is unchanged: {tally}")
+        for name, tally in check_evaluation(Surveyor(self.config, self.report)).items():
+            self.notes.append(f"{name} is unchanged: {tally}")
         self.report.raise_errors()
         return self._lhotse(top) if top.uses_lhotse else self._older(top)
 
@@ -133,7 +133,29 @@ class _Changes:
         if any(each.streamed for each in surveys) and not is_limited:
             self._refuse_a_stream_without_epochs(top)
         self._refuse_endless(has_epochs=is_limited or not endless)
-        return compare_lhotse(self.config, parts, surveys, endless=endless)
+        comparison = compare_lhotse(self.config, parts, surveys, endless=endless)
+        if endless and is_limited and len(parts) == 1 and not surveys[0].streamed:
+            self._refuse_unreached_rows(parts[0], surveys[0].mix, comparison)
+        return comparison
+
+    def _refuse_unreached_rows(self, loader: dict[str, Any], mix: Mix, table: Comparison) -> None:
+        """Each epoch reads a mix of plain manifests from the top, and no further than its limit."""
+        buffers = (
+            loader.get(key, _BUFFER) or 0 for key in ("bucket_buffer_size", "shuffle_buffer_size")
+        )
+        reach = (table.before.batches or 0) * table.before.rows_per_batch * table.ranks + sum(
+            buffers
+        )
+        for part in mix.parts:
+            if (read := round(reach * mix.share_of(part))) < part.lengths.count:
+                raise codes.ROWS_UNREACHED.refusal(
+                    place=part.name,
+                    problem=f"Each epoch starts at its top, and reads only about {read:,} of its "
+                    f"{part.lengths.count:,} rows, with trainer.devices counted as {table.ranks}.",
+                    remedy="Add '~trainer.limit_train_batches', and give trainer.max_steps and a "
+                    "whole number as val_check_interval.",
+                    value=read,
+                )
 
     def _behind_filter(self, loader: Loader) -> Loader:
         """Put the loader's data behind the filter, which takes over the section's keys on rows."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -47,22 +48,19 @@ def check_training(surveyor: Surveyor, manifests: Sequence[str], reading: dict[s
     return Tally.of(tallies)
 
 
-def check_validation(surveyor: Surveyor) -> Tally | None:
-    """None if the config names no validation data."""
-    config = surveyor.config
-    if not config.has_loader("validation_ds"):
-        return None
-    tallies, surveyor = [], replace(surveyor, for_training=False)
-    for loader in config.loaders("validation_ds"):
-        paths = loader.settings.get("manifest_filepath")
-        # NeMo scores each path of a list by itself.
-        for own in paths if isinstance(paths, list) else [paths]:
-            settings = loader.settings | {"manifest_filepath": own}
-            if any(settings.get(key) not in (None, "???") for key in _SIGNS_OF_DATA):
-                tallies.append(
-                    survey_of(surveyor, replace(loader, settings=settings), (), {}).tally
-                )
-    return Tally.of(tallies) if tallies else None
+def check_evaluation(surveyor: Surveyor) -> dict[str, Tally]:
+    """The rows of `validation_ds` and `test_ds`, where they name data."""
+    config, surveyor = surveyor.config, replace(surveyor, for_training=False)
+    tallies = defaultdict(list)
+    for name in filter(config.has_loader, ("validation_ds", "test_ds")):
+        for loader in config.loaders(name):
+            paths = loader.settings.get("manifest_filepath")
+            # NeMo scores each path of a list by itself.
+            for own in paths if isinstance(paths, list) else [paths]:
+                one = replace(loader, settings=loader.settings | {"manifest_filepath": own})
+                if any(one.settings.get(key) not in (None, "???") for key in _SIGNS_OF_DATA):
+                    tallies[name].append(survey_of(surveyor, one, (), {}).tally)
+    return {name: Tally.of(parts) for name, parts in tallies.items()}
 
 
 def _cure(config: TrainingConfig) -> str:

@@ -92,12 +92,12 @@ def compare_lhotse(
     with tokenizer_files(config) as files:
         tokenizer = load_tokenizer(files, parts[0].get("prompt_format")) if files else None
     before = after = try_samplers(parts, tokenizer, ranks, endless=endless)
-    planned = [with_plans(part, config.most_tokens()) or part for part in parts]
+    planned = [with_plans(part, config.most_tokens(), before.few_rows) or part for part in parts]
     if planned != parts:
         after = try_samplers(planned, tokenizer, ranks, endless=endless)
     whole = before.batches or math.inf
     batches = min(whole, limit) if isinstance(limit, int) else whole * (limit or 1)
     ratio = before.rows_per_batch / after.rows_per_batch
     counts = [None if batches == math.inf else max(round(batches * r), 1) for r in (1, ratio)]
-    sides = [Side(n, *trial[1:]) for n, trial in zip(counts, (before, after), strict=True)]
+    sides = [Side(n, *trial[1:3]) for n, trial in zip(counts, (before, after), strict=True)]
     return Comparison(sides[0], sides[1], ranks, Tally.of(each.tally for each in surveys))

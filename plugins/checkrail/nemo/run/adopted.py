@@ -7,15 +7,14 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from nemo.core import ModelPT
-from omegaconf import open_dict
 from torch.utils.data import DataLoader
 
 import checkrail
 from checkrail.nemo.buckets.section import SECTION
 from checkrail.nemo.configs.lhotse_loaders import has_filter, parts_of, without_checkrail
-from checkrail.nemo.data.config_files import as_text
 from checkrail.nemo.run.hooks import Run
 from checkrail.nemo.run.lhotse_run import LhotseRun
+from checkrail.nemo.run.model_config import set_train_ds
 from checkrail.nemo.run.older_run import OlderRun
 from checkrail.nemo.run.trainer_settings import TrainerSettings, refuse_other_step_counts
 
@@ -42,9 +41,9 @@ def begin_run(
         with isolate_rng():
             run: Run = (LhotseRun if is_lhotse else OlderRun)(trainer, given, model, loader)
     except Exception:
-        _set_train_ds(model, loader | {"defer_setup": True})
+        set_train_ds(model, loader | {"defer_setup": True})
         raise
-    _set_train_ds(model, without_checkrail(loader))
+    set_train_ds(model, without_checkrail(loader))
     return run
 
 
@@ -53,11 +52,3 @@ def _is_in_force(part: dict[str, Any]) -> bool:
     if part.get("use_lhotse") and isinstance(section, dict):
         return any(value is not None for value in section.values())
     return section is not None and section is not False
-
-
-def _set_train_ds(model: ModelPT, loader: dict[str, Any]) -> None:
-    """This is what a checkpoint and a `.nemo` file will hold."""
-    config = model.cfg
-    with open_dict(config):
-        config.train_ds = as_text(loader)
-    model.cfg = config

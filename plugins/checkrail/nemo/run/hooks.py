@@ -6,6 +6,8 @@ from checkrail.nemo.run.progress import Progress
 
 
 class Run:
+    resumes_within_epochs = False
+
     def start(self, progress: Progress, *, resumed: bool) -> None:
         """The schedulers exist, and Lightning has not yet read the loader."""
 
@@ -20,3 +22,6 @@ class Run:
 
     def after_epoch(self) -> None:
         """Checkpoints of the epoch's end come after this."""
+
+    def after_training(self) -> None:
+        """The last checkpoint comes after this."""

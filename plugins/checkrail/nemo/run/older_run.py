@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from lightning.pytorch import Trainer
@@ -43,6 +44,8 @@ from checkrail.nemo.run.trainer_settings import NEVER, Schedules, TrainerSetting
 
 
 class OlderRun(Run):
+    resumes_within_epochs = True
+
     def __init__(
         self, trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: Mapping[str, Any]
     ) -> None:
@@ -80,9 +83,7 @@ class OlderRun(Run):
         made = set_up_loader(model, self._feed, dataset, loader, self._batcher.seed)
         weakref.finalize(made, _remove, scratch, os.getpid())
         trainer.limit_train_batches = 1.0
-        if given.interval != 1:
-            # Lightning takes no fraction of a loader that has no length. The value is not used.
-            trainer.val_check_interval = NEVER
+        given.take_over_validation()
         logging.info(
             f"checkrail: {len(bins.sizes):,} bins, with batches of up to {max(bins.sizes):,} rows. "
             f"An epoch counts as {self._epoch_batches:,} batches of the config's size."
@@ -90,12 +91,13 @@ class OlderRun(Run):
 
     def start(self, progress: Progress, *, resumed: bool) -> None:
         self._progress = progress
-        self._given.set_steps(-1)
+        is_over = 0 <= self._given.max_steps <= self._steps_done()
+        self._given.set_steps(0 if is_over else -1)
         self._schedules = Schedules(self._trainer, 0 if resumed else self._steps_done())
         self._plan()
 
     def before_training(self) -> None:
-        self._trainer.val_check_batch = NEVER
+        self._given.validate_after_batch(False)
         # For the progress bar. With it, Lightning would warn that a resumed epoch starts anew.
         self._trainer.fit_loop.max_batches = math.inf if self._step else len(self._positions)
 
@@ -115,21 +117,23 @@ class OlderRun(Run):
         step, epoch = self._step, self._epoch
         self._step += 1
         self._progress.batches = float(self._positions[step])
-        self._trainer.val_check_batch = 1 if step in self._validations else NEVER
+        self._given.validate_after_batch(step in self._validations)
         own = epoch.rows[epoch.bounds[step] : epoch.bounds[step + 1]]
         sources, seconds = self._rows.source[own], self._rows.seconds[own]
         for source in np.unique(sources).tolist():
             name, chosen = self._settings.sources[source].name, seconds[sources == source]
             self._writer.count(name, KEPT, float(chosen.sum()) / self._stretch, rows=len(chosen))
         least = self._given.min_steps
-        self._given.set_steps(-1, NEVER if least and self._steps_done() < least else None)
+        # Lightning ends the run after its next update, as it would at its own max_steps.
+        most = self._trainer.global_step + 1 if step >= self._last_step else -1
+        self._given.set_steps(most, NEVER if least and self._steps_done() < least else None)
 
     def after_epoch(self) -> None:
         self._schedules.move_to(self._steps_done())
         self._writer.write()
-        if 0 <= self._given.max_steps <= self._steps_done():
-            # Lightning then ends the run as it would at its own max_steps.
-            self._given.set_steps(self._trainer.global_step)
+
+    def after_training(self) -> None:
+        self._given.end_validation()
 
     def _steps_done(self) -> int:
         progress = self._progress
@@ -137,9 +141,6 @@ class OlderRun(Run):
 
     def _plan(self) -> None:
         progress, batches = self._progress, self._epoch_batches
-        if self._given.max_steps >= 0:
-            left = (self._given.max_steps - progress.steps_before) * self._accumulation
-            batches = max(min(batches, left), 0)
         marks = self._validation_marks(batches)
         count, rank = self._stock.rows_in(batches), self._trainer.global_rank
         self._epoch = self._batcher.epoch(progress.epoch, count, rank, max(len(marks), 1))
@@ -149,8 +150,14 @@ class OlderRun(Run):
         # Each validation gets a step of its own, as near to its mark as that allows.
         before = np.arange(len(marks))
         steps = np.maximum.accumulate(np.searchsorted(self._positions, marks - 1e-9) - before)
-        last = len(self._positions) - len(marks)
-        self._validations = set((steps.clip(max=last) + before).tolist())
+        steps = steps.clip(max=len(self._positions) - len(marks)) + before
+        self._last_step = NEVER
+        end = (self._given.max_steps - progress.steps_before) * self._accumulation
+        if self._given.max_steps >= 0 and end < batches + self._accumulation:
+            steps = steps[marks <= end]
+            reached = np.searchsorted(self._positions, min(end, batches) - 1e-9)
+            self._last_step = int(steps.max(initial=reached))
+        self._validations = set(steps.tolist())
 
     def _validation_interval(self) -> int:
         interval, batches = self._given.interval, self._epoch_batches
@@ -175,7 +182,8 @@ class OlderRun(Run):
 
     def _begin_report(self) -> Path:
         manifests = [path for source in self._settings.sources for path in source.manifests]
-        folder = begin_report(self._settings.section.report_dir, manifests)
+        name = self._trainer.strategy.broadcast(uuid4().hex)
+        folder = begin_report(self._settings.section.report_dir, manifests, name)
         self._writer = writer_for(folder, logging)
         return folder
 

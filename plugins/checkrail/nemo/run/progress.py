@@ -58,3 +58,11 @@ class Progress:
         epoch = max(loop["epoch_progress"]["current"]["started"] - 1, 0)
         steps = max(checkpoint["global_step"] - math.ceil(current / accumulation), 0)
         return cls(epoch, current, total - current, steps)
+
+
+def reopen_epoch(checkpoint: dict[str, Any]) -> None:
+    """Lightning counts an epoch as done when a run stops within it, and would skip its rest."""
+    loop = checkpoint["loops"]["fit_loop"] if "loops" in checkpoint else None
+    if loop is not None and not loop["epoch_loop.batch_progress"]["is_last_batch"]:
+        epochs = loop["epoch_progress"]["current"]
+        epochs["processed"] = epochs["completed"] = max(epochs["started"] - 1, 0)

@@ -29,6 +29,23 @@ class TrainerSettings:
         loop = self._trainer.fit_loop.epoch_loop
         loop.max_steps, loop.min_steps = most, least
 
+    def take_over_validation(self, epoch_length: int = NEVER) -> None:
+        """Lightning takes no fraction of a loader without a length, so it gets a stand-in."""
+        if self.interval != 1:
+            # Checkpoints take an interval of 1 to mean the end of the epoch.
+            self._trainer.val_check_interval = min(2, epoch_length)
+
+    def validate_after_batch(self, is_due: bool) -> None:
+        self._trainer.val_check_batch = 1 if is_due else NEVER
+
+    def end_validation(self) -> None:
+        """NeMo saves a last checkpoint unless the interval says that a validation just did."""
+        if self.interval != 1:
+            is_saved = self._trainer.val_check_batch == 1 and isinstance(self.interval, int)
+            self._trainer.val_check_interval = (
+                max(self._trainer.global_step, 1) if is_saved else NEVER
+            )
+
     def restore(self) -> None:
         self.set_steps(self.max_steps, self.min_steps)
         self._trainer.limit_train_batches = self.limit
