@@ -77,8 +77,8 @@ RECIPES = {
     "nemo_oldest": Recipe(
         ("python=3.11", "pytorch-cpu=2.10", "torchaudio * cpu*", "numpy=1.26"),
         extras="nemo,plot",
-        # NeMo 2.2's older loader cannot read audio under NumPy 2.
-        pip=("nemo-toolkit==2.2.1", "setuptools<81", "numpy<2"),
+        # NeMo 2.2's older loader cannot read audio under NumPy 2, which later pyarrow needs.
+        pip=("nemo-toolkit==2.2.1", "setuptools<81", "numpy<2", "pyarrow<21"),
     ),
     "lightgbm_oldest": Recipe(
         ("python=3.10", "pytorch-cpu=2.10", "numpy=1.26"),

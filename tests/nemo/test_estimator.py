@@ -233,7 +233,7 @@ def test_resolvers_equal_the_command_cache_by_content_and_import_no_nemo(rows, s
 
 
 def test_the_manuals_resolvers(rows, speech):
-    (text,) = examples("docs/nemo.md", "yaml")
+    text = examples("docs/nemo.md", "yaml")[-1]
     inputs = {"manifest": manifest(rows), "tokenizer_dir": str(speech / "tokenizer")}
     config = OmegaConf.merge(OmegaConf.create(text), inputs)
     assert len(config.bucket_duration_bins) == len(config.bucket_batch_size) > 1
