@@ -146,7 +146,7 @@ def test_a_lhotse_config_keeps_its_very_batches(stock, rows, english):
 
 
 def test_bins_that_lose_a_twentieth_are_refused_unless_the_user_allows_it(stock, rows):
-    given = stock(TIGHT | {"use_lhotse": True}), f"{DATA}={manifest(rows)}"
+    given = stock(TIGHT | {"use_lhotse": True, "use_bucketing": True}), f"{DATA}={manifest(rows)}"
     refusal = cli("nemo", "adopt", *given).stderr
     assert "over 5% to its bins alone" in refusal
     config, _ = adopted(*given, re.search(r"\S+max_drop_share=1", refusal)[0])

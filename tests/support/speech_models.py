@@ -1,5 +1,6 @@
 """Configs of small CTC, transducer and attention models, and the memory of a real step."""
 
+import gc
 import json
 import tempfile
 from pathlib import Path
@@ -129,6 +130,8 @@ def real_peak(kind, content, size, seconds, tokens):
 
         __iter__, __len__ = staticmethod(batches), staticmethod(lambda: 2)
 
+    # What an earlier profile allocated would be freed during this one, and hide its peak.
+    gc.collect()
     with torch.profiler.profile(profile_memory=True) as profile:
         model = built(kind, content)
         trainer = Trainer(max_steps=2, precision=content["trainer"].get("precision"), **QUIET)

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import soundfile
+from nemo.collections.asr.parts.preprocessing import segment
 from nemo.collections.asr.parts.preprocessing.features import WaveformFeaturizer
 from nemo.utils import logging
 from numpy.typing import NDArray
@@ -24,6 +26,9 @@ from checkrail.nemo.older.epochs import Epoch, Indices
 from checkrail.nemo.older.row_store import Utterance
 from checkrail.nemo.older.rows import Rows
 from checkrail.nemo.older.settings import Settings
+
+# NeMo 2 then skips a FLAC file's damaged frames, and trains the whole transcript on the rest.
+_FALLS_BACK_TO_FFMPEG = getattr(segment, "HAVE_PYDUB", False)
 
 
 class Sample(NamedTuple):
@@ -104,6 +109,8 @@ class Feed:
     def _load(self, utterance: Utterance, data: bytes | None) -> Sample | Finding:
         row = utterance.as_row(self.rows.manifests)
         try:
+            if _FALLS_BACK_TO_FFMPEG and utterance.audio.lower().endswith(".flac"):
+                _decode(audio.audio_path(row) if data is None else io.BytesIO(data), utterance)
             samples = self.featurizer.process(
                 audio.audio_path(row) if data is None else io.BytesIO(data),
                 offset=utterance.offset or 0,
@@ -129,3 +136,10 @@ class Feed:
         writer_for(self.report_dir, logging).take_back(
             source, finding, utterance.audio, utterance.duration
         )
+
+
+def _decode(source: str | io.BytesIO, utterance: Utterance) -> None:
+    """Raises if the row's part of the audio is damaged."""
+    with soundfile.SoundFile(source) as file:
+        file.seek(int((utterance.offset or 0) * file.samplerate))
+        file.read(int(utterance.duration * file.samplerate), "int16")
