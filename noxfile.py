@@ -45,6 +45,7 @@ for _name in ("core", *FRAMEWORKS):
     _add_tests(_name, f"tests/{_name}")
 _add_tests("detectron2_torch1", "tests/detectron2", opt_in=True)
 _add_tests("lightgbm_oldest", "tests/lightgbm", opt_in=True)
+_add_tests("super_gradients_oldest", "tests/super_gradients", opt_in=True)
 _add_tests("nemo_oldest", "tests/nemo", opt_in=True)
 
 
@@ -71,6 +72,7 @@ def benchmarks(session: nox.Session) -> None:
     """Run every benchmark, or one: -- NAME [its options]."""
     environments = {name: name for name in FRAMEWORKS}
     environments |= {"readers": "lightgbm", "own_losses": "lightgbm"}
+    environments |= {"augmentation": "super_gradients", "small_objects": "super_gradients"}
     environments |= {"nemo_adopt": "nemo", "nemo_training": "nemo"}
     for name in _chosen(session, session.posargs[:1], environments):
         script = f"benchmarks/bench_{name}.py"

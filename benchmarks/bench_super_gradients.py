@@ -50,7 +50,8 @@ def loss_rows(rounds: int) -> Iterator[list[str]]:
         works = {
             k: partial(items_and_gradients, v, outputs, rows) for k, v in losses(static).items()
         }
-        assert_alike(works["ours"](), works["batched"]())
+        as_stock = CheckedPPYoloELoss(CLASSES, use_static_assigner=static, assign_nearest=False)
+        assert_alike(items_and_gradients(as_stock, outputs, rows), works["batched"]())
         got = measuring.alternate(works, rounds)
         cells = [f"{figures['user']:.2f} s, {figures['peak']:,.0f} MB" for figures in got.values()]
         faster, smaller = (got["batched"][key] / got["ours"][key] for key in ("user", "peak"))

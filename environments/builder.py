@@ -37,6 +37,9 @@ class Environment:
             pip = ["-m", "pip", "install", "-c", str(constraints), *wanted]
             # Unlike `run`, this is not skipped under --install-only.
             session.run_install(self._python, *pip, env=self._variables, silent=True)
+            if self._recipe.without_dependencies:
+                pip = ["-m", "pip", "install", "--no-deps", *self._recipe.without_dependencies]
+                session.run_install(self._python, *pip, env=self._variables, silent=True)
             self._stamp()
 
     def python(self, *arguments: str) -> None:

@@ -16,6 +16,7 @@ class Recipe:
 
     pip: tuple[str, ...] = ()
     constraints: str = "tools.txt"
+    without_dependencies: tuple[str, ...] = ()
 
 
 TESTING = ("hypothesis", "psutil", "pytest", "pytest-timeout", "pytest-xdist")
@@ -36,9 +37,9 @@ RECIPES = {
         pip=("build", "hydra-core", "import-linter", "mypy", "ruff", "types-PyYAML", "types-tqdm"),
     ),
     "super_gradients": Recipe(
-        ("python=3.10", "pytorch-cpu=2.10", "torchvision * cpu*", "numpy=1.23", *_OPENCV_LIBRARIES),
+        ("python=3.12", "pytorch-cpu=2.10", "torchvision * cpu*"),
         extras="super-gradients,plot",
-        constraints="super_gradients.txt",
+        without_dependencies=("super-gradients==3.7.1", "data-gradients==0.3.2"),
     ),
     "detectron2": Recipe(
         ("python=3.12", "detectron2 0.6.* cpu*", "pytorch=2.10", *_OPENCV_LIBRARIES),
@@ -73,6 +74,11 @@ RECIPES = {
         ),
         extras="detectron2",
         pip=(*_LVIS, "numpy<1.24"),
+    ),
+    "super_gradients_oldest": Recipe(
+        ("python=3.10", "pytorch-cpu=2.10", "torchvision * cpu*", "numpy=1.23", *_OPENCV_LIBRARIES),
+        extras="super-gradients,plot",
+        constraints="super_gradients_oldest.txt",
     ),
     "nemo_oldest": Recipe(
         ("python=3.11", "pytorch-cpu=2.10", "torchaudio * cpu*", "numpy=1.26"),

@@ -43,8 +43,11 @@ training_hyperparams:
 
   ema_params:
     decay: 0.9
-  # Averaging reloads a checkpoint, which torch 2.6 and later refuse by default.
-  average_best_models: False
+
+  valid_metrics_list:
+    - _target_: checkrail.super_gradients.detection_metric
+      num_classes: ${num_classes}
+      iou_thres: [0.5, 0.95]
 
 dataset_params:
   _convert_: all

@@ -1,13 +1,15 @@
 import copy
 import inspect
-import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from super_gradients.common.environment.cfg_utils import load_dataset_params
+from super_gradients.common.factories.processing_factory import ProcessingFactory
 from super_gradients.training.dataloaders import dataloaders
+from super_gradients.training.processing.processing import get_pretrained_processing_params
 from super_gradients.training.transforms.transforms import DetectionPaddedRescale
 
 import checkrail
@@ -17,6 +19,7 @@ from checkrail.super_gradients import (
     RepeatFactorSampler,
     checked_yolo_train,
     checked_yolo_val,
+    load_image,
 )
 from helpers import refused
 
@@ -32,7 +35,7 @@ def data():
 @pytest.mark.parametrize(
     ("split", "ours"), [("train", checked_yolo_train), ("val", checked_yolo_val)]
 )
-def test_samples_and_settings_equal_those_of_stocks_helper(split, ours):
+def test_settings_and_validation_samples_equal_those_of_stocks_helper(split, ours):
     # One image, as stock's order of files is the file system's.
     sample_data.shapes(Path("one"), train=1, valid=0)
     params = {
@@ -44,11 +47,10 @@ def test_samples_and_settings_equal_those_of_stocks_helper(split, ours):
     }
     results = []
     for helper in (ours, getattr(dataloaders, f"coco_detection_yolo_format_{split}")):
-        loader = helper(dict(params), {})
-        random.seed(0)
-        np.random.seed(0)
+        loader = helper(dict(params), {"batch_size": 1})
         settings = loader.batch_size, loader.num_workers, loader.drop_last, loader.pin_memory
-        results.append([*loader.dataset[0], settings, loader.dataset.classes])
+        sample = loader.dataset[0] if split == "val" else None
+        results.append([sample, settings, loader.dataset.classes])
     np.testing.assert_equal(*results)
 
 
@@ -114,3 +116,30 @@ def test_names_as_a_map_and_folders_beside_a_data_yaml():
     assert checked_yolo_val(params).dataset.classes == ["a", "b", "c"]
     with refused("bad-option", "data_dir: 'elsewhere' conflicts with data_yaml"):
         checked_yolo_val({**YAML, "data_dir": "elsewhere"})
+
+
+@pytest.mark.parametrize("sampler", ["RepeatFactorSampler", None])
+def test_fewer_images_than_a_batch_still_train(sampler):
+    loader = checked_yolo_train(YAML, {"batch_size": 16, "num_workers": 0, "sampler": sampler})
+    assert [len(images) for images, _ in loader] == [10 if sampler else 8]
+
+
+def test_validation_keeps_a_box_that_is_under_a_pixel(data):
+    (data / "valid/labels/001.txt").write_text("0 0.5 0.5 0.005 0.3")
+    assert len(checked_yolo_val(YAML, SMALL).dataset[0][1]) == 1
+
+
+def test_pixels_for_the_coco_weights_are_what_their_own_predict_gives():
+    params = YAML | {"input_dim": [640, 640], "pixels": "rgb_0_1"}
+    Image.new("RGB", (640, 640), (250, 120, 10)).save("data/valid/images/001.png")
+    photo, dataset = load_image("data/valid/images/001.png"), checked_yolo_val(params).dataset
+    for settings in (
+        get_pretrained_processing_params("yolo_nas_s", "coco"),
+        dataset.get_dataset_preprocessing_params(),
+    ):
+        given, _ = ProcessingFactory().get(settings["image_processor"]).preprocess_image(photo)
+        np.testing.assert_allclose(dataset[0][0][:, 9:-9, 9:-9], given[:, 9:-9, 9:-9])
+    image, _ = checked_yolo_train(YAML | {"pixels": "rgb_0_1"}).dataset[0]
+    assert 0.2 < image.max() <= 1
+    with refused("bad-option", "DetectionRGB2BGR"):
+        checked_yolo_val(params | {"transforms": [DetectionPaddedRescale(96)]})

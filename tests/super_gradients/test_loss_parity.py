@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -5,10 +6,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from super_gradients.training.losses import PPYoloELoss
+from super_gradients.training.models.detection_models.pp_yolo_e.pp_yolo_head import PPYOLOEHead
 
 from checkrail.super_gradients import CheckedPPYoloELoss
 from detection_batches import assert_alike, items_and_gradients, predictions, targets
 from helpers import ROOT, ranks
+
+AS_STOCK = partial(CheckedPPYoloELoss, assign_nearest=False)
 
 every_mode = pytest.mark.parametrize(
     "mode",
@@ -23,7 +27,7 @@ every_mode = pytest.mark.parametrize(
 
 def compare(outputs, rows, **mode):
     classes = outputs[0].shape[-1]
-    ours = items_and_gradients(CheckedPPYoloELoss(classes, **mode), outputs, rows)
+    ours = items_and_gradients(AS_STOCK(classes, **mode), outputs, rows)
     assert_alike(ours, items_and_gradients(PPYoloELoss(classes, **mode), outputs, rows))
 
 
@@ -81,7 +85,7 @@ def test_a_contested_anchor_goes_to_a_box_that_does_not_contain_it():
     rows = torch.tensor([[0, 0, 44, 44, 3, 3], [0, 1, 44, 44, 4, 4], [0, 2, 80.5, 80.5, 60, 60.0]])
     outputs = predictions(1)
     compare(outputs, rows, use_static_assigner=False)
-    loss = CheckedPPYoloELoss(5, use_static_assigner=False)
+    loss = AS_STOCK(5, use_static_assigner=False)
     loss(outputs, rows)
     assert loss.boxes_unassigned == 2
 
@@ -89,9 +93,7 @@ def test_a_contested_anchor_goes_to_a_box_that_does_not_contain_it():
 def test_the_sequential_flag_still_gives_the_batched_result():
     outputs, rows = predictions(), targets(sides=(4, 9), boxes=30)
     arguments = {"num_classes": 5, "use_static_assigner": False}
-    ours = items_and_gradients(
-        CheckedPPYoloELoss(**arguments, use_batched_assignment=False), outputs, rows
-    )
+    ours = items_and_gradients(AS_STOCK(**arguments, use_batched_assignment=False), outputs, rows)
     assert_alike(ours, items_and_gradients(PPYoloELoss(**arguments), outputs, rows))
     sequential = PPYoloELoss(**arguments, use_batched_assignment=False)(outputs, rows)[1]
     assert not torch.allclose(sequential, ours[0], rtol=1e-5)
@@ -122,8 +124,8 @@ def test_class_weights_scale_each_class_of_the_classification_loss():
 def test_boxes_without_an_anchor_are_reported_or_given_their_nearest(static, caplog):
     # Between the anchors of every level.
     rows = torch.tensor([[0, 1, 32, 32, 4, 4], [0, 1, 32.5, 32, 4, 4], [0, 2, 90, 90, 60, 60.0]])
-    plain = CheckedPPYoloELoss(5, use_static_assigner=static)
-    nearest = CheckedPPYoloELoss(5, use_static_assigner=static, assign_nearest=True)
+    plain = AS_STOCK(5, use_static_assigner=static)
+    nearest = CheckedPPYoloELoss(5, use_static_assigner=static)
     before = items_and_gradients(plain, predictions(), rows)[1]
     after = items_and_gradients(nearest, predictions(), rows)[1]
     assert (plain.boxes_seen, plain.boxes_unassigned, nearest.boxes_unassigned) == (3, 2, 0)
@@ -132,6 +134,55 @@ def test_boxes_without_an_anchor_are_reported_or_given_their_nearest(static, cap
     pulled_up = predictions()[3][after[0, :, 1] < 0]
     assert len(pulled_up) == 2
     assert ((pulled_up - 32).abs() == 4).all()
+
+
+def taught(loss, outputs, rows):
+    """The anchors whose box is trained, as (image, anchor)."""
+    return items_and_gradients(loss, outputs, rows)[2].abs().sum(2).nonzero().tolist()
+
+
+@every_mode
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 10**6),
+    boxes=st.sampled_from([3, 40, 189]),
+    sides=st.sampled_from([(1, 7), (2, 60), (40, 96)]),
+)
+def test_by_default_every_box_gets_an_anchor_of_its_own(mode, seed, boxes, sides):
+    # At this size an image has 189 anchors.
+    size, loss = (96, 96), CheckedPPYoloELoss(5, **mode)
+    outputs, rows = predictions(2, size=size, seed=seed), targets(2, boxes, 5, size, sides, seed)
+    anchors = taught(loss, outputs, rows)
+    assert (loss.boxes_seen, loss.boxes_unassigned) == (2 * boxes, 0)
+    assert set(map(tuple, anchors)) >= set(map(tuple, taught(AS_STOCK(5, **mode), outputs, rows)))
+    assert boxes < 189 or len(anchors) == 2 * 189
+
+
+@every_mode
+def test_the_default_is_stocks_loss_where_no_object_lacks_an_anchor(mode):
+    flat, outside = [0, 1, 50.5, 50, 0, 0], [1, 1, 400, 400, 20, 20]
+    rows = torch.tensor([[0, 1, 50, 50, 30, 30], [1, 2, 90, 70, 60, 40], flat, outside])
+    ours, stock = (kind(5, **mode) for kind in (CheckedPPYoloELoss, PPYoloELoss))
+    assert_alike(*(items_and_gradients(loss, predictions(), rows) for loss in (ours, stock)))
+
+
+def test_more_boxes_than_anchors_are_counted(caplog):
+    loss = CheckedPPYoloELoss(5, use_static_assigner=False)
+    loss(predictions(1, size=(96, 96)), targets(1, 200, 5, (96, 96), (2, 20)))
+    assert loss.boxes_unassigned == 11
+    assert "more boxes than anchors" in caplog.text
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 8), (300, 16), (600, 32)])
+def test_the_anchor_is_on_the_finest_level_that_reaches_in_ppyoloes_order_too(side, stride):
+    head = PPYOLOEHead(num_classes=3, in_channels=(8, 8, 8)).train()
+    outputs = head([torch.randn(1, 8, 640 // each, 640 // each) for each in head.fpn_strides])
+    # Of two equal boxes, ATSS gives the second nothing.
+    rows = torch.tensor([[0.0, 1, 318, 318, side, side]] * 2)
+    ours, stock = (taught(kind(3), outputs, rows) for kind in (CheckedPPYoloELoss, AS_STOCK))
+    new = [anchor for image, anchor in ours if [image, anchor] not in stock]
+    assert set(outputs[5][new, 0].tolist()) == {stride}
+    assert ((outputs[3][new] - 318).abs() < 2 * stride).all()
 
 
 @pytest.mark.slow
@@ -147,7 +198,8 @@ def test_two_ranks_get_stock_gradients_and_log_the_true_loss():
 
         assert is_distributed()
         outputs, rows = predictions(seed=rank), targets(seed=rank, boxes=9 * rank)
-        ours = items_and_gradients(CheckedPPYoloELoss(5, use_static_assigner=False), outputs, rows)
+        loss = CheckedPPYoloELoss(5, use_static_assigner=False, assign_nearest=False)
+        ours = items_and_gradients(loss, outputs, rows)
         stock = items_and_gradients(PPYoloELoss(5, use_static_assigner=False), outputs, rows)
         assert_alike(ours, (stock[0] / 2, *stock[1:]))
         torch.save(ours[0], f"items{{rank}}")

@@ -23,13 +23,14 @@ from detection_batches import (
 )
 
 either_assigner = pytest.mark.parametrize("static", [False, True], ids=["aligned", "atss"])
+AS_STOCK = partial(CheckedPPYoloELoss, assign_nearest=False)
 FULL = (640, 640)
 
 
 @either_assigner
-@pytest.mark.parametrize("boxes", [8, 100])
-def test_kernels_and_waits_at_full_size(static, boxes):
-    batch = predictions(16, 80, FULL), targets(16, boxes, 80, FULL, (8, 320))
+@pytest.mark.parametrize(("boxes", "sides"), [(8, (8, 320)), (100, (8, 320)), (100, (2, 20))])
+def test_kernels_and_waits_at_full_size(static, boxes, sides):
+    batch = predictions(16, 80, FULL), targets(16, boxes, 80, FULL, sides)
     loss = CheckedPPYoloELoss(80, use_static_assigner=static)
     with counted() as counts:
         items_and_gradients(loss, *batch)
@@ -42,7 +43,7 @@ def test_kernels_and_waits_at_full_size(static, boxes):
 def test_the_operations_do_not_depend_on_the_images_or_boxes(static):
     def kernels(images, boxes):
         batch = predictions(images), targets(images, boxes)
-        loss = CheckedPPYoloELoss(5, use_static_assigner=static)
+        loss = AS_STOCK(5, use_static_assigner=static)
         with counted() as counts:
             items_and_gradients(loss, *batch)
         return counts.kernels
@@ -59,14 +60,14 @@ def test_several_blocks_of_every_step_equal_stock(static, spread):
     rows[:, 4:] += 0.5
     ours, stock = (
         items_and_gradients(kind(70, use_static_assigner=static), outputs, rows)
-        for kind in (CheckedPPYoloELoss, PPYoloELoss)
+        for kind in (AS_STOCK, PPYoloELoss)
     )
     assert_alike(ours, stock)
 
 
 @either_assigner
 def test_deterministic_mode(static):
-    loss = CheckedPPYoloELoss(5, use_static_assigner=static, assign_nearest=True)
+    loss = CheckedPPYoloELoss(5, use_static_assigner=static)
     batch = predictions(spread=0), targets(boxes=30, sides=(2, 100)).round()
     expected = items_and_gradients(loss, *batch)
     torch.use_deterministic_algorithms(True)

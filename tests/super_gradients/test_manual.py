@@ -11,12 +11,13 @@ import pytest
 import super_gradients
 import torch
 from omegaconf import OmegaConf
-from super_gradients.training import dataloaders
+from super_gradients.training import dataloaders, models
 from super_gradients.training.datasets.datasets_conf import COCO_DETECTION_CLASSES_LIST
 from super_gradients.training.metrics import DetectionMetrics_050
 
 import sample_data
-from helpers import ROOT, examples, refused, run
+from checkrail.super_gradients import checked_yolo_val
+from helpers import ROOT, cli, examples, python, refused, run
 
 PAGE = "docs/super-gradients.md"
 HELPERS, BARE, RECIPE = examples(PAGE, "diff")
@@ -47,11 +48,14 @@ valid = coco_detection_yolo_format_val(valid_params, {"batch_size": 4, "num_work
 WITH_BARE_LOADERS = """
 from super_gradients.training.datasets import YoloDarknetFormatDetectionDataset
 from super_gradients.training.datasets.samplers import ClassBalancedSampler
+from super_gradients.training.transforms import DetectionPaddedRescale
 from super_gradients.training.utils.collate_fn import DetectionCollateFN
 from torch.utils.data import DataLoader
-train_set = YoloDarknetFormatDetectionDataset(**train_params)
-valid_set = YoloDarknetFormatDetectionDataset(**valid_params)
-sampler = ClassBalancedSampler(train_set)
+padded = [DetectionPaddedRescale(96)]
+train_set = YoloDarknetFormatDetectionDataset(**train_params, transforms=padded)
+valid_set = YoloDarknetFormatDetectionDataset(**valid_params, transforms=padded)
+in_files = train_set.get_dataset_classes_information().sum(axis=0)
+sampler = ClassBalancedSampler(train_set, oversample_threshold=2.5, oversample_aggressiveness=3)
 train = DataLoader(train_set, 4, sampler=sampler, collate_fn=DetectionCollateFN())
 valid = DataLoader(valid_set, 4, collate_fn=DetectionCollateFN())
 """
@@ -63,7 +67,7 @@ nms = PPYoloEPostPredictionCallback(
 metric = DetectionMetrics_050(num_cls=3, post_prediction_callback=nms, normalize_targets=True)
 params = {
     "max_epochs": 1, "initial_lr": 5e-4, "lr_mode": "CosineLRScheduler", "loss": loss,
-    "valid_metrics_list": [metric], "metric_to_watch": "mAP@0.50", "average_best_models": False,
+    "valid_metrics_list": [metric], "metric_to_watch": "mAP@0.50",
 }
 model = models.get("yolo_nas_s", num_classes=3)
 Trainer("moved", ckpt_root_dir=abspath("checkpoints")).train(model, params, train, valid)
@@ -72,9 +76,7 @@ found = model.predict("photo.jpg", fuse_model=False)
 
 
 @pytest.fixture(autouse=True)
-def data(monkeypatch):
-    # So that the script's own setting ends with the test.
-    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "0")
+def data():
     sample_data.shapes(Path("data"), train=8, valid=8, size=96)
     shutil.copy("data/valid/images/001.png", "photo.jpg")
 
@@ -117,13 +119,40 @@ def executed(code):
 
 
 @pytest.mark.slow
-def test_the_opening_script(capsys):
-    (code,) = examples(PAGE, "python")
-    done = executed(code.replace("50, 640, 16", "1, 96, 4"))
-    assert 0 <= float(re.search(r"^mAP: (\S+)", capsys.readouterr().out, re.MULTILINE)[1]) <= 1
-    assert Path(done["checkpoint"]).is_file()
+def test_the_opening_script_trains_resumes_keeps_its_best_and_exports():
+    script, inference = examples(PAGE, "python")[:2]
+    # Each run is a new process, in which nothing has yet been allowed for torch.load.
+    printed = python(script.replace("50, 640, 16", "1, 96, 4"))
+    assert 0 <= float(re.search(r"^mAP: (\S+)", printed, re.MULTILINE)[1]) <= 1
+    (best,) = Path("checkpoints").rglob("ckpt_best.pth")
+    # Any score of the next epoch then beats it.
+    torch.save(torch.load(best, weights_only=False) | {"acc": -1.0}, best)
+    done = executed(script.replace("50, 640, 16", "2, 96, 4").replace("ME = False", "ME = True"))
+    assert Path(done["checkpoint"]).samefile(best)
+    assert torch.load(best)["acc"] >= 0
+    assert torch.load(best.with_name("ckpt_latest.pth"))["epoch"] == 2
     assert list(done["found"].class_names) == list(sample_data.COLOURS)
     assert perfect_score(done["valid"]) == perfect_score(done["valid"], classes=80) == 1
+
+    command = next(text for text in examples(PAGE, "sh") if " export " in text)
+    arguments = command.replace("checkpoints/my_detector/RUN_…/ckpt_best.pth", str(best)).split()
+    assert "boxes from onnxruntime are the model's" in cli(*arguments[1:]).stdout
+    assert executed(inference)["names"] == list(sample_data.COLOURS)
+
+
+@pytest.mark.slow
+def test_the_manuals_coco_weights_and_early_stop():
+    stop, start = examples(PAGE, "python")[2:]
+    coco = models.get("yolo_nas_s", num_classes=80).state_dict()
+    torch.save({"net": coco}, "yolo_nas_s_coco.pth")
+    given = "from super_gradients.training import models\nDATA, SIZE = 'data', 96\n"
+    done = executed(f"{given}classes, params = 3, {{}}\n{stop}{start}")
+    weights = done["model"].state_dict()
+    assert {key for key in coco if not torch.equal(coco[key], weights[key])} == {
+        key for key in coco if "cls_pred" in key
+    }
+    assert checked_yolo_val(done["data"]).dataset[0][0].max() <= 1
+    assert done["params"]["phase_callbacks"][0].patience == 10
 
 
 @pytest.mark.parametrize(
@@ -134,6 +163,9 @@ def test_a_moved_script_trains_validates_and_predicts(stock, diff):
     assert type(done["train"].sampler).__name__ == "RepeatFactorSampler"
     assert list(done["found"].class_names) == list(sample_data.COLOURS)
     assert perfect_score(done["valid"]) == 1
+    if diff is BARE:
+        drawn = torch.cat([targets[:, 1] for _, targets in done["train"]])
+        assert (drawn == 2).float().mean() > 4 * done["in_files"][2] / done["in_files"].sum()
 
 
 def test_the_bare_script_fails_on_stock_and_the_loss_alone_names_the_cure():
@@ -202,7 +234,7 @@ SMALL = {
 def trained(recipe, *overrides):
     """What the stock command prints in one small epoch on a CPU."""
     small = ["epochs=1", "batch_size=4", "num_workers=0", "multi_gpu=Off", "num_gpus=1"]
-    small += ["training_hyperparams.average_best_models=False", f"ckpt_root_dir={Path.cwd()}"]
+    small += [f"ckpt_root_dir={Path.cwd()}"]
     command = [sys.executable, "-m", "super_gradients.train_from_recipe", f"--config-name={recipe}"]
     printed = run([*command, *overrides, *small])
     assert 0 < float(re.search(r"Checkedppyoloeloss/loss = (\S+)", printed)[1]) < 1000

@@ -118,9 +118,7 @@ def train(name, epochs, wrapped=False, told=False, **extra):
 
 
 @pytest.mark.slow
-def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path, monkeypatch):
-    # SuperGradients' checkpoints hold more than weights.
-    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+def test_a_resumed_run_goes_on_with_the_next_order_and_rate(tmp_path):
     sample_data.shapes(tmp_path, train=8, valid=0, size=96)
     whole = train("whole", 2)
     assert whole.rates == pytest.approx([0.2e-4, 0.6e-4, 1e-4, 0.5e-4])

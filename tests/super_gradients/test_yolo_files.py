@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from checkrail.super_gradients import CheckedYoloDataset, checked_yolo_train
+from checkrail.super_gradients import CheckedYoloDataset, checked_yolo_train, load_image
 from checkrail.super_gradients.yolo.label_kinds import Doubts
 from helpers import check, refused
 
@@ -119,6 +119,7 @@ def test_the_box_lies_on_the_object_of_a_turned_image(suffix, orientation, mode)
     case(picture=stored, name=f"a.{suffix}", exif=exif)
     image, boxes = train_set()[0]
     np.testing.assert_array_equal(image[..., 0] > 140, GREY > 140)
+    np.testing.assert_array_equal(load_image(f"train/images/a.{suffix}")[..., ::-1], image)
     np.testing.assert_allclose(boxes, CORNERS)
     assert codes() == []
 
@@ -144,15 +145,64 @@ def test_a_tiff_that_opencv_cannot_load_is_an_error(dtype):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_12_bits_in_16_are_refused(name, channels):
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_16_bit_files_keep_their_contrast_in_training_and_for_predict(name, channels, bits):
     case(name=name)
     deep = np.dstack([GREY.astype(np.uint16)] * channels)
-    cv2.imwrite(f"train/images/{name}", deep * 257)
+    cv2.imwrite(f"train/images/{name}", deep << (bits - 8))
     assert codes() == []
-    cv2.imwrite(f"train/images/{name}", deep * 16)
-    assert codes() == ["dark-image"]
-    with refused("dark-image", "at most 15 of 255"):
+    np.testing.assert_array_equal(train_set()[0][0], np.dstack([GREY] * 3))
+    np.testing.assert_array_equal(load_image(f"train/images/{name}"), np.dstack([GREY] * 3))
+
+
+def test_a_thermal_cameras_narrow_band_is_refused():
+    case()
+    cv2.imwrite("train/images/a.png", GREY.astype(np.uint16) * 4 + 29_000)
+    assert codes() == ["flat-image"]
+    with refused("flat-image", "29,120 to 30,000"):
         train_set()
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_an_image_that_is_cut_short_is_refused_before_training_and_a_trailer_is_not(name):
+    noise = np.random.default_rng(0).integers(0, 256, (96, 160, 3), np.uint8)
+    case(picture=Image.fromarray(noise), name=name)
+    whole = (path := Path("train/images", name)).read_bytes()
+    path.write_bytes(whole + b"a phone's own data")
+    assert len(train_set()) == 1
+    path.write_bytes(whole[: len(whole) // 2])
+    with refused("unreadable-image", name):
+        CheckedYoloDataset(data_yaml="data.yaml", cache_images=False)
+    with refused("unreadable-image", name):
+        load_image(path)
+
+
+@pytest.mark.parametrize("inner", [".", "My Project.v3"])
+@pytest.mark.parametrize("key", ["data_yaml", "data_dir"])
+def test_an_exports_folder_stands_for_its_data_yaml(inner, key):
+    case()
+    put("hyp.yaml", "lr0: 0.01")
+    shutil.copytree(".", Path("export", inner), ignore=shutil.ignore_patterns("export", "cache"))
+    assert check("super-gradients", "check", "export")["summary"]["train"]["boxes"] == 1
+    assert checked_yolo_train({key: "export"}).dataset.classes == ["thing"]
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (["train/_annotations.coco.json"], "a COCO export"),
+        (["obj.names"], "a Darknet export"),
+        (["classes.txt"], "Label Studio"),
+        (["a/data.yaml", "b/data.yaml"], "a/data.yaml and b/data.yaml"),
+        (["images/a.txt"], "Write a data.yaml"),
+    ],
+)
+def test_what_is_missing_from_a_folder_is_named(files, words):
+    for name in files:
+        put(f"export/{name}", "")
+    assert words in str(check("super-gradients", "check", "export")["findings"])
+    with refused("no-data-yaml", words):
+        checked_yolo_train({"data_dir": "export"})
 
 
 @pytest.mark.parametrize(

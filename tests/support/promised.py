@@ -1,15 +1,16 @@
 """What the user docs show. Taking something from these lists needs a step in CHANGELOG.md."""
 
+_SUPER_GRADIENTS_PLUGINS = (
+    "CheckedDetectionCollateFN CheckedEarlyStop CheckedPPYoloELoss CheckedYoloDataset "
+    "PiecewiseLinearLRScheduler RepeatFactorSampler SamplerEpochCallback "
+    "balanced_roboflow_train checked_yolo_train checked_yolo_val"
+)
 NAMES = {
     "checkrail": "register",
     "checkrail.core": (
         "CheckrailError PiecewiseLinear checked_cast checked_index checked_product partition"
     ),
-    "checkrail.super_gradients": (
-        "CheckedDetectionCollateFN CheckedPPYoloELoss CheckedYoloDataset "
-        "PiecewiseLinearLRScheduler RepeatFactorSampler SamplerEpochCallback "
-        "balanced_roboflow_train checked_yolo_train checked_yolo_val"
-    ),
+    "checkrail.super_gradients": f"{_SUPER_GRADIENTS_PLUGINS} detection_metric load_image",
     "checkrail.detectron2": (
         "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
         "open_dataset setup_environment wrap_dataset"
@@ -32,7 +33,7 @@ PATHS = {
     "nemo": "nemo.scheduler:PiecewiseLinearScheduler",
 }
 PLUGINS = {
-    "super_gradients": NAMES["checkrail.super_gradients"] + " checkrail.num_classes",
+    "super_gradients": f"{_SUPER_GRADIENTS_PLUGINS} checkrail.num_classes",
     "detectron2": (
         "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco"
     ),
@@ -45,6 +46,7 @@ FLAGS = {
     "configs": "",
     "cache": "--clear",
     "super-gradients check": "--plot --json",
+    "super-gradients export": "--model --output -o --image",
     "detectron2 check": "--image-root --mask-format --format --json",
     "detectron2 pack": "--output -o --skip-bad --format --json",
     "detectron2 repair": "--output -o --skip-bad --format --json",
@@ -76,11 +78,16 @@ ARGUMENTS = {
         ),
         ":CheckedYoloDataset": (
             "data_dir images_dir labels_dir classes class_ids_to_ignore ignore_invalid_labels "
-            "show_all_warnings ignore_empty_annotations data_yaml split kwargs"
+            "show_all_warnings ignore_empty_annotations data_yaml split cache_images kwargs"
         ),
         ":CheckedYoloDataset.from_data_yaml": "path split kwargs",
         ":CheckedDetectionCollateFN": "target_format channels_last",
         ":SamplerEpochCallback": "sampler",
+        ":CheckedEarlyStop": (
+            "phase monitor mode min_delta patience check_finite threshold verbose strict"
+        ),
+        ":detection_metric": "num_classes options",
+        ":load_image": "path",
         ":checked_yolo_train": "dataset_params dataloader_params",
         ":checked_yolo_val": "dataset_params dataloader_params",
         ":balanced_roboflow_train": "dataset_params dataloader_params",

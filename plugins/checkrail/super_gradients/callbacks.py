@@ -1,8 +1,15 @@
-"""A phase callback that tells a sampler the trainer's epoch."""
+"""Phase callbacks."""
 
 from __future__ import annotations
 
-from super_gradients.training.utils.callbacks.base_callbacks import Callback, PhaseContext
+import torch
+from super_gradients.training.utils.callbacks.base_callbacks import (
+    Callback,
+    Phase,
+    PhaseCallback,
+    PhaseContext,
+)
+from super_gradients.training.utils.early_stopping import EarlyStop
 from torch.utils.data.distributed import DistributedSampler
 
 from checkrail.core.options import Options
@@ -36,3 +43,52 @@ class SamplerEpochCallback(Callback):
                     remedy="Pass the callback your RepeatFactorSampler.",
                 )
         sampler.set_epoch(context.epoch)
+
+
+class CheckedEarlyStop(EarlyStop):
+    """`EarlyStop` that can be built under NumPy 2, where stock's fails on `np.Inf`.
+
+    Args:
+        phase: `Phase.VALIDATION_EPOCH_END` or `Phase.TRAIN_EPOCH_END`, or its name.
+        monitor: The name of a metric or a loss item.
+        mode: "max" or "min". Unlike in stock it has no default, as "min" would stop a rising mAP.
+        min_delta: The least change that counts as better.
+        patience: The number of checks without a better value, after which training stops.
+        check_finite: Stop at NaN or infinity.
+        threshold: Stop at a value better than this.
+        verbose: Log each check.
+        strict: Raise if `monitor` is not among the metrics.
+
+    Example:
+        >>> stop = CheckedEarlyStop("VALIDATION_EPOCH_END", "mAP@0.50", "max", patience=10)
+        >>> training_params = {"phase_callbacks": [stop]}
+    """
+
+    def __init__(
+        self,
+        phase: Phase | str,
+        monitor: str,
+        mode: str | None = None,
+        min_delta: float = 0.0,
+        patience: int = 3,
+        check_finite: bool = True,
+        threshold: float | None = None,
+        verbose: bool = False,
+        strict: bool = True,
+    ) -> None:
+        phases = {known.name: known for known in self.supported_phases}
+        with Options("CheckedEarlyStop") as options:
+            name = options.choice("phase", getattr(phase, "name", phase), phases)
+            self.mode = options.choice("mode", mode, self.mode_dict)
+            least_change = options.number("min_delta", min_delta, minimum=0)
+            self.patience = options.integer("patience", patience)
+            self.check_finite = options.flag("check_finite", check_finite)
+            self.threshold = None if threshold is None else options.number("threshold", threshold)
+            self.verbose = options.flag("verbose", verbose)
+            self.strict = options.flag("strict", strict)
+        # Stock's constructor is the part that fails. Its other methods read these attributes.
+        PhaseCallback.__init__(self, phases[name])
+        upwards = 1 if self.mode == "max" else -1
+        self.monitor_key, self.monitor_op = monitor, self.mode_dict[self.mode]
+        self.min_delta, self.best_score = upwards * least_change, torch.tensor(-upwards * torch.inf)
+        self.wait_count = 0

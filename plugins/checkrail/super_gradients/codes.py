@@ -1,6 +1,6 @@
 """The codes of the SuperGradients plugin's findings."""
 
-from checkrail.core.codes import CaveatCode, ErrorCode, InfoCode, WarningCode
+from checkrail.core.codes import ErrorCode, InfoCode, WarningCode
 
 # The loss and the collate function
 
@@ -32,11 +32,21 @@ PREDICTIONS_OVERFLOW = WarningCode(
         "reports NaN. Training stops after 50 such batches in a row."
     ),
 )
-BOXES_UNASSIGNED = CaveatCode(
+BOXES_UNASSIGNED = WarningCode(
     "boxes-unassigned",
-    "Tiny or crowded boxes got no anchor",
-    risk="Those objects are trained as background, as in stock.",
+    "Boxes got no anchor, as `assign_nearest` is off or an image has more boxes than anchors",
+    outcome=(
+        "With `assign_nearest` off, the loss is stock's, as was asked. With it on, every anchor of "
+        "that image learns a box of its own, and none is trained as background."
+    ),
 )
+
+# The trainer and its checkpoints
+
+METRIC_MISREADS = ErrorCode("metric-misreads", "A metric's settings cannot score these targets")
+PIXELS_DIFFER = ErrorCode("pixels-differ", "The two loaders were given different `pixels`")
+BAD_CHECKPOINT = ErrorCode("bad-checkpoint", "A checkpoint cannot be exported as that model")
+EXPORT_DIFFERS = ErrorCode("export-differs", "The ONNX file does not give the model's boxes")
 
 # The sampler
 
@@ -53,6 +63,7 @@ SHORT_EPOCH = WarningCode(
 
 # YOLO-format files
 
+NO_DATA_YAML = ErrorCode("no-data-yaml", "A folder holds no data.yaml, or several")
 NO_IMAGES = ErrorCode("no-images", "A split does not exist, or has no usable image")
 NO_LABELS = ErrorCode("no-labels", "A split has no label file, or no box in any of them")
 LABEL_SYNTAX = ErrorCode("label-syntax", "A line is neither a box nor a polygon")
@@ -62,7 +73,7 @@ LABEL_NEGATIVE_SIZE = ErrorCode("label-negative-size", "A line has a negative wi
 LABEL_KIND = ErrorCode("label-kind", "A split's long lines are pose or tracking labels")
 LABEL_CORNERS = ErrorCode("label-corners", "A split's boxes start with a corner, not a centre")
 LABEL_MISNAMED = ErrorCode("label-misnamed", "An image's label file has a slightly different path")
-DARK_IMAGE = ErrorCode("dark-image", "Most of a split's 16-bit images would load nearly black")
+FLAT_IMAGE = ErrorCode("flat-image", "Most of a split's 16-bit images have no contrast in 8 bits")
 
 DUPLICATE_BOX = WarningCode(
     "duplicate-box", "A line repeats an earlier one", outcome="The box is used once."
@@ -71,11 +82,6 @@ BOX_OUTSIDE = WarningCode(
     "box-outside",
     "Over a quarter of a box is outside its image",
     outcome="The part that is inside the image is used.",
-)
-DIM_IMAGE = CaveatCode(
-    "dim-image",
-    "A 16-bit image is dark, though at least half of the split's use the range",
-    risk="If it comes from a camera of 10 to 14 bits, training sees it nearly black.",
 )
 SPLIT_OVERLAP = WarningCode(
     "split-overlap",

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from super_gradients.common.environment.device_utils import device_config
 from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
 from super_gradients.training.utils.collate_fn.detection_collate_fn import DetectionCollateFN
+from torch.utils.data import default_collate, get_worker_info
 
 from checkrail.core.integers import checked_cast
 from checkrail.core.options import Options
@@ -110,8 +111,11 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
                     remedy="End the dataset's transforms with DetectionPaddedRescale.",
                     value=shape,
                 )
-        batch = torch.stack(images)
-        return batch.permute(0, 3, 1, 2).float() if batch.shape[3] == 3 else batch
+        batch = _stacked(images)
+        if batch.shape[3] == 3:
+            return batch.permute(0, 3, 1, 2).float()
+        # Stock leaves such bytes as they are, and the model's first layer then fails.
+        return batch.float() if batch.dtype == torch.uint8 else batch
 
     @staticmethod
     def _format_targets(labels_batch: Sequence[Any]) -> torch.Tensor:
@@ -133,3 +137,15 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
                 )
             rows.append(np.insert(checked_cast(labels, dtype, what=place), 0, number, axis=1))
         return torch.from_numpy(np.concatenate(rows))
+
+
+def _stacked(images: list[torch.Tensor]) -> torch.Tensor:
+    """Most of the time goes into touching the batch's new memory, so it is allocated with care."""
+    if get_worker_info() is not None:
+        # This stacks straight into shared memory, where the batch would otherwise be copied.
+        return default_collate(images)
+    if images[0].dtype != torch.float32 or images[0].is_cuda:
+        return torch.stack(images)
+    # Unlike torch, NumPy asks the system for huge pages.
+    batch = torch.from_numpy(np.empty((len(images), *images[0].shape), np.float32))
+    return torch.stack(images, out=batch)

@@ -13,7 +13,7 @@ from checkrail.core.console.plots import plot, plot_output
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, printable, quoted
 from checkrail.core.io.outputs import Output
-from checkrail.super_gradients import codes
+from checkrail.super_gradients import FRAMEWORK, codes
 from checkrail.super_gradients.class_balance import ClassCounts, balance_table
 from checkrail.super_gradients.yolo.data_yaml import DataYaml
 
@@ -24,15 +24,18 @@ _ABSENT = {codes.NO_IMAGES.name, codes.NO_LABELS.name, MISSING_IMAGE.name}
 
 @click.group()
 def group() -> None:
-    """Check YOLO-format detection data."""
+    """Check YOLO-format detection data, and export a trained detector."""
 
 
 @group.command("check")
-@click.argument("data_yaml", type=EXISTING_FILE)
+@click.argument("data_yaml", type=click.Path(exists=True, path_type=Path))
 @click.option("--plot", "plot_file", type=NEW_FILE, help="Draw the class balance (PNG, SVG, PDF).")
 @json_option
 def check_data(data_yaml: Path, plot_file: Path | None, as_json: bool) -> None:
-    """Read every image and label that DATA_YAML names, and print the class balance."""
+    """Read every image and label that DATA_YAML names, and print the class balance.
+
+    DATA_YAML may also be the folder of an export.
+    """
     with checking(as_json) as check:
         data = DataYaml.read(data_yaml)
         output = None if plot_file is None else plot_output(plot_file, data.inputs())
@@ -69,6 +72,23 @@ def check_data(data_yaml: Path, plot_file: Path | None, as_json: bool) -> None:
                     check.report.add(finding)
         if output is not None and splits:
             _plot_balance(output, splits, data.names)
+
+
+@group.command("export")
+@click.argument("checkpoint", type=EXISTING_FILE)
+@click.option("--model", required=True, help="The architecture, such as yolo_nas_s.")
+@click.option("--output", "-o", type=NEW_FILE, required=True, help="The ONNX file to write.")
+@click.option("--image", type=EXISTING_FILE, help="Check on this image too, beside a made-up one.")
+def export(checkpoint: Path, model: str, output: Path, image: Path | None) -> None:
+    """Write CHECKPOINT as an ONNX file that takes an image and gives its boxes.
+
+    The file is run in onnxruntime, and is written only if it gives the model's boxes.
+    """
+    FRAMEWORK.require()
+    from checkrail.super_gradients.exporting.onnx_file import export_checkpoint
+
+    for line in export_checkpoint(checkpoint, model, output, image):
+        click.echo(printable(line))
 
 
 def _failure_of(split: str, error: Finding) -> Finding:

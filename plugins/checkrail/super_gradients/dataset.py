@@ -18,6 +18,7 @@ from super_gradients.training.datasets.data_formats.bbox_formats.normalized_cxcy
 from super_gradients.training.datasets.detection_datasets.yolo_format_detection import (
     YoloDarknetFormatDetectionDataset,
 )
+from super_gradients.training.transforms.transforms import DetectionMosaic, DetectionRandomAffine
 
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import quoted
@@ -25,17 +26,20 @@ from checkrail.core.integers import checked_index, is_integer
 from checkrail.core.options import Options
 from checkrail.core.report import KEPT_PER_CODE, SHOWN_PER_CODE, Report
 from checkrail.super_gradients import codes
+from checkrail.super_gradients.augmentation.augmented_dataset import AugmentedDataset
+from checkrail.super_gradients.crowding import prediction_limits
+from checkrail.super_gradients.pixels.decoding import read_bgr
+from checkrail.super_gradients.pixels.resized_images import ResizedImages
 from checkrail.super_gradients.yolo.data_yaml import DataYaml, class_names
-from checkrail.super_gradients.yolo.images import opencv_may_misread, read_bgr
 from checkrail.super_gradients.yolo.label_files import LabelFormat
-from checkrail.super_gradients.yolo.splits import pair_folders, read_split
+from checkrail.super_gradients.yolo.splits import Sample, pair_folders, read_split
 
 logger = logging.getLogger(__name__)
 
 _LONGEST_SIDE = 2**14
 
 
-class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
+class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
     """`YoloDarknetFormatDetectionDataset` that accounts for every line of its labels.
 
     Its attribute `report` holds what was found in the files.
@@ -51,9 +55,10 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             Stock's default is true.
         show_all_warnings: Log up to 1,000 findings of each kind, not 10.
         ignore_empty_annotations: Leave out images with no boxes. Stock's default is true.
-        data_yaml: A data.yaml, in place of the three folders and the classes.
+        data_yaml: A data.yaml or its folder, in place of the three folders and the classes.
         split: The split to read from `data_yaml`. With `data_dir`, the folders default to
             `<split>/images` and `<split>/labels`.
+        cache_images: Keep the resized images in checkrail's cache, so that each is decoded once.
         **kwargs: `DetectionDataset`'s arguments, such as `input_dim` and `transforms`.
 
     Example:
@@ -74,6 +79,7 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
         ignore_empty_annotations: bool = False,
         data_yaml: str | Path | None = None,
         split: str | None = None,
+        cache_images: bool = True,
         **kwargs: Any,
     ) -> None:
         self._data_yaml, self._split = None, str(split or "train").lower()
@@ -95,6 +101,7 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             options.flag("ignore_invalid_labels", ignore_invalid_labels)
             options.flag("show_all_warnings", show_all_warnings)
             options.flag("ignore_empty_annotations", ignore_empty_annotations)
+            options.flag("cache_images", cache_images)
             _check_sizes(kwargs, options)
         self.report = Report(skip_bad=ignore_invalid_labels)
         super().__init__(
@@ -117,6 +124,13 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
             )
             self.report.add(finding)
         self.report.log(logger, KEPT_PER_CODE if show_all_warnings else SHOWN_PER_CODE)
+        # Validation keeps stock's very pixels. A random zoom has no need of them.
+        zooms = (DetectionMosaic, DetectionRandomAffine)
+        self._decodes_small = any(isinstance(transform, zooms) for transform in self.transforms)
+        # What a subclass's own reader gives cannot be told from the files.
+        self._reads_itself = type(self)._load_image is not CheckedYoloDataset._load_image
+        self._by_path = {str(sample.image): sample for sample in self._samples[: self._n_samples]}
+        self._resized = self._cached() if cache_images and not self._reads_itself else None
 
     @classmethod
     def from_data_yaml(cls, path: str | Path, split: str, **kwargs: Any) -> CheckedYoloDataset:
@@ -171,23 +185,55 @@ class CheckedYoloDataset(YoloDarknetFormatDetectionDataset):
         )
         self.report.add(finding)
 
+    def get_dataset_preprocessing_params(self) -> dict[str, Any]:
+        """What a checkpoint holds for `predict`, whose limits must not cut a crowded image."""
+        most = max(len(sample.boxes) for sample in self._samples)
+        limits = prediction_limits(most)
+        return super().get_dataset_preprocessing_params() | limits
+
+    def is_cached(self, sample: Mapping[str, Any]) -> bool:
+        return self._resized is not None and sample["img_path"] in self._resized
+
+    def _cached(self) -> ResizedImages:
+        shapes = {path: self._resized_shape(sample) for path, sample in self._by_path.items()}
+        source = Path(self.images_folder) if self._data_yaml is None else self._data_yaml.path
+        options = self._split, self._n_samples, self.input_dim, self._decodes_small
+        return ResizedImages(shapes, self._decode_resized, source, options)
+
     def _load_image(self, image_path: str) -> NDArray[Any]:
-        """Stock's pixels where OpenCV reads the image right. Otherwise those that `check` saw."""
-        image = None if opencv_may_misread(Path(image_path)) else cv2.imread(image_path)
-        return read_bgr(Path(image_path)) if image is None else image
+        return read_bgr(Path(image_path))
+
+    def _load_resized_img(self, image_path: str) -> NDArray[Any]:
+        if self._reads_itself or image_path not in self._by_path:
+            return super()._load_resized_img(image_path)
+        if self._resized is not None and image_path in self._resized:
+            return self._resized[image_path]
+        return self._decode_resized(image_path)
+
+    def _decode_resized(self, image_path: str) -> NDArray[Any]:
+        height, width = self._resized_shape(self._by_path[image_path])
+        image = read_bgr(Path(image_path), height if self._decodes_small else None)
+        return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
+
+    def _scale(self, sample: Sample) -> float:
+        if self.input_dim is None:
+            return 1.0
+        return min(self.input_dim[0] / sample.height, self.input_dim[1] / sample.width)
+
+    def _resized_shape(self, sample: Sample) -> tuple[int, int]:
+        scale = self._scale(sample)
+        return max(int(sample.height * scale), 1), max(int(sample.width * scale), 1)
 
     def _load_annotation(self, sample_id: int) -> dict[str, Any]:
         sample = self._samples[sample_id]
-        shape, scale = (sample.height, sample.width), 1.0
-        if self.input_dim is not None:
-            scale = min(self.input_dim[0] / sample.height, self.input_dim[1] / sample.width)
+        shape, scale = (sample.height, sample.width), self._scale(sample)
         corners = normalized_cxcywh_to_xyxy(sample.boxes[:, 1:], shape)
         # Stock does not clip the further images of a mosaic, so a box could cover its neighbour.
         corners = corners.clip(0, [sample.width, sample.height] * 2) * scale
         return {
             "target": np.column_stack([corners, sample.boxes[:, 0]]),
             "initial_img_shape": shape,
-            "resized_img_shape": (int(sample.height * scale), int(sample.width * scale)),
+            "resized_img_shape": self._resized_shape(sample),
             "img_path": str(sample.image),
             "id": np.array([sample_id]),
         }

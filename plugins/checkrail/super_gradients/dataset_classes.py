@@ -14,13 +14,18 @@ from torch.utils.data import ConcatDataset, Subset
 
 from checkrail.core.findings import quoted
 from checkrail.core.options import Options
+from checkrail.super_gradients.augmentation.augmented_dataset import (
+    AugmentedDataset,
+    further_images,
+)
+from checkrail.super_gradients.class_balance import Floats
 
 
 def checked_names(dataset: Any, options: Options) -> list[str]:
     """The classes' names, if it has any. Refuses a dataset whose classes cannot be counted."""
     parts = list(_parts(dataset))
     for part in parts:
-        if not _tells_classes(part):
+        if not tells_classes(part):
             options.refuse(
                 "dataset",
                 type(part).__name__,
@@ -44,16 +49,36 @@ def checked_names(dataset: Any, options: Options) -> list[str]:
     return named[0] if named else []
 
 
-def _tells_classes(dataset: Any) -> bool:
+def tells_classes(dataset: Any) -> bool:
     return hasattr(dataset, "get_sample_classes_information")
 
 
 def _parts(dataset: Any) -> Iterator[Any]:
-    if _tells_classes(dataset) or not isinstance(dataset, (ConcatDataset, Subset)):
+    if tells_classes(dataset) or not isinstance(dataset, (ConcatDataset, Subset)):
         yield dataset
     else:
         for part in [dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets:
             yield from _parts(part)
+
+
+def share_draws(dataset: Any, draws: Floats) -> Floats:
+    """Tell mosaic and mixup how often each image is drawn, where the dataset lets them follow.
+
+    Returns how often each image is then trained on, in proportion. A stock dataset picks its
+    further images evenly, which thins the balance out.
+    """
+    if isinstance(dataset, AugmentedDataset):
+        dataset.follow_draws(draws)
+    elif isinstance(dataset, DetectionDataset):
+        further = further_images(dataset.transforms)
+        return (draws + further * draws.mean()) / (1 + further)
+    elif isinstance(dataset, Subset):
+        indices = np.asarray(dataset.indices) % len(dataset.dataset)
+        share_draws(dataset.dataset, np.bincount(indices, draws, len(dataset.dataset)))
+    elif isinstance(dataset, ConcatDataset):
+        parts = zip(dataset.datasets, np.split(draws, dataset.cumulative_sizes[:-1]), strict=True)
+        return np.concatenate([share_draws(part, own) for part, own in parts])
+    return draws
 
 
 def _class_columns(dataset: Any) -> Iterator[NDArray[Any]]:
@@ -64,7 +89,7 @@ def _class_columns(dataset: Any) -> Iterator[NDArray[Any]]:
 
 def boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
     """A table of boxes for each image, and the column of the class."""
-    if not _tells_classes(dataset):
+    if not tells_classes(dataset):
         if isinstance(dataset, Subset):
             whole = list(_class_columns(dataset.dataset))
             return [whole[index] for index in dataset.indices], 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +10,13 @@ import hydra
 from omegaconf import DictConfig
 from super_gradients.common.environment.cfg_utils import load_dataset_params
 from super_gradients.training.dataloaders import dataloaders
+from super_gradients.training.datasets.detection_datasets import RoboflowDetectionDataset
 from torch.utils.data import DataLoader
 
 from checkrail.core import discovery
+from checkrail.core.findings import quoted
 from checkrail.core.options import Options
+from checkrail.super_gradients.augmentation.augmented_dataset import AugmentedDataset
 from checkrail.super_gradients.collate import CheckedDetectionCollateFN
 from checkrail.super_gradients.dataset import CheckedYoloDataset
 
@@ -22,6 +26,12 @@ _YOLO = "coco_detection_yolo_format_base_dataset_params"
 _ROBOFLOW = "roboflow_detection_dataset_params"
 _PLACE_KEYS = ("data_dir", "images_dir", "labels_dir", "classes")
 _SAMPLER = "RepeatFactorSampler"
+_PIXELS = ("bgr_0_255", "rgb_0_1")
+_QUIET = {"num_workers": 0}
+
+
+class _RoboflowDataset(AugmentedDataset, RoboflowDetectionDataset):
+    pass
 
 
 def checked_yolo_train(
@@ -31,7 +41,8 @@ def checked_yolo_train(
 
     Args:
         dataset_params: `{"data_yaml": PATH}`, or stock's folders and classes, with any other
-            arguments of `CheckedYoloDataset`. The transforms default to stock's.
+            arguments of `CheckedYoloDataset`. The transforms default to stock's. With those,
+            `"pixels": "rgb_0_1"` gives what YOLO-NAS's COCO weights expect, not "bgr_0_255".
         dataloader_params: As for stock's helper. `sampler` may give options, as in
             `{"RepeatFactorSampler": {"mode": "irfs"}}`, or be None for a plain shuffle.
 
@@ -72,7 +83,9 @@ def balanced_roboflow_train(
     Example:
         >>> recipe = {"train_dataloader": "balanced_roboflow_train"}
     """
-    dataset = dataloaders.roboflow_train_yolox(dataset_params, {"num_workers": 0}).dataset
+    dataset = dataloaders.get_data_loader(
+        _ROBOFLOW, _RoboflowDataset, True, _plain(dataset_params), dict(_QUIET)
+    ).dataset
     defaults = load_dataset_params(_ROBOFLOW).train_dataloader_params
     return _loader(dataset, defaults, {"sampler": _SAMPLER, **_plain(dataloader_params)})
 
@@ -82,6 +95,8 @@ def _yolo_loader(split: str, dataset_params: Params, given: dict[str, Any]) -> D
     coco = {key: stock[f"{split}_dataset_params"][key] for key in _PLACE_KEYS}
     # Kept out of stock's merge, which cannot put a map of names over COCO's list.
     place = {key: value for key in _PLACE_KEYS if (value := params.pop(key, None)) is not None}
+    if set(place) == {"data_dir"} and params.get("data_yaml") is None and _is_export(place, coco):
+        params["data_yaml"] = place.pop("data_dir")
     if params.get("data_yaml") is not None:
         # A recipe that includes stock's defaults repeats COCO's folders and classes.
         place = {key: value for key, value in place.items() if value != coco[key]}
@@ -90,18 +105,56 @@ def _yolo_loader(split: str, dataset_params: Params, given: dict[str, Any]) -> D
         place = coco | place
     params.setdefault("ignore_empty_annotations", False)
 
+    pixels = _pixels(params)
+
     def checked(**merged: Any) -> CheckedYoloDataset:
         arguments = {key: value for key, value in merged.items() if key not in coco} | place
+        if pixels is not None:
+            arguments["transforms"] = _default_transforms(arguments["transforms"], split, pixels)
         dataset = CheckedYoloDataset(**arguments)
-        dataset.dataset_params = arguments
+        dataset.dataset_params, dataset.pixels = arguments, pixels
         return dataset
 
-    quiet = {"num_workers": 0}
-    dataset = dataloaders.get_data_loader(_YOLO, checked, split == "train", params, quiet).dataset
+    is_train = split == "train"
+    dataset = dataloaders.get_data_loader(_YOLO, checked, is_train, params, dict(_QUIET)).dataset
     # A recipe repeats stock's default by name. An object is the user's own choice.
     if given.get("collate_fn") in (None, "DetectionCollateFN", "CheckedDetectionCollateFN"):
         given["collate_fn"] = CheckedDetectionCollateFN(dataset.output_target_format)
     return _loader(dataset, stock[f"{split}_dataloader_params"], given)
+
+
+def _is_export(place: Mapping[str, Any], coco: Mapping[str, Any]) -> bool:
+    """A `data_dir` alone means COCO's folders in stock. Without those, it is an export."""
+    return not os.path.isdir(os.path.join(str(place["data_dir"]), coco["images_dir"]))
+
+
+def _pixels(params: dict[str, Any]) -> str | None:
+    """Takes the option out of `params`. None if the user's own transforms decide."""
+    given = params.pop("pixels", None)
+    with Options("dataset_params") as options:
+        if params.get("transforms") is None:
+            params.pop("transforms", None)
+            return options.choice("pixels", given or _PIXELS[0], _PIXELS)
+        if given is not None:
+            options.refuse(
+                "pixels",
+                given,
+                problem=f"{quoted(given)} applies only to the default transforms.",
+                remedy="Add DetectionRGB2BGR(prob=1) and DetectionStandardize() to your own.",
+            )
+    return None
+
+
+def _default_transforms(stock: list[Any], split: str, pixels: str) -> list[Any]:
+    *augmentations, rescale, targets = stock
+    if split != "train":
+        # Stock leaves boxes of a pixel or less out of validation, so that missing them is free.
+        targets["DetectionTargetsFormatTransform"]["min_bbox_edge_size"] = 0
+    if pixels == "rgb_0_1":
+        swap = {"DetectionRGB2BGR": {"prob": 1.0}}
+        divide = {"DetectionStandardize": {"max_value": 255.0}}
+        return [*augmentations, swap, rescale, divide, targets]
+    return stock
 
 
 def _loader(dataset: Any, defaults: DictConfig, given: dict[str, Any]) -> DataLoader:
@@ -120,7 +173,11 @@ def _loader(dataset: Any, defaults: DictConfig, given: dict[str, Any]) -> DataLo
         options, least = params["sampler"][_SAMPLER], params.pop("min_samples")
         if "num_samples" not in options:
             options.setdefault("min_samples", least)
-    return dataloaders.get(dataset=dataset, dataloader_params=params)
+    loader = dataloaders.get(dataset=dataset, dataloader_params=_plain(params))
+    if len(loader) == 0:
+        # With fewer images than a batch, drop_last would leave nothing to train on.
+        return dataloaders.get(dataset=dataset, dataloader_params=params | {"drop_last": False})
+    return loader
 
 
 def _plain(params: Params) -> dict[str, Any]:

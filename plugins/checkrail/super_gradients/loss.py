@@ -24,6 +24,7 @@ from checkrail.super_gradients.loss_parts.nearest import with_nearest
 from checkrail.super_gradients.loss_parts.targets import CornerEvidence
 from checkrail.super_gradients.loss_parts.task_aligned import TaskAligned
 from checkrail.super_gradients.loss_parts.terms import box_sums, classification_sum
+from checkrail.super_gradients.run.start import start_run
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,8 @@ class CheckedPPYoloELoss(PPYoloELoss):
         dfl_loss_weight: The weight of the distribution focal loss.
         use_batched_assignment: Either value gives the result of stock's batched mode.
         check_layout: Refuse targets whose columns look swapped, or look like corners.
-        assign_nearest: Give a box that gets no anchor the nearest free one.
+        assign_nearest: Give a box that gets no anchor the nearest free one. Without it, the
+            loss is stock's, which trains such a box as background.
         class_weights: A factor for each class's share of the classification loss.
 
     Example:
@@ -74,7 +76,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
         use_batched_assignment: bool = True,
         *,
         check_layout: bool = True,
-        assign_nearest: bool = False,
+        assign_nearest: bool = True,
         class_weights: Sequence[float] | None = None,
     ) -> None:
         with Options("CheckedPPYoloELoss") as options:
@@ -90,7 +92,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
             options.flag("use_batched_assignment", use_batched_assignment)
             options.flag("check_layout", check_layout)
             options.flag("assign_nearest", assign_nearest)
-            weights = (1.0,) * num_classes
+            weights = None
             if class_weights is not None:
                 weights = options.numbers("class_weights", class_weights, **bounds)
                 if weights and len(weights) != num_classes:
@@ -110,7 +112,8 @@ class CheckedPPYoloELoss(PPYoloELoss):
             dfl_loss_weight=dfl_loss_weight,
             use_batched_assignment=use_batched_assignment,
         )
-        self.register_buffer("class_weights", torch.tensor(weights), persistent=False)
+        by_class = None if weights is None else torch.tensor(weights)
+        self.register_buffer("class_weights", by_class, persistent=False)
         self.check_layout, self.assign_nearest = check_layout, assign_nearest
         self.boxes_seen = self.boxes_unassigned = 0
         self._overflows = self._unassigned_when_logged = 0
@@ -120,6 +123,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
     def forward(self, outputs: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
         _check_head(outputs)
         loss, items = super().forward(outputs, targets)
+        start_run(pixel_targets=True)
         # Stock scales the loss by the number of ranks to undo DDP's averaging, and logs that.
         return loss, items / get_world_size() if is_distributed() else items
 
@@ -207,8 +211,10 @@ class CheckedPPYoloELoss(PPYoloELoss):
                 boxes, stock.topk, stock.alpha, stock.beta, stock.eps
             ).positives()
         if self.assign_nearest:
-            positives = with_nearest(boxes, positives)
-        self._count(len(boxes.claiming), len(boxes.unassigned(positives)))
+            positives, unassigned = with_nearest(boxes, positives)
+        else:
+            unassigned = len(boxes.unassigned(positives))
+        self._count(len(boxes.claiming), unassigned)
         return positives
 
     def _overlap_loss(self, guess: Tensor, wanted: Tensor) -> Tensor:
@@ -223,8 +229,9 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self.boxes_unassigned += unassigned
         if self.boxes_unassigned > 10 * self._unassigned_when_logged:
             self._unassigned_when_logged = self.boxes_unassigned
-            remedy = "They are tiny or crowded: train on larger images"
-            remedy += "." if self.assign_nearest else ", or set assign_nearest to true."
+            remedy = "They are tiny or crowded: leave assign_nearest on."
+            if self.assign_nearest:
+                remedy = "An image has more boxes than anchors: train on larger images."
             finding = codes.BOXES_UNASSIGNED(
                 place="CheckedPPYoloELoss",
                 problem=(

@@ -20,7 +20,8 @@ from checkrail.core.findings import quoted
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
 from checkrail.super_gradients import class_balance, codes
-from checkrail.super_gradients.dataset_classes import boxes_by_image, checked_names
+from checkrail.super_gradients.dataset_classes import boxes_by_image, checked_names, share_draws
+from checkrail.super_gradients.run.start import start_run
 
 logger = logging.getLogger(__name__)
 
@@ -138,11 +139,10 @@ class RepeatFactorSampler(DistributedSampler):
         self._expected = class_balance.expected_draws(self.repeat_factors, self.total_size)
         self._epoch_was_set = False
         self._passes_by_epoch: Counter[int] = Counter()
+        trained = share_draws(dataset, self._expected)
         if rank == 0:
             self._warn_of_limits(factors, max_repeat)
-            table = (
-                "" if counts is None else class_balance.balance_table(counts, names, self._expected)
-            )
+            table = "" if counts is None else class_balance.balance_table(counts, names, trained)
             message = "RepeatFactorSampler: %d draws an epoch from %d images\n%s"
             logger.info(message, self.total_size, len(factors), table)
 
@@ -152,6 +152,9 @@ class RepeatFactorSampler(DistributedSampler):
 
     def __iter__(self) -> Iterator[int]:
         # A generator, so that an iterator which the loader discards unused takes no epoch.
+        start_run()
+        # Another sampler may have been built on the same dataset since.
+        share_draws(self.dataset, self._expected)
         epoch, earlier_passes = self._position()
         self.epoch = epoch + 1
         rng = np.random.default_rng([self.seed, epoch, earlier_passes])

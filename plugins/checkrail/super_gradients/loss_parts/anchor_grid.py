@@ -65,8 +65,6 @@ class Grid:
         self.points, starts = points, np.cumsum([0, *counts])
         self.levels = [_level(points, int(starts[i]), n) for i, n in enumerate(counts)]
         self.size = len(self.levels[0].xs) * stride, len(self.levels[0].ys) * stride
-        # YOLO-NAS lists it first, and PP-YOLOE last.
-        self.finest = self.levels[int(np.argmax(counts))]
 
     def inside(self, corners: NDArray[Any]) -> Windows:
         first, columns, rows = [], [], []

@@ -16,7 +16,7 @@ OverlapLoss = Callable[[Tensor, Tensor], Tensor]
 
 
 def classification_sum(
-    boxes: Boxes, positives: Positives, class_weights: Tensor, varifocal: bool, static: bool
+    boxes: Boxes, positives: Positives, class_weights: Tensor | None, varifocal: bool, static: bool
 ) -> Tensor:
     """Stock's focal loss has an alpha only with the `static` assigner."""
     head, score = boxes.predictions, positives.score.float()
@@ -28,11 +28,12 @@ def classification_sum(
         background_weight, weight = 1.0, (chosen.sigmoid() - score).square()
         if static:
             background_weight, weight = 0.75, weight * (0.75 - 0.5 * score)
-    class_weights = class_weights.to(score)
-    weight = weight * class_weights[boxes.label[positives.box]]
+    if class_weights is not None:
+        class_weights = class_weights.to(score)
+        weight = weight * class_weights[boxes.label[positives.box]]
+        background = background.view(head.images, -1) * class_weights
     foreground = weight * binary_cross_entropy_with_logits(chosen, score, reduction="none")
-    background = background.view(head.images, -1) * (background_weight * class_weights)
-    return background.sum() + foreground.sum()
+    return torch.add(foreground.sum(), background.sum(), alpha=background_weight)
 
 
 def box_sums(

@@ -24,6 +24,7 @@ from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.super_gradients import codes
 from checkrail.super_gradients.class_balance import MAX_CLASSES
+from checkrail.super_gradients.yolo.exports import data_yaml_in
 from checkrail.super_gradients.yolo.label_files import LabelFormat
 from checkrail.super_gradients.yolo.overlap import copies_among
 from checkrail.super_gradients.yolo.splits import Pair, Sample, pair_folders, read_split
@@ -49,6 +50,9 @@ class DataYaml:
 
     @classmethod
     def read(cls, path: Path) -> DataYaml:
+        """`path` is the file, or an export's folder."""
+        if path.is_dir():
+            path = data_yaml_in(path)
         written = read_yaml_mapping(path, as_text=_TEXT_KEYS)
         # CVAT writes Train and Validation.
         content = {key.lower(): value for key, value in written.items()} | written

@@ -130,7 +130,7 @@ def read_split(
                 "beside a labelled one in data.yaml."
             ),
         )
-    check_contrast(deep_images, report, all_of_them=decode)
+    check_contrast(deep_images, report)
     return samples
 
 

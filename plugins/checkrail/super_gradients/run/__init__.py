@@ -1,0 +1,1 @@
+"""The trainer that is running: its checkpoints, and what its validation is given."""

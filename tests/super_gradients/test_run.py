@@ -1,0 +1,204 @@
+"""Resuming, stopping early and scoring, in the real trainer with a small network."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from super_gradients import Trainer
+from super_gradients.training.losses import PPYoloELoss
+from super_gradients.training.metrics import DetectionMetrics_050
+from super_gradients.training.models.detection_models.pp_yolo_e import PPYoloEPostPredictionCallback
+from super_gradients.training.utils.callbacks import Callback
+from torchmetrics import Metric
+
+import sample_data
+from checkrail.super_gradients import (
+    CheckedEarlyStop,
+    CheckedPPYoloELoss,
+    checked_yolo_train,
+    checked_yolo_val,
+    detection_metric,
+)
+from helpers import python, refused
+from small_detector import SmallDetector
+
+DATA = {"data_yaml": "data.yaml", "input_dim": [96, 96]}
+ONE_PROCESS = {"batch_size": 4, "num_workers": 0}
+
+
+@pytest.fixture(autouse=True)
+def data():
+    sample_data.shapes(Path(), train=4, valid=2, size=96)
+
+
+class Score(Metric):
+    """Stands for mAP, with a given value after each epoch."""
+
+    def __init__(self, values, network):
+        super().__init__()
+        self.score = lambda: values[int(network.epochs) - 1]
+
+    def update(self, preds, target):
+        pass
+
+    def compute(self):
+        return torch.tensor(self.score())
+
+
+class CountEpochs(Callback):
+    def on_train_loader_end(self, context):
+        context.net.epochs += 1
+
+
+def trained(epochs, scores=(0.0,) * 9, trainer=None, loaders=(), callbacks=(), **params):
+    network = SmallDetector(3)
+    network.register_buffer("epochs", torch.tensor(0.0))
+    usual = {
+        "max_epochs": epochs,
+        "initial_lr": 1e-4,
+        "lr_mode": "CosineLRScheduler",
+        "loss": CheckedPPYoloELoss(3, use_static_assigner=False),
+        "valid_metrics_list": [Score(scores, network)],
+        "metric_to_watch": "score",
+        "phase_callbacks": [CountEpochs(), *callbacks],
+        "silent_mode": True,
+        "sg_logger_params": {"monitor_system": False},
+    }
+    loaders = loaders or (
+        make(DATA, ONE_PROCESS) for make in (checked_yolo_train, checked_yolo_val)
+    )
+    trainer = trainer or Trainer("run", ckpt_root_dir=str(Path.cwd()))
+    trainer.train(network, usual | params, *loaders)
+    return trainer
+
+
+def best_epoch(trainer):
+    return int(torch.load(Path(trainer.checkpoints_dir_path, "ckpt_best.pth"))["net"]["epochs"])
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["greater-is-better", "less-is-better"])
+@pytest.mark.parametrize(
+    ("scores", "best"), [((0.2, 0.3, 0.9), 3), ((0.9, 0.2, 0.5), 1), ((0.2, 0.9, 0.5), 2)]
+)
+@pytest.mark.parametrize("again", [False, True], ids=["new-trainer", "same-trainer"])
+def test_a_resumed_run_keeps_the_best_of_all_epochs(sign, scores, best, again):
+    params = {"scores": [sign * s for s in scores], "greater_metric_to_watch_is_better": sign > 0}
+    first = trained(2, **params)
+    assert best_epoch(trained(3, trainer=first if again else None, resume=True, **params)) == best
+
+
+@pytest.mark.parametrize(("sampler", "best"), [(None, 1), ("RepeatFactorSampler", 2)])
+def test_stock_alone_loses_the_best_and_the_sampler_is_enough(sampler, best):
+    for epochs in (1, 2):
+        train = checked_yolo_train(DATA, ONE_PROCESS | {"sampler": sampler})
+        loaders, loss = (train, checked_yolo_val(DATA, ONE_PROCESS)), PPYoloELoss(3)
+        trainer = trained(epochs, (0.2, 0.9), loaders=loaders, loss=loss, resume=epochs > 1)
+    assert best_epoch(trainer) == best
+
+
+def test_a_run_that_is_resumed_into_a_new_folder_has_a_best_there():
+    latest = shutil.copy(Path(trained(1).checkpoints_dir_path, "ckpt_latest.pth"), "kept.pth")
+    assert best_epoch(trained(2, (0.2, 0.9), resume_path=latest)) == 2
+
+
+@pytest.mark.slow
+def test_numpy_values_open_once_a_name_is_imported_and_other_objects_still_do_not():
+    latest = "numbers.pth"
+    torch.save({"scores": np.zeros(2), "rate": np.float64(1)}, latest)
+    printed = python(f"""
+        import fractions, pickle, torch
+        torch.save(fractions.Fraction(1), "other.pth")
+
+        def opens(path):
+            try:
+                return bool(torch.load(path))
+            except pickle.UnpicklingError:
+                return False
+
+        before = opens("{latest}")
+        from checkrail.super_gradients import load_image
+        print("opens:", before, opens("{latest}"), opens("other.pth"))
+    """)
+    assert "opens: False True False" in printed
+
+
+@pytest.mark.parametrize(
+    ("options", "epochs"),
+    [
+        ({"mode": "max", "patience": 2}, 5),
+        ({"mode": "max", "patience": 2, "min_delta": 0.15}, 4),
+        ({"mode": "min", "patience": 1}, 2),
+        ({"mode": "max", "threshold": 0.4}, 2),
+    ],
+)
+def test_early_stop(options, epochs):
+    stop = CheckedEarlyStop("VALIDATION_EPOCH_END", "Score", **options)
+    trainer = trained(8, (0.1, 0.5, 0.6, 0.5, 0.5, 0.9, 0.9, 0.9), callbacks=[stop])
+    assert trainer.net.epochs == epochs
+
+
+def crowd(side):
+    cells = [(n + 0.5) / side for n in range(side)]
+    lines = [f"0 {x} {y} {0.7 / side} {0.7 / side}\n" for x in cells for y in cells]
+    Path("valid/labels/001.txt").write_text("".join(lines))
+    return checked_yolo_val(DATA | {"input_dim": [320, 320]}, {"batch_size": 1, "num_workers": 0})
+
+
+def stock_metric(**options):
+    nms = PPYoloEPostPredictionCallback(
+        score_threshold=0.01, nms_threshold=0.7, nms_top_k=1000, max_predictions=300
+    )
+    return DetectionMetrics_050(3, nms, **{"normalize_targets": True} | options)
+
+
+def perfect_score(metric, loader, key="mAP@0.50"):
+    """Each object is predicted by 13 anchors, as training asks, and with its own score."""
+    for images, targets in loader:
+        centres, sizes = targets[:, 2:4], targets[:, 4:]
+        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], 1)
+        scores = torch.eye(3)[targets[:, 1].long()] * torch.linspace(0.5, 1, len(boxes))[:, None]
+        decoded = boxes.repeat(13, 1)[None], scores.repeat(13, 1)[None]
+        metric.update((decoded, None), targets, "cpu", images)
+    return metric.compute()[key]
+
+
+@pytest.mark.parametrize("side", [3, 14, 25])
+def test_perfect_predictions_score_1_however_crowded_the_image(side):
+    loader = crowd(side)
+    assert perfect_score(detection_metric(3), loader) == 1
+    assert perfect_score(detection_metric(3, iou_thres=[0.5, 0.95]), loader, "mAP@0.50:0.95") == 1
+    assert (perfect_score(stock_metric(), loader) == 1) == (side == 3)
+    assert loader.dataset.get_dataset_preprocessing_params()["max_predictions"] > side**2
+
+
+def test_the_metric_is_stocks_on_an_uncrowded_image():
+    ((images, targets),) = checked_yolo_val(DATA, ONE_PROCESS)
+    torch.manual_seed(0)
+    corner = torch.rand(2, 90, 2) * 60
+    decoded = torch.cat([corner, corner + 20 + 25 * torch.rand(2, 90, 2)], 2), torch.rand(2, 90, 3)
+    metrics = detection_metric(3), stock_metric()
+    for metric in metrics:
+        metric.update((decoded, None), targets, "cpu", images)
+    assert metrics[0].compute() == metrics[1].compute()
+    assert 0 < metrics[0].compute()["mAP@0.50"] < 1
+
+
+def test_a_metric_that_would_misread_the_targets_is_refused():
+    def run(metric):
+        return trained(1, valid_metrics_list=[metric], metric_to_watch="mAP@0.50")
+
+    with refused("metric-misreads", "normalize_targets=True"):
+        run(stock_metric(normalize_targets=False))
+    crowd(14)
+    with refused("metric-misreads", "top_k_predictions", "would miss 96 of the 198"):
+        run(stock_metric())
+    assert run(stock_metric(top_k_predictions=300)).best_metric >= 0
+    assert run(detection_metric(3)).best_metric >= 0
+
+
+def test_loaders_with_different_pixels_are_refused():
+    train = checked_yolo_train(DATA | {"pixels": "rgb_0_1"}, ONE_PROCESS)
+    with refused("pixels-differ", "rgb_0_1"):
+        trained(1, loaders=(train, checked_yolo_val(DATA, ONE_PROCESS)))
