@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 import uuid
@@ -8,15 +9,15 @@ import numpy as np
 import pytest
 from detectron2.config import LazyCall, instantiate
 from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts
-from detectron2.data.common import DatasetFromList
+from detectron2.data.common import DatasetFromList, MapDataset
 from detectron2.data.datasets import register_coco_instances
 from detectron2.data.samplers import RepeatFactorTrainingSampler
 from detectron2.evaluation import COCOEvaluator
 from omegaconf import OmegaConf
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset
 
 import checkrail
-from checkrail.detectron2 import SerializedList, open_dataset, wrap_dataset
+from checkrail.detectron2 import SerializedList, load_coco, open_dataset, wrap_dataset
 from checkrail.detectron2.datasets_file import read_declarations
 from helpers import examples, python, ranks, refused
 
@@ -111,7 +112,7 @@ def test_open_dataset_shares_and_filters_as_stock_does(options):
     expected = get_detection_dataset_dicts(name, **{"filter_empty": False, **options})
     for spelling in (f"checkrail/{name}", name):
         ours = open_dataset(spelling, **options)
-        assert (type(ours), list(ours)) == (SerializedList, expected)
+        assert (ours.path.is_file(), list(ours)) == (True, expected)
 
 
 def test_a_dataset_that_changes_or_is_registered_again_is_not_stale():
@@ -185,7 +186,7 @@ def test_records_that_need_pickle_stay_out_of_the_cache():
     name = uuid.uuid4().hex
     DatasetCatalog.register(name, lambda: [{"scale": Fraction(1, 2)}])
     assert list(shared(wrap_dataset(name))) == [{"scale": Fraction(1, 2)}]
-    assert not Path("cache").exists()
+    assert not list(Path("cache").rglob("*.store"))
 
 
 def test_built_in_datasets_have_twins_with_their_metadata():
@@ -254,7 +255,9 @@ def test_two_real_ranks_build_the_store_once():
 
 def test_the_manuals_examples():
     exec(examples("docs/detectron2.md", "python")[0], {})
-    declaration, targets = examples("docs/detectron2.md", "yaml")
+    declaration, targets, fork = examples("docs/detectron2.md", "yaml")
+    Path("checkrail_datasets.yaml").write_text(fork)
+    assert read_declarations()["both"].batch_by_source
     Path("checkrail_datasets.yaml").write_text(declaration)
     assert read_declarations()["cells_train"].json_file == str(Path.cwd() / "train/coco.json")
     config = OmegaConf.create(targets.replace("my_dataset", stock()))
@@ -272,3 +275,53 @@ def test_names_in_the_datasets_file_stay_as_typed():
     declared = read_declarations()["1.10"]
     assert (Path(declared.json_file).name, Path(declared.image_root).name) == ("010", "no")
     assert declared.metadata == {"thing_classes": ["yes", "1.10"], "size": 3}
+
+
+EDITS = {
+    "a record": lambda record: record.update(source=1),
+    "its annotations": lambda record: record["annotations"].pop(),
+    "an annotation": lambda record: record["annotations"][0].__setitem__("category_id", 1),
+    "a box": lambda record: record["annotations"][0]["bbox"].__setitem__(0, 5),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("opened", [open_dataset, lambda name: load_coco(name, "images", name)])
+def test_a_write_raises_but_lasts_in_a_copy_and_in_a_mapper(edit, opened):
+    records = opened(stock())
+    for record in (records[0], next(iter(records)), records[:1][0], ConcatDataset([records])[0]):
+        with refused("record-read-only", "deepcopy"):
+            EDITS[edit](record)
+    mapped = MapDataset(records, lambda record: EDITS[edit](record) or record)[0]
+    for copied in (copy.deepcopy(records), [copy.deepcopy(records[0])], records + records):
+        EDITS[edit](copied[0])
+        assert copied[0] == mapped != records[0]
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_load_coco_stands_for_load_coco_json_in_a_dataset_function(inside):
+    name, source = uuid.uuid4().hex, stock()
+    early = load_coco(source, "images", name)
+    DatasetCatalog.register(name, lambda: load_coco(source, "images", name) if inside else early)
+    expected = get_detection_dataset_dicts(source)
+    assert get_detection_dataset_dicts(name) == list(shared(wrap_dataset(name))) == expected
+    assert type(DatasetCatalog.get(name)) is list or not inside
+
+
+def test_a_name_has_its_sources_metadata_as_soon_as_that_does():
+    name = uuid.uuid4().hex
+    DatasetCatalog.register(name, list)
+    twin = MetadataCatalog.get(wrap_dataset(name))
+    assert not hasattr(twin, "ignore_label")
+    MetadataCatalog.get(name).set(ignore_label=255)
+    assert twin.ignore_label == twin.get("ignore_label") == 255
+    assert pickle.loads(pickle.dumps(twin)).ignore_label == copy.deepcopy(twin).ignore_label == 255
+    twin.own = 1
+    with pytest.raises(AssertionError, match="different value"):
+        twin.own = 2
+    assert not hasattr(MetadataCatalog.get(name), "own")
+
+
+def test_rotated_boxes_load_as_stocks():
+    name = stock(bbox=[4, 4, 2, 2, 30.0])
+    assert DatasetCatalog.get(wrap_dataset(name)) == DatasetCatalog.get(name)

@@ -81,7 +81,7 @@ def findings(severity):
 @pytest.mark.parametrize("extra", [None, ["area"]])
 def test_records_equal_stocks(named, extra):
     ours = load_coco(write(), "root", name() if named else None, extra)
-    assert isinstance(ours, SerializedList)
+    assert ours.path.is_file()
     assert repr(list(ours)) == repr(
         load_coco_json("coco.json", "root", name() if named else None, extra)
     )
@@ -100,7 +100,11 @@ def test_generated_files_equal_stocks(data):
         },
         optional={
             "iscrowd": st.booleans(),
-            "segmentation": st.lists(st.lists(number, max_size=8), max_size=2),
+            "segmentation": st.lists(
+                st.lists(number, min_size=6, max_size=6) | st.lists(number, min_size=8, max_size=8),
+                max_size=2,
+            ),
+            "keypoints": st.lists(number, min_size=6, max_size=6),
         },
     )
     content = {
@@ -196,7 +200,7 @@ def test_stock_loses_or_misreads_an_annotation_without_a_word():
         ({"id": 6}, "coco-annotation-id", "annotation id 6", 3),
         ({"id": ...}, "coco-annotation-id", "annotation at position 0", 3),
         ({"segmentation": []}, "coco-box-only", "annotation id 5", 3),
-        ({"segmentation": [[1, 1, 4, 4]]}, "coco-polygon", "annotation id 5", 2),
+        ({"segmentation": [[1, 1, 4, 4]]}, "coco-polygon", "annotation id 5", 3),
         ({"segmentation": [[1, 1], TRIANGLE]}, "coco-stray-points", "annotation id 5", 3),
         ({"bbox": [1, 1, 0, 0]}, "empty-box", "annotation id 5", 3),
         ({"bbox": [5, 1, 2, 2]}, "empty-box", "annotation id 5", 3),
@@ -357,18 +361,25 @@ ODD_VALUES = [
     *(..., None, True, 0, -1, 1, 2.0, 2**63, 10**400, "3", "", "\ud800", math.nan, [], {}),
     *([1, 1, 0, 1], [1, 1, -1, 1], [9, 9, 1, 1], [1, 1, 1], [1, 1, True, 1], [1, 1, 10**400, 1]),
     *([[]], [[1] * 4], [[1] * 7], [[1] * 6, [1] * 5], [[math.inf] * 6], [["1"] * 6], [1, 2, 2]),
+    *({"size": [4, 5], "counts": [2, 3, 15]}, {"counts": 1}, [1, 1, 2, 2, 45], [1, 2, 2] * 2),
 ]
 
 
-@pytest.mark.parametrize("key", [*CLEAN["annotations"][0], "ignore", "keypoints", "other"])
+@pytest.mark.parametrize(
+    "key", [*CLEAN["annotations"][0], "ignore", "keypoints", "num_keypoints", "other"]
+)
 def test_parsing_in_batches_changes_no_record_and_no_finding(key, monkeypatch):
     def outcome():
         path = f"{name()}.store"
         found = check("detectron2", "pack", "coco.json", "r", "--skip-bad", "-o", path)
-        return found["findings"], repr(list(SerializedList.open(path)))
+        records = SerializedList.open(path)
+        return found["findings"], repr(list(records)), repr(records._store.metadata)
 
     for value in ODD_VALUES:
-        annotations = [CLEAN["annotations"][0] | {"id": n} for n in (3, 1, 2)]
+        usual = CLEAN["annotations"][0]
+        if "keypoints" in key:
+            usual = usual | {"keypoints": [1, 2.5, 2, 0, 0, 0], "num_keypoints": 1}
+        annotations = [usual | {"id": n} for n in (3, 1, 2)]
         annotations[0] = {k: v for k, v in (annotations[0] | {key: value}).items() if v is not ...}
         content = {key: CLEAN[key] for key in ("images", "categories")}
         Path("coco.json").write_text(json.dumps(content | {"annotations": annotations}))

@@ -2,14 +2,13 @@
 
 import json
 import os
-import pickle
 import uuid
 from pathlib import Path
 
 import pytest
 import torch
 from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.data.datasets import register_coco_instances
+from detectron2.data.datasets import load_coco_json, register_coco_instances
 from detectron2.evaluation import COCOEvaluator
 from detectron2.structures import Boxes, Instances
 
@@ -81,10 +80,37 @@ def test_a_byte_order_mark_and_no_info():
     assert perfect_scores(wrap_dataset(registered(data, "utf-8-sig")))["AP"] == 100
 
 
-def test_a_sound_file_is_used_itself_and_its_path_acts_as_text():
-    path = MetadataCatalog.get(wrap_dataset(registered(content()))).json_file
-    assert os.fspath(path) == f"{path}" == pickle.loads(pickle.dumps(path)) == "coco.json"
-    assert (path.endswith(".json"), "coco" in path, path[:-5] + "!") == (True, True, "coco!")
+@pytest.mark.parametrize("fault", [lambda a: {}, FAULTS["ids from 0"]])
+def test_json_file_is_a_real_path_and_the_users_own_if_that_is_sound(fault):
+    metadata = MetadataCatalog.get(wrap_dataset(registered(content(fault))))
+    assert (type(metadata.json_file), os.path.isfile(metadata.json_file)) == (str, True)
+    assert (metadata.json_file == "coco.json") == (fault is not FAULTS["ids from 0"])
+    assert json.loads(json.dumps(metadata.as_dict()))["json_file"] == "coco.json"
+
+
+def test_boxes_with_empty_polygons_are_trained_and_scored_as_the_original_scores_them():
+    name = registered(content(lambda a: {"segmentation": [[]]} if a["id"] == 1 else {}))
+    assert [len(record["annotations"]) for record in DatasetCatalog.get(name)] == [0, 1, 1, 1]
+    twin = wrap_dataset(name)
+    assert [len(record["annotations"]) for record in DatasetCatalog.get(twin)] == [1] * 4
+    assert perfect_scores(twin)["AP"] == 100
+
+
+@pytest.mark.parametrize("prefixed", [True, False])
+def test_a_dataset_with_its_own_loader_is_scored_on_a_corrected_copy(prefixed):
+    registered(content(FAULTS["ids from 0"]))
+    name, load = uuid.uuid4().hex, load_coco_json if prefixed else load_coco
+    DatasetCatalog.register(name, lambda: load("coco.json", "images", name))
+    MetadataCatalog.get(name).json_file = "coco.json"
+    assert perfect_scores(wrap_dataset(name) if prefixed else name, False)["AP"] == 100
+
+
+def test_a_function_that_changes_is_scored_on_its_new_labels():
+    name = uuid.uuid4().hex
+    DatasetCatalog.register(name, lambda: load_coco_json("coco.json", "images", name))
+    for shift in (0, 60):
+        registered(content(shift=shift))
+        assert perfect_scores(wrap_dataset(name), False)["AP"] == 100
 
 
 def test_the_copy_keeps_the_files_own_areas():

@@ -13,7 +13,7 @@ from PIL import Image
 
 from checkrail.detectron2 import open_dataset, wrap_dataset
 from checkrail.detectron2.catalog import register_datasets
-from helpers import check, refused
+from helpers import check, cli, refused
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +60,7 @@ def test_a_registered_file_streams_into_stocks_records(name, category_ids):
     classes = MetadataCatalog.get(f"checkrail/{name}").thing_classes
     assert repr(list(ours)) == repr(DatasetCatalog.get(name))
     assert classes == MetadataCatalog.get(name).thing_classes
-    assert str(Path("lvis.json").resolve()) == ours._store.metadata["source"]
+    assert str(Path("lvis.json").resolve()) in cli("cache").stdout
     assert get_detection_dataset_dicts(f"checkrail/{name}") == get_detection_dataset_dicts(name)
 
 

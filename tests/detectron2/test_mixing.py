@@ -1,22 +1,31 @@
 import json
 import pickle
 from collections import Counter
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pytest
-from detectron2.data import DatasetCatalog, MetadataCatalog, get_detection_dataset_dicts
-from detectron2.data.build import filter_images_with_only_crowd_annotations
+from detectron2.config import get_cfg
+from detectron2.data import (
+    DatasetCatalog,
+    MetadataCatalog,
+    build_detection_test_loader,
+    build_detection_train_loader,
+    get_detection_dataset_dicts,
+)
 from detectron2.data.datasets import register_coco_instances
 from detectron2.data.samplers import RepeatFactorTrainingSampler
-from hypothesis import given
-from hypothesis import strategies as st
 
 import sample_data
+from checkrail.core.report import Report
 from checkrail.detectron2 import open_dataset
 from checkrail.detectron2.catalog import register_datasets
+from checkrail.detectron2.checks.needs import Needs
+from checkrail.detectron2.checks.records import checked_split
 from checkrail.detectron2.datasets_file import read_declarations
-from checkrail.detectron2.mixing import places
+from checkrail.detectron2.sources import SOURCES
 from helpers import ranks, refused
 
 DECLARED = """
@@ -31,6 +40,8 @@ both:
 def declared(monkeypatch):
     for catalog in (DatasetCatalog, MetadataCatalog):
         monkeypatch.setattr(catalog, "data", {})
+    for name in list(SOURCES):
+        monkeypatch.delitem(SOURCES, name)
     sample_data.shapes(Path("data"), train=16, valid=4, size=64)
     content = json.loads(Path("data/valid/coco.json").read_text())
     content["annotations"] = [a for a in content["annotations"] if a["image_id"] != 4]
@@ -40,37 +51,104 @@ def declared(monkeypatch):
     register_coco_instances("large", {}, "data/train/coco.json", "data/train/images")
 
 
-def test_a_mix_lists_every_image_by_ratio_and_repeat_factor(declared):
-    mix = pickle.loads(pickle.dumps(open_dataset("both", filter_empty=True)))
-    listed = Counter((record["dataset_source"], record["image_id"]) for record in mix)
-    large, small = ([n for (s, _), n in listed.items() if s == source] for source in (0, 1))
+def config(*names, **options):
+    cfg = get_cfg()
+    cfg.DATASETS.TRAIN = names or ("checkrail/both",)
+    cfg.DATALOADER.NUM_WORKERS, cfg.SOLVER.IMS_PER_BATCH = 0, 4
+    cfg.DATALOADER.update(options)
+    return cfg
+
+
+def batches(cfg, count, mapper=dict):
+    return list(islice(build_detection_train_loader(cfg, mapper=mapper), count))
+
+
+def drawn(cfg, count=2048):
+    records = chain.from_iterable(batches(cfg, count))
+    return Counter((record.get("dataset_source"), record["image_id"]) for record in records)
+
+
+def by_source(counts, source):
+    return np.array([n for (each, _), n in sorted(counts.items(), key=str) if each == source])
+
+
+def redeclare(text):
+    for name in [name for name in DatasetCatalog.list() if name.startswith("checkrail/")]:
+        DatasetCatalog.remove(name)
+    Path("checkrail_datasets.yaml").write_text(text)
+    register_datasets()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("sampler", ["TrainingSampler", "RepeatFactorTrainingSampler"])
+def test_draws_follow_the_ratio_and_stocks_repeat_factors(declared, sampler, workers):
+    if sampler != "TrainingSampler":
+        redeclare(DECLARED.replace(", repeat_threshold: 0.9", ""))
+    counts = drawn(config(SAMPLER_TRAIN=sampler, REPEAT_THRESHOLD=0.9, NUM_WORKERS=workers), 1024)
+    large, small = by_source(counts, 0), by_source(counts, 1)
     assert (len(large), len(small)) == (16, 3)
-    assert sum(small) / sum(large) == pytest.approx(4, rel=0.01)
+    assert small.sum() / large.sum() == pytest.approx(4, rel=0.03)
     stock = get_detection_dataset_dicts("large")
     factors = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(stock, 0.9).numpy()
-    assert np.array(large) / sum(large) == pytest.approx(factors / factors.sum(), rel=0.07)
-    assert mix[0] == stock[0] | {"dataset_source": 0}
-    assert mix[-1]["image_id"] == 3
+    shares = np.array([counts[0, record["image_id"]] for record in stock]) / large.sum()
+    assert shares == pytest.approx(factors / factors.sum(), rel=0.12)
     assert MetadataCatalog.get("checkrail/both").thing_classes == list(sample_data.COLOURS)
 
 
-def test_the_ratio_survives_stocks_filter_in_a_plain_list(declared, logged):
-    records = get_detection_dataset_dicts("checkrail/both")
-    sources = Counter(record["dataset_source"] for record in records)
-    assert (type(records), sources[1] / sources[0]) == (list, pytest.approx(4, rel=0.05))
-    assert "mix-unfiltered" not in logged.text
+def test_a_name_beside_a_mix_has_the_share_of_its_images(declared):
+    counts = drawn(config("checkrail/both", "checkrail/small"))
+    assert by_source(counts, None).sum() / counts.total() == pytest.approx(3 / 22, abs=0.01)
+    assert by_source(counts, 1).sum() / by_source(counts, 0).sum() == pytest.approx(4, rel=0.05)
 
 
-def test_a_fork_that_filters_by_itself_is_told_how_to_keep_the_ratio(declared, logged):
-    def ratio(records):
-        kept = filter_images_with_only_crowd_annotations(list(records))
-        sources = Counter(record["dataset_source"] for record in kept)
-        return sources[1] / sources[0]
+def test_a_loader_of_ones_own_gets_the_ratio_after_the_filters(declared):
+    mix = pickle.loads(pickle.dumps(open_dataset("both", filter_empty=True)))
+    sources = Counter(mix[0]["dataset_source"] for _ in range(4096))
+    assert (len(mix), sources[1] / sources[0]) == (19, pytest.approx(4, rel=0.01))
+    with refused("record-read-only"):
+        mix[0]["dataset_source"] = 2
 
-    assert ratio(open_dataset("both", filter_empty=True)) == pytest.approx(4, rel=0.05)
-    assert "mix-unfiltered" not in logged.text
-    assert ratio(DatasetCatalog.get("checkrail/both")) == pytest.approx(3, rel=0.05)
-    assert "mix-unfiltered" in logged.text
+
+def test_uses_in_which_the_ratio_would_not_hold_are_refused(declared):
+    with refused("mix-use", "open_dataset"):
+        DatasetCatalog.get("checkrail/both")
+    with refused("mix-use", "no test set"):
+        build_detection_test_loader(config(), "checkrail/both")
+    with refused("mix-use", "Beside large"):
+        batches(config("large", "checkrail/both"), 1)
+    with refused("bad-config", "RandomSubsetTrainingSampler"):
+        batches(config(SAMPLER_TRAIN="RandomSubsetTrainingSampler"), 1)
+    redeclare(DECLARED + "  batch_by_source: true")
+    with refused("mix-use", "batch_by_source"):
+        open_dataset("both")
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+@pytest.mark.parametrize("grouping", [True, False])
+@pytest.mark.parametrize("sampler", ["TrainingSampler", "RepeatFactorTrainingSampler"])
+def test_batches_come_from_one_source_at_the_ratio(declared, workers, grouping, sampler):
+    for name, size in {"boxes": 37, "tags": 50}.items():
+        records = [
+            {"image_id": n, "width": 5 + n % 3, "height": 6, "annotations": []} for n in range(size)
+        ]
+        DatasetCatalog.register(name, partial(list, records))
+    mix = "[{dataset: boxes, ratio: 1}, {dataset: tags, ratio: 4}]"
+    redeclare(f"both: {{mix: {mix}, source_field: source, batch_by_source: true}}")
+    cfg = config(NUM_WORKERS=workers, ASPECT_RATIO_GROUPING=grouping, SAMPLER_TRAIN=sampler)
+    cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS, cfg.SOLVER.IMS_PER_BATCH = False, 5
+    np.random.seed(0)
+    found = batches(cfg, 400)
+    sources = [{record["source"] for record in batch} for batch in found]
+    assert sources.count({0}) + sources.count({1}) == 400
+    assert sources.count({1}) / 400 == pytest.approx(0.8, abs=0.05)
+    assert len({(record["source"], record["image_id"]) for b in found for record in b}) == 87
+
+
+def test_the_stored_repeat_factors_are_stocks(declared):
+    split = checked_split("large", Needs(filter_empty=True), Report(), training=True)
+    stock = get_detection_dataset_dicts("large")
+    expected = RepeatFactorTrainingSampler.repeat_factors_from_category_frequency(stock, 0.9)
+    assert split.summary.repeat_factors(split.kept, 0.9) == pytest.approx(expected.numpy())
 
 
 def test_parts_with_other_classes_are_refused(declared):
@@ -78,21 +156,6 @@ def test_parts_with_other_classes_are_refused(declared):
     path.write_text(path.read_text().replace("green", "lime"))
     with refused("metadata-conflict", "checkrail/small", "other classes"):
         open_dataset("both")
-
-
-@given(
-    st.lists(
-        st.tuples(st.lists(st.floats(1, 9), min_size=1, max_size=30), st.floats(0.1, 10)),
-        min_size=1,
-        max_size=3,
-    )
-)
-def test_places_keep_the_ratios_and_miss_no_image(parts):
-    factors, ratios = [np.array(part) for part, _ in parts], np.array([r for _, r in parts])
-    counts = places("mix", factors, ratios, 16)
-    sums = np.array([part.sum() for part in counts])
-    assert sums / sums.sum() == pytest.approx(ratios / ratios.sum(), rel=0.07)
-    assert min(part.min() for part in counts) >= 15
 
 
 def test_bad_mixes_come_together():

@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from checkrail.core.codes import CaveatCode, Code, ErrorCode, InfoCode, WarningCode
+from checkrail.core.codes import Code, ErrorCode, InfoCode, WarningCode
 
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE = ROOT / "plugins/checkrail"
@@ -29,7 +29,7 @@ here, gamma: -1 is not in range. Give a finite number, at least 0. [bad-option]
 | Severity | Meaning |
 |---|---|
 | `error` | The work stops. An error in an entry that you chose to skip becomes a warning. |
-| `warning` | The work goes on. The tables say what checkrail did, or what you have to do. |
+| `warning` | The work goes on. The tables say what checkrail did. |
 | `info` | A fact that harms nothing |
 
 With `--json`, a check prints `errors`, `warnings`, `counts` by code, `findings` and `summary`. Each
@@ -63,7 +63,6 @@ def text():
         parts.append(f"## {title}\n")
         parts += table(codes, ErrorCode, ["Error", "Meaning"])
         parts += table(codes, WarningCode, ["Warning", "Meaning", "What checkrail did"], "outcome")
-        parts += table(codes, CaveatCode, ["Warning to act on", "Meaning", "If you do not"], "risk")
         parts += table(codes, InfoCode, ["Info", "Meaning"])
     return "\n".join(parts)
 

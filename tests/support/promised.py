@@ -12,7 +12,7 @@ NAMES = {
     ),
     "checkrail.super_gradients": f"{_SUPER_GRADIENTS_PLUGINS} detection_metric load_image",
     "checkrail.detectron2": (
-        "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco "
+        "PiecewiseLinearParamScheduler PlainIndexSampler SerializedList check_config load_coco "
         "open_dataset setup_environment wrap_dataset"
     ),
     "checkrail.lightgbm": (
@@ -47,7 +47,7 @@ FLAGS = {
     "cache": "--clear",
     "super-gradients check": "--plot --json",
     "super-gradients export": "--model --output -o --image",
-    "detectron2 check": "--image-root --mask-format --format --json",
+    "detectron2 check": "--config-file --image-root --mask-format --format --json",
     "detectron2 pack": "--output -o --skip-bad --format --json",
     "detectron2 repair": "--output -o --skip-bad --format --json",
     "detectron2 verify": "--json",
@@ -100,11 +100,12 @@ ARGUMENTS = {
         ":load_coco": "json_file image_root dataset_name extra_annotation_keys skip_bad",
         ":open_dataset": "name filter_empty min_keypoints",
         ":wrap_dataset": "name",
+        ":check_config": "cfg",
         ":PlainIndexSampler": "sampler",
         ":PiecewiseLinearParamScheduler": "knots values num_updates",
         ".datasets_file:_KEYS": (
             "json_file image_root format extra_annotation_keys skip_bad metadata wraps mix "
-            "source_field"
+            "source_field batch_by_source"
         ),
     },
     "lightgbm": {

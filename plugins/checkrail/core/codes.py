@@ -61,14 +61,6 @@ class WarningCode(Code):
 
 
 @dataclass(frozen=True)
-class CaveatCode(Code):
-    """A warning that the user has to act on. Each is a fault of checkrail's, so add none."""
-
-    level = "warning"
-    risk: str
-
-
-@dataclass(frozen=True)
 class InfoCode(Code):
     """A fact that harms nothing."""
 

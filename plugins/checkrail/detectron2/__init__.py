@@ -9,6 +9,7 @@ from checkrail.core.discovery import Framework, Kind, register
 if TYPE_CHECKING:
     from checkrail.detectron2.catalog import open_dataset, wrap_dataset
     from checkrail.detectron2.coco_loader import load_coco
+    from checkrail.detectron2.config_check import check_config
     from checkrail.detectron2.sampler import PlainIndexSampler
     from checkrail.detectron2.scheduler import PiecewiseLinearParamScheduler
     from checkrail.detectron2.serialized_list import SerializedList
@@ -17,6 +18,7 @@ __all__ = [
     "PiecewiseLinearParamScheduler",
     "PlainIndexSampler",
     "SerializedList",
+    "check_config",
     "load_coco",
     "open_dataset",
     "setup_environment",
@@ -44,6 +46,7 @@ __getattr__ = FRAMEWORK.exporter(
         "PiecewiseLinearParamScheduler": "scheduler",
         "PlainIndexSampler": "sampler",
         "SerializedList": "serialized_list",
+        "check_config": "config_check",
         "load_coco": "coco_loader",
         "open_dataset": "catalog",
         "wrap_dataset": "catalog",

@@ -5,20 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from checkrail.core.callers import callers
 from checkrail.core.codes import UNKNOWN_NAME
 from checkrail.core.findings import quoted
 from checkrail.core.io.files import reading
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
+from checkrail.detectron2.coco.copies import path_for_evaluators
 from checkrail.detectron2.coco.packing import CocoSource
-from checkrail.detectron2.coco.reader import misleading_codes
 from checkrail.detectron2.codes import logger
-from checkrail.detectron2.serialized_list import SerializedList, view_of
+from checkrail.detectron2.read_only import SharedRecords
+from checkrail.detectron2.serialized_list import view_of
 from checkrail.detectron2.storage.store import Store
 
 PathLike = str | os.PathLike[str]
+
+_original_of: dict[Any, Any] = {}
 
 
 def load_coco(
@@ -28,8 +33,10 @@ def load_coco(
     extra_annotation_keys: Sequence[str] | None = None,
     *,
     skip_bad: bool = False,
-) -> SerializedList:
+) -> Sequence[Any]:
     """The records of `load_coco_json`, checked, cached by content and memory-mapped.
+
+    A write into one raises. Inside a dataset function they are a plain list, as stock's are.
 
     Args:
         json_file: A COCO annotation file.
@@ -45,18 +52,27 @@ def load_coco(
         'data/train/images/001.png'
     """
     store = coco_store(json_file, image_root, dataset_name, extra_annotation_keys, skip_bad)
-    faults = misleading_codes(Report.from_plain(store.metadata["report"]))
-    if faults:
-        logger.warning(
-            codes.COCO_UNCORRECTED(
-                place=json_file,
-                problem=f"Evaluators would fail on this file or miscount ({', '.join(faults)}), "
-                "and load_coco corrects only the records.",
-                remedy="Evaluate on the result of `checkrail detectron2 repair`, "
-                "or declare the file in the datasets file.",
-            )
-        )
-    return view_of(store)
+    if dataset_name is not None:
+        _point_evaluators(dataset_name, store)
+    if any(caller == "detectron2.data.catalog.get" for caller, _ in callers()):
+        return list(view_of(store))
+    return SharedRecords(view_of(store))
+
+
+def _point_evaluators(dataset_name: str, store: Store) -> None:
+    """If the dataset's `json_file` is this file, and would be misread, name a corrected copy."""
+    from detectron2.data import MetadataCatalog
+
+    metadata = MetadataCatalog.get(dataset_name)
+    current = vars(metadata).get("json_file")
+    given = _original_of.get(current, current)
+    if given is None or str(Path(given).resolve()) != store.metadata["source"]:
+        return
+    path = path_for_evaluators(given, store.metadata)
+    if path != os.fspath(current):
+        _original_of[path] = given
+        del metadata.json_file
+        metadata.json_file = path
 
 
 def coco_store(
@@ -87,7 +103,9 @@ def coco_store(
     return store
 
 
-def registered_lvis_store(json_file: PathLike, image_root: str, dataset_name: str) -> Store:
+def registered_lvis_store(
+    json_file: PathLike, image_root: str, dataset_name: str, skip_bad: bool
+) -> Store:
     """For `register_lvis_instances`, whose classes go by the dataset's name and not by its file."""
     from detectron2.data.datasets.lvis import get_lvis_instances_meta
 
@@ -103,7 +121,9 @@ def registered_lvis_store(json_file: PathLike, image_root: str, dataset_name: st
         ) from None
     from_one = range(1, len(metadata["thing_classes"]) + 1)
     ids = tuple(metadata.get("thing_dataset_id_to_contiguous_id", from_one))
-    source = CocoSource(_local(json_file), image_root, file_format="lvis", class_ids=ids)
+    source = CocoSource(
+        _local(json_file), image_root, skip_bad=skip_bad, file_format="lvis", class_ids=ids
+    )
     store = _logged(source)
     set_metadata(dataset_name, **metadata)
     return store
@@ -128,7 +148,7 @@ def set_metadata(dataset_name: str, /, **values: object) -> None:
 
     metadata = MetadataCatalog.get(dataset_name)
     for key, value in values.items():
-        if (old := metadata.get(key, value)) != value:
+        if (old := vars(metadata).get(key, value)) != value:
             raise codes.METADATA_CONFLICT.refusal(
                 place=f"dataset {dataset_name}",
                 problem=f"It already has {key} = {quoted(old)}, not {value!r:.200}.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from checkrail.core.codes import CaveatCode, ErrorCode, InfoCode, WarningCode
+from checkrail.core.codes import ErrorCode, InfoCode, WarningCode
 from checkrail.core.errors import BadTypeError, CheckrailError
 
 # A child of detectron2's logger, so that it reaches the console and log.txt.
@@ -22,9 +22,14 @@ COCO_NOT_FINITE = ErrorCode("coco-not-finite", "An entry holds NaN or infinity")
 COCO_IGNORE = ErrorCode("coco-ignore", "An annotation has `ignore`, which detectron2 refuses")
 COCO_UNKNOWN_CATEGORY = ErrorCode("coco-unknown-category", "A category id is not among the classes")
 COCO_ID_CLASH = ErrorCode("coco-id-clash", "Two different images or categories have one id")
-COCO_MASK = ErrorCode("coco-mask", "A mask cannot be trained in the `--mask-format`")
-COCO_NO_MASK = ErrorCode("coco-no-mask", "An object has no mask, though `--mask-format` is given")
+COCO_MASK = ErrorCode("coco-mask", "Masks are needed, and one is faulty or in another format")
+COCO_NO_MASK = ErrorCode("coco-no-mask", "Masks are needed, and an object has none")
 IMAGE_SIZE = ErrorCode("image-size", "An image loads with another size than the file gives")
+IMAGE_DEPTH = ErrorCode("image-depth", "An image has more bits than detectron2's mapper keeps")
+KEYPOINT_COUNT = ErrorCode("keypoint-count", "An object has other keypoints than the model")
+BAD_RECORD = ErrorCode("bad-record", "A record lacks what the mapper or an evaluator needs")
+MIX_USE = ErrorCode("mix-use", "A mix is used where its ratios or batches would not hold")
+RECORD_READ_ONLY = ErrorCode("record-read-only", "A write into a shared record", BadTypeError)
 DATASET_EMPTY = ErrorCode("dataset-empty", "A dataset has nothing to train on")
 NOT_RECORDS = ErrorCode("not-records", "A named dataset is not a list of records")
 METADATA_CONFLICT = ErrorCode(
@@ -71,42 +76,35 @@ STORE_REBUILT = WarningCode(
     "A cached store is damaged",
     outcome="It is built again from its source.",
 )
-
-COCO_POLYGON = CaveatCode(
+COCO_POLYGON = WarningCode(
     "coco-polygon",
     "An annotation has no whole polygon, or a polygon has an odd number of values",
-    risk="That polygon is left out, as in stock. With none left, the box is neither trained nor "
-    "scored.",
+    outcome="Its box is trained and scored, with no mask. A config that needs masks is refused.",
 )
-COCO_BOX_ONLY = CaveatCode(
+COCO_BOX_ONLY = WarningCode(
     "coco-box-only",
     "An object has no mask where others have one, or a run-length mask does not fit its image",
-    risk="Boxes train as they should. Mask training fails, or gets a wrong mask, at that image.",
+    outcome="Boxes train as they should. A config that needs masks is refused.",
 )
-COCO_KEYPOINTS = CaveatCode(
+COCO_KEYPOINTS = WarningCode(
     "coco-keypoints",
     "Annotations have different numbers of keypoints",
-    risk="Boxes and masks train as they should. Keypoint training fails at that image.",
+    outcome="Boxes and masks train as they should. A config that needs keypoints is refused.",
 )
-COCO_CLASS_NAME = CaveatCode(
+COCO_CLASS_NAME = WarningCode(
     "coco-class-name",
     "A class that is used has the name of a later one",
-    risk="Training and the overall scores are right. Scores by class hold only the later one.",
+    outcome="Both train. A `checkrail/` test set scores the earlier one as `name (number)`.",
 )
-COCO_UNCORRECTED = CaveatCode(
-    "coco-uncorrected",
-    "`load_coco` read a file that evaluators read differently",
-    risk="Training is right. An evaluator that is given the file itself fails or miscounts.",
-)
-LVIS_FREQUENCY = CaveatCode(
+LVIS_FREQUENCY = WarningCode(
     "lvis-frequency",
     "An LVIS category has no frequency group",
-    risk="Training is right. `LVISEvaluator` fails on this file.",
+    outcome="Training does without it. As a test set, the file is refused.",
 )
-MIX_UNFILTERED = CaveatCode(
-    "mix-unfiltered",
-    "A mix goes to code that may filter it afterwards",
-    risk="Each image that such a filter removes lowers its dataset's share of the draws.",
+CLASSES_MATCHED = WarningCode(
+    "classes-matched",
+    "A test set numbers its classes in another way than the training set",
+    outcome="They are matched by name, so each class is scored against its own objects.",
 )
 
 NUMBER_AS_TEXT = InfoCode("number-as-text", "A number or id is written as text, and read as meant")

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import click
 
-from checkrail.core.codes import MISSING_IMAGE, WRITE_FAILED
+from checkrail.core.codes import WRITE_FAILED
 from checkrail.core.console.check_output import EXISTING_FILE, NEW_FILE, checking, json_option
 from checkrail.core.console.progress import progress
-from checkrail.core.errors import CheckrailError
-from checkrail.core.findings import Finding, printable, quoted
+from checkrail.core.findings import printable
 from checkrail.core.io.cache_folders import cache_folder
-from checkrail.core.io.images import opened, orientation, upright_size
 from checkrail.core.io.outputs import Output
 from checkrail.core.report import Report
-from checkrail.detectron2 import codes
+from checkrail.detectron2 import FRAMEWORK, codes
+from checkrail.detectron2.checks.images import image_fault
 from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.packing import CocoSource
 from checkrail.detectron2.coco.reader import CocoFile
@@ -45,7 +44,8 @@ def group() -> None:
 
 
 @group.command("check")
-@click.argument("coco_json", type=EXISTING_FILE)
+@click.argument("arguments", nargs=-1, metavar="COCO_JSON | --config-file CONFIG [KEY VALUE]...")
+@click.option("--config-file", type=EXISTING_FILE, help="Check this config's datasets instead.")
 @click.option(
     "--image-root",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -58,23 +58,46 @@ def group() -> None:
 )
 @_format_option
 @json_option
-def check_coco(
+def check_data(
+    arguments: tuple[str, ...],
+    config_file: Path | None,
+    image_root: Path | None,
+    mask_format: str | None,
+    file_format: str,
+    as_json: bool,
+) -> None:
+    """Check every image, category and annotation of COCO_JSON, or all that a config names."""
+    if config_file is not None:
+        if image_root or mask_format or file_format != "coco":
+            raise click.UsageError("The config gives the images' folders and the formats.")
+        with checking(as_json) as check:
+            FRAMEWORK.require()
+            from checkrail.detectron2.config_file import check_file
+
+            check.summary = check_file(config_file, arguments, check.report)
+            check.text += [f"{name}: {count:,} images" for name, count in check.summary.items()]
+        return
+    if len(arguments) != 1:
+        raise click.UsageError("Give one COCO_JSON, or --config-file.")
+    coco_json = EXISTING_FILE.convert(arguments[0], None, None)
+    _check_coco(Path(str(coco_json)), image_root, mask_format, file_format, as_json)
+
+
+def _check_coco(
     coco_json: Path,
     image_root: Path | None,
     mask_format: str | None,
     file_format: str,
     as_json: bool,
 ) -> None:
-    """Check every image, category and annotation of COCO_JSON."""
     with checking(as_json) as check:
         coco = CocoFile(coco_json, check.report, mask_format=mask_format, file_format=file_format)
         if image_root is not None:
             with progress("Checking images", len(coco.images), "image") as bar:
                 for image_id, image in coco.images.items():
                     bar.update()
-                    if found := _image_fault(
-                        f"{coco_json}, image id {image_id}", image_root, *image[:3]
-                    ):
+                    place, path = f"{coco_json}, image id {image_id}", image_root / image.file_name
+                    if found := image_fault(place, path, image.height, image.width):
                         check.report.add(found)
         if coco.only_crowds:
             check.report.add(
@@ -186,28 +209,6 @@ def _keeping_stdout_for(output: Path | None) -> AbstractContextManager[object]:
         if output is not None and os.path.samestat(output.stat(), os.fstat(sys.stdout.fileno())):
             return redirect_stdout(sys.stderr)
     return nullcontext()
-
-
-def _image_fault(place: str, root: Path, name: str, height: int, width: int) -> Finding | None:
-    if not os.path.isfile(root / name):
-        return MISSING_IMAGE(
-            place=place,
-            problem=f"{quoted(name)} is not in {root}.",
-            remedy="Restore the file, or correct file_name.",
-            value=name,
-        )
-    try:
-        with opened(root / name) as image:
-            real, turned = upright_size(image), orientation(image) != 1
-    except CheckrailError as refusal:
-        return refusal.findings[0]
-    if real == (height, width):
-        return None
-    problem = f"{quoted(name)} is listed as {width} x {height}, but loads as {real[1]} x {real[0]}."
-    remedy = "Correct width and height, and check the labels against the image."
-    if turned and real == (width, height):
-        remedy = "detectron2 applies its EXIF rotation. Remove that, or label the turned image."
-    return codes.IMAGE_SIZE(place=place, problem=problem, remedy=remedy, value=name)
 
 
 def _describe(path: Path, store: Store) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ VARIABLE = "CHECKRAIL_DATASETS"
 DEFAULT_FILE = Path("checkrail_datasets.yaml")
 
 _FILE_KEYS = ("json_file", "image_root", "format", "extra_annotation_keys", "skip_bad", "metadata")
-_KEYS = (*_FILE_KEYS, "wraps", "mix", "source_field")
+_KEYS = (*_FILE_KEYS, "wraps", "mix", "source_field", "batch_by_source")
 _PART_KEYS = ("dataset", "ratio", "repeat_threshold")
 # These hold names and paths, which stay as typed. From thing_classes on, they are detectron2's.
 _TEXT_KEYS = frozenset(
@@ -40,7 +40,8 @@ class CocoDeclaration:
 @dataclass(frozen=True)
 class Wrapped:
     dataset: str
-    metadata: dict[str, Any]
+    skip_bad: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Part:
 class Mix:
     parts: list[Part]
     source_field: str | None
+    batch_by_source: bool
     metadata: dict[str, Any]
 
 
@@ -86,11 +88,16 @@ def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Decla
     metadata = _metadata(f"{name}.metadata", fields.get("metadata", {}), options)
     options.only(fields, _KEYS, within=f"{name}.")
     kind = next((key for key in ("wraps", "mix") if key in fields), "json_file")
-    fitting = {"wraps": ("wraps",), "mix": ("mix", "source_field"), "json_file": _FILE_KEYS}[kind]
+    fitting = {
+        "wraps": ("wraps", "skip_bad"),
+        "mix": ("mix", "source_field", "batch_by_source"),
+        "json_file": _FILE_KEYS,
+    }[kind]
     for key in fields:
         if key in _KEYS and key not in (*fitting, "metadata"):
             problem = f"It is set to {quoted(fields[key])}, but does not go with {kind}."
             options.refuse(f"{name}.{key}", fields[key], problem=problem, remedy="Remove it.")
+    skip_bad = options.flag(f"{name}.skip_bad", fields.get("skip_bad", False))
     if kind == "wraps":
         wraps = _text(f"{name}.wraps", fields["wraps"], options)
         if wraps.startswith("checkrail/"):
@@ -100,13 +107,14 @@ def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Decla
                 problem=f"{quoted(wraps)} is served by checkrail already.",
                 remedy="Give the name that your program registers.",
             )
-        return Wrapped(wraps, metadata)
+        return Wrapped(wraps, skip_bad, metadata)
     if kind == "mix":
         entries = enumerate(options.sequence(f"{name}.mix", fields["mix"]))
         parts = [_part(f"{name}.mix[{number}]", part, options) for number, part in entries]
-        field = fields.get("source_field")
-        field = None if field is None else _text(f"{name}.source_field", field, options)
-        return Mix(parts, field, metadata)
+        marker = fields.get("source_field")
+        marker = None if marker is None else _text(f"{name}.source_field", marker, options)
+        by_source = options.flag(f"{name}.batch_by_source", fields.get("batch_by_source", False))
+        return Mix(parts, marker, by_source, metadata)
     paths = []
     for key in ("json_file", "image_root"):
         path = os.path.expandvars(options.path(f"{name}.{key}", fields.get(key)))
@@ -124,7 +132,7 @@ def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Decla
         paths[0],
         os.path.join(paths[1], "") if file_format == "lvis" else paths[1],
         [_text(extra_place, key, options) for key in extra_keys],
-        options.flag(f"{name}.skip_bad", fields.get("skip_bad", False)),
+        skip_bad,
         file_format,
         metadata,
     )

@@ -2,96 +2,87 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from checkrail.core.findings import printable
+import numpy as np
+
+from checkrail.core.errors import CheckrailError
 from checkrail.core.io.cache import Entry, cached
-from checkrail.core.io.files import content_digest
 from checkrail.core.io.outputs import atomic_write
-from checkrail.core.report import Report
-from checkrail.detectron2.coco.packing import require_unchanged
-from checkrail.detectron2.coco.repair import write_repaired
+from checkrail.detectron2.checks.images import faulty_images
+from checkrail.detectron2.coco.copies import path_for_evaluators
+from checkrail.detectron2.coco_loader import coco_store
 from checkrail.detectron2.codes import logger
+from checkrail.detectron2.datasets_file import Mix, Wrapped
+from checkrail.detectron2.serialized_list import view_of
+from checkrail.detectron2.sources import SOURCES, data, file_format, open_store
 from checkrail.detectron2.storage.store import Store
+from checkrail.detectron2.storage.summary import Summary
 
-_FILE = "corrected.json"
-
-# Where the cache cannot be written, each evaluation would otherwise leave one more copy.
-_copies: dict[tuple[object, ...], Path] = {}
-
-
-class GroundTruthPath(os.PathLike[str]):
-    """Prints and compares as the user's path. The file is checked only when it is opened.
-
-    An evaluator may be built before any loader, and most registered datasets are never used, so
-    neither loading nor registering is the time to choose the file.
-    """
-
-    def __init__(self, given: str | os.PathLike[str], open_store: Callable[[], Store]) -> None:
-        self._given, self._open_store = os.fspath(given), open_store
-        self._original = given
-
-    def __fspath__(self) -> str:
-        if "://" not in self._given and not os.path.exists(self._given):
-            return self._given
-        store = self._open_store()
-        source = Path(store.metadata["source"])
-        if not store.metadata["misleads_evaluators"]:
-            return self._given if Path(self._given).resolve() == source else str(source)
-        copy = _corrected_copy(source, store.metadata["skip_bad"], store.metadata["format"])
-        logger.info(printable(f"{source} is evaluated on a corrected copy, {copy}"))
-        return str(copy)
-
-    def __str__(self) -> str:
-        return self._given
-
-    def __repr__(self) -> str:
-        return repr(self._given)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, (str, os.PathLike)) and str(other) == self._given
-
-    def __hash__(self) -> int:
-        return hash(self._given)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._original, self._open_store)
-
-    # Programs treat json_file as the string or Path that they registered.
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._original, name)
-
-    def __getitem__(self, index: int | slice) -> str:
-        return self._given[index]
-
-    def __contains__(self, text: str) -> bool:
-        return text in self._given
-
-    def __add__(self, text: str) -> str:
-        return self._given + text
-
-    def __radd__(self, text: str) -> str:
-        return text + self._given
+_FILE = "converted.json"
+_SCRATCH_NAME = "checkrail-is-converting"
 
 
-def _corrected_copy(source: Path, skip_bad: bool, file_format: str) -> Path:
-    """It stays until this process ends, as there is no telling when an evaluator reads it."""
-    digest, options = content_digest(source), (skip_bad, file_format)
+def json_file_of(name: str, given: Any) -> str | None:
+    """None leaves the registered value, or its absence, as it is."""
+    source = SOURCES[name]
+    if isinstance(source, Mix):
+        return None
+    metadata = data().MetadataCatalog.get(name).as_dict()
+    has_own_loader = isinstance(source, Wrapped) and file_format(source.dataset) is None
+    if given is None:
+        is_registered = isinstance(source, Wrapped) and source.dataset in data().DatasetCatalog
+        return _converted(name, metadata) if is_registered and "thing_classes" in metadata else None
+    if "://" not in str(given) and not os.path.exists(given):
+        return None
+    if not has_own_loader:
+        store = open_store(name)
+        return path_for_evaluators(given, store.metadata, _skipped(name, store))
+    skipped = _skipped(name, open_store(name)) if source.skip_bad else []
+    kind = "lvis" if metadata.get("evaluator_type") == "lvis" else "coco"
+    # Only its own loader and evaluator may be able to read such a file.
+    with suppress(CheckrailError):
+        about = coco_store(given, "", None, file_format=kind).metadata
+        return path_for_evaluators(given, about, skipped)
+    return None
+
+
+def _skipped(name: str, store: Store) -> list[Any]:
+    """The ids of the images that `skip_bad` leaves out. They must not count as missed."""
+    if not getattr(SOURCES[name], "skip_bad", False):
+        return []
+    summary = Summary.of(store.metadata)
+    return [summary.image_ids[number] for number in faulty_images(name, summary)]
+
+
+def _converted(name: str, metadata: dict[str, Any]) -> str | None:
+    """Stock's conversion of the records. Stock's own file is reused by name, however stale."""
+    from detectron2.data.datasets.coco import convert_to_coco_dict
+
+    store = open_store(name)
+    summary, skipped = Summary.of(store.metadata), _skipped(name, store)
+    keys = ("thing_classes", "thing_dataset_id_to_contiguous_id")
+    classes = {key: metadata[key] for key in keys if key in metadata}
 
     def build(entry: Entry) -> None:
+        kept = np.flatnonzero(~np.isin(np.array(summary.image_ids, object), skipped))
+        # The name itself may have been given the model's class numbers for scoring.
+        data().DatasetCatalog.register(_SCRATCH_NAME, lambda: view_of(store, kept))
+        data().MetadataCatalog.get(_SCRATCH_NAME).set(**classes)
+        try:
+            content = convert_to_coco_dict(_SCRATCH_NAME)
+        finally:
+            data().DatasetCatalog.remove(_SCRATCH_NAME)
+            data().MetadataCatalog.remove(_SCRATCH_NAME)
         with atomic_write(entry.folder / _FILE) as file:
-            write_repaired(source, file, Report(skip_bad=skip_bad), file_format)
-            require_unchanged(source, digest)
+            file.write(json.dumps(content, default=lambda value: value.tolist()).encode())
 
-    key = source, digest, options
-    if key not in _copies or not _copies[key].exists():
-        entry = cached(
-            "coco-copy", build, sources=[source], options=options, content=digest, logger=logger
-        )
-        _copies[key] = entry.keep() / _FILE
-    return _copies[key]
+    if not summary.annotated:
+        return None
+    content = store.identity, classes, skipped
+    entry = cached("coco-converted", build, sources=[name], content=content, logger=logger)
+    return str(Path(entry.keep(), _FILE))

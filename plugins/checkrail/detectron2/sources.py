@@ -1,8 +1,11 @@
-"""Open what a `checkrail/<name>` stands for, and follow its metadata."""
+"""Open what a `checkrail/<name>` stands for."""
 
 from __future__ import annotations
 
+import copy
+import pickle
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any, BinaryIO
@@ -11,26 +14,22 @@ from torch.utils.data import Dataset
 from xxhash import xxh3_128
 
 from checkrail.core.codes import BAD_OPTION, UNKNOWN_NAME
+from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import quoted
 from checkrail.core.options import suggest
 from checkrail.detectron2 import codes
 from checkrail.detectron2.coco_loader import coco_store, registered_lvis_store
-from checkrail.detectron2.datasets_file import CocoDeclaration, Mix
-from checkrail.detectron2.ground_truth import GroundTruthPath
-from checkrail.detectron2.serialized_list import view_of
+from checkrail.detectron2.datasets_file import CocoDeclaration, Declaration, Mix, Wrapped
+from checkrail.detectron2.read_only import SharedRecords
 from checkrail.detectron2.storage.codec import Encoder
-from checkrail.detectron2.storage.filter_counts import FilterCounts
 from checkrail.detectron2.storage.locations import cached_store, temporary_store
 from checkrail.detectron2.storage.store import Store, write_store
+from checkrail.detectron2.storage.summary import summary_of
 
-# A declared COCO file, a mix, or another name of the catalog.
-Source = CocoDeclaration | Mix | str
+PREFIX = "checkrail/"
+SOURCES: dict[str, Declaration] = {}
 
 _STOCK_FORMATS = {"register_coco_instances": "coco", "register_lvis_instances": "lvis"}
-
-SOURCES: dict[str, Source] = {}
-# The metadata that each name has taken from its source, so that a later source can replace it.
-_copied: dict[str, dict[str, Any]] = {}
 
 
 def data() -> ModuleType:
@@ -51,16 +50,23 @@ def require(name: str) -> None:
         )
 
 
-def as_list(name: str) -> Sequence[Any]:
-    source = SOURCES[name]
-    if isinstance(source, str) and not _file_format(source):
-        return _load(source, name)
-    return list(view_of(open_store(name)))
+def source_of(name: str) -> Declaration:
+    """A name that checkrail does not serve stands for itself."""
+    return SOURCES.get(name) or Wrapped(name)
+
+
+def part_names(name: str) -> list[str]:
+    """The datasets of a mix, under their checkrail/ names if they have them. Else the name."""
+    source = source_of(name)
+    if not isinstance(source, Mix):
+        return [name]
+    bare = [part.dataset.removeprefix(PREFIX) for part in source.parts]
+    return [PREFIX + part if PREFIX + part in SOURCES else part for part in bare]
 
 
 def open_store(name: str) -> Store:
     """The source is looked up each time, as it may have been registered again or have changed."""
-    source = SOURCES[name]
+    source = source_of(name)
     if isinstance(source, Mix):
         raise BAD_OPTION.refusal(
             place=name,
@@ -70,16 +76,18 @@ def open_store(name: str) -> Store:
     if isinstance(source, CocoDeclaration):
         files = source.json_file, source.image_root
         return coco_store(*files, name, source.extra_keys, source.skip_bad, source.file_format)
-    if not (file_format := _file_format(source)):
-        return _open_loaded(source, name)
-    metadata = data().MetadataCatalog.get(source)
-    open_file = coco_store if file_format == "coco" else registered_lvis_store
-    store = open_file(metadata.json_file, metadata.image_root, source)
-    copy_metadata(name)
-    return store
+    require(source.dataset)
+    kind = file_format(source.dataset)
+    if kind is None:
+        return _stored(data().DatasetCatalog.get(source.dataset), source.dataset, name)
+    metadata = data().MetadataCatalog.get(source.dataset)
+    files = metadata.json_file, metadata.image_root
+    if kind == "coco":
+        return coco_store(*files, source.dataset, skip_bad=source.skip_bad)
+    return registered_lvis_store(*files, source.dataset, source.skip_bad)
 
 
-def _file_format(name: str) -> str | None:
+def file_format(name: str) -> str | None:
     """The format of a dataset that is one annotation file and nothing more, and so can stream."""
     loader = data().DatasetCatalog.data.get(name)
     if not getattr(loader, "__module__", "").startswith("detectron2."):
@@ -87,16 +95,8 @@ def _file_format(name: str) -> str | None:
     return _STOCK_FORMATS.get(getattr(loader, "__qualname__", "").partition(".")[0])
 
 
-def _load(name: str, shared_name: str) -> Any:
-    require(name)
-    records = data().DatasetCatalog.get(name)
-    copy_metadata(shared_name)
-    return records
-
-
-def _open_loaded(name: str, shared_name: str) -> Store:
-    """Run the dataset's own loader. Ranks that get equal records end up on one file."""
-    records = _load(name, shared_name)
+def _stored(records: Any, name: str, shared_name: str) -> Store:
+    """What a dataset's own loader gave. Ranks that get equal records end up on one file."""
     if isinstance(records, Dataset) and not isinstance(records, Sequence):
         raise codes.NOT_RECORDS.refusal(
             place=shared_name,
@@ -104,38 +104,19 @@ def _open_loaded(name: str, shared_name: str) -> Store:
             remedy=f"Name it as {name}.",
             value=type(records).__name__,
         )
-    encode, filter_counts = Encoder(allow_pickle=True), FilterCounts()
-    digest, payloads = xxh3_128(), []
-    for number, record in enumerate(records):
-        filter_counts.add(record)
-        payloads.append(encode(record, f"{name}, record {number}"))
-        digest.update(payloads[-1])
+    if isinstance(records, SharedRecords):
+        records = copy.deepcopy(records)
 
-    def build(file: BinaryIO) -> None:
-        about = {"source": name, "pickled": encode.pickled, **filter_counts.metadata()}
-        write_store(file, payloads, lambda: about)
+    def build(encode: Encoder, file: BinaryIO) -> None:
+        payloads = (encode(record, f"{name}, record {n}") for n, record in enumerate(records))
+        about = {"source": name, **vars(summary_of(records))}
+        write_store(file, payloads, lambda: about | {"pickled": encode.pickled})
 
-    if encode.pickled:
-        return temporary_store(build)
-    return cached_store(build, source=name, content=digest.hexdigest())
-
-
-def copy_metadata(name: str) -> None:
-    source = SOURCES.get(name)
-    if not isinstance(source, str):
-        return
-    values = data().MetadataCatalog.get(source).as_dict()
-    if _file_format(source) and "json_file" in values:
-        values["json_file"] = GroundTruthPath(values["json_file"], partial(open_store, name))
-    follow_metadata(name, values)
-
-
-def follow_metadata(name: str, values: dict[str, Any]) -> None:
-    """Take a source's metadata, but keep what the user has set on the checkrail/ name."""
-    target = data().MetadataCatalog.get(name)
-    held = target.as_dict()
-    for key, value in _copied.get(name, {}).items():
-        if key in held and held[key] is value:
-            delattr(target, key)
-    _copied[name] = {key: value for key, value in values.items() if key not in target.as_dict()}
-    target.set(**_copied[name])
+    # Pickling is what stock does at each start, and is several times faster than encoding.
+    # Records that only pickle can store, or not even that, stay out of the cache.
+    with suppress(BadTypeError, pickle.PicklingError, TypeError, AttributeError):
+        digest = xxh3_128()
+        for record in records:
+            digest.update(pickle.dumps(record, -1))
+        return cached_store(partial(build, Encoder()), source=name, content=digest.hexdigest())
+    return temporary_store(partial(build, Encoder(allow_pickle=True)))

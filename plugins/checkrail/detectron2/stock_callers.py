@@ -1,45 +1,66 @@
-"""Tell whether the records that the catalog is asked for go straight to stock's own code."""
+"""Tell which of stock's loaders the catalog is asked for records by, and with which config."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 from types import FrameType
 from typing import Any
 
 from checkrail.core.callers import callers
+from checkrail.detectron2.checks.needs import Needs, of_config, of_lazy_config, target_of
 
-_CATALOG = "detectron2.data.catalog.get"
+CATALOG = "detectron2.data.catalog.get"
 _GETTER = "detectron2.data.build.get_detection_dataset_dicts"
-_FROM_CONFIG = (
-    "detectron2.data.build._train_loader_from_config",
-    "detectron2.data.build._test_loader_from_config",
-)
+_TRAIN_FROM_CONFIG = "detectron2.data.build._train_loader_from_config"
+_TEST_FROM_CONFIG = "detectron2.data.build._test_loader_from_config"
 _INSTANTIATE = "detectron2.config.instantiate.instantiate"
 
 
-def stock_call() -> dict[str, Any] | None:
-    """The arguments of `get_detection_dataset_dicts`, if its result is sure to be only read.
+@dataclass(frozen=True)
+class StockCall:
+    """A call of `get_detection_dataset_dicts`."""
 
-    Any other caller may edit the records or use them as a list, so None means: give a list.
-    """
-    chain = dropwhile(lambda caller: caller[0] != _CATALOG, callers())
+    names: tuple[str, ...]
+    has_proposals: bool
+    needs: Needs
+    is_test: bool = False
+    only_reads: bool = True
+    """Any other caller may edit the records, or use them as a list."""
+
+
+def stock_call() -> StockCall | None:
+    chain: Iterator[tuple[str, FrameType]] = dropwhile(lambda c: c[0] != CATALOG, callers())
     next(chain, None)
-    name, frame = next(chain, ("", None))
-    if name != _GETTER or frame is None:
+    getter = _variables(chain, _GETTER)
+    if getter is None:
         return None
-    user = next(chain, ("", None))[0]
-    if user in _FROM_CONFIG or (user == _INSTANTIATE and _feeds_stock(chain)):
-        return dict(frame.f_locals)
-    return None
+    names = tuple(getter["names"])
+    asked = {"filter_empty": getter["filter_empty"], "min_keypoints": getter["min_keypoints"]}
+    call = StockCall(names, getter["proposal_files"] is not None, Needs(train=names, **asked))
+    user, frame = next(chain, ("", None))
+    if frame is not None and user in (_TRAIN_FROM_CONFIG, _TEST_FROM_CONFIG):
+        given = frame.f_locals
+        needs = of_config(given["cfg"]).with_mapper(given["mapper"])
+        if given.get("sampler") is not None:
+            needs = replace(needs, sampler=type(given["sampler"]).__name__, repeat_threshold=None)
+        return replace(call, needs=needs, is_test=user == _TEST_FROM_CONFIG)
+    # The LazyConfig node that gets the records.
+    outer = _variables(chain, _INSTANTIATE) if user == _INSTANTIATE else None
+    node = None if outer is None else outer.get("cfg")
+    target = target_of(node)
+    if target.endswith("_train_loader") and hasattr(node, "_get_root"):
+        needs = of_lazy_config(node._get_root(), node)  # type: ignore[union-attr]
+        call = replace(call, needs=replace(needs, train=names, **asked))
+    elif target.endswith("_test_loader") and hasattr(node, "_get_root"):
+        needs = of_lazy_config(node._get_root())  # type: ignore[union-attr]
+        is_stock = target_of(node.get("mapper")).endswith(".DatasetMapper")  # type: ignore[union-attr]
+        call = replace(call, needs=replace(needs, stock_mapper=is_stock), is_test=True)
+    return replace(call, only_reads=target.startswith(("detectron2.data.", "checkrail.")))
 
 
-def _feeds_stock(chain: Iterator[tuple[str, FrameType]]) -> bool:
-    """Whether the LazyConfig node that gets the records is detectron2's or checkrail's."""
+def _variables(chain: Iterator[tuple[str, FrameType]], expected: str) -> dict[str, Any] | None:
+    """Of the next caller, if it is that function."""
     name, frame = next(chain, ("", None))
-    if name != _INSTANTIATE or frame is None:
-        return False
-    node = frame.f_locals.get("cfg")
-    target = node.get("_target_") if isinstance(node, Mapping) else None
-    module = target if isinstance(target, str) else getattr(target, "__module__", "")
-    return module.startswith(("detectron2.data.", "checkrail."))
+    return dict(frame.f_locals) if frame is not None and name == expected else None

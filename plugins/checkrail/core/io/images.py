@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from checkrail.core import codes
 from checkrail.core.errors import BadValueError
 
 _QUARTER_TURNS = (5, 6, 7, 8)
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
 @contextmanager
@@ -46,3 +48,16 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
         # Whether a TIFF's size is already turned depends on Pillow's version.
         width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
     return (width, height) if orientation(image) in _QUARTER_TURNS else (height, width)
+
+
+def load_if_cut_short(image: Image.Image, path: Path) -> None:
+    """Decode a JPEG or PNG that lacks its ending, which fails unless only other data follows it."""
+    ending = _ENDINGS.get(str(image.format))
+    if ending is None:
+        return
+    with path.open("rb") as file:
+        file.seek(-len(ending), os.SEEK_END)
+        is_whole = file.read() == ending
+    if not is_whole:
+        image.draft(None, (1, 1))
+        image.load()

@@ -12,7 +12,7 @@ from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.plain import Plain, PlainCoco
+from checkrail.detectron2.coco.plain import Plain, PlainCoco, at_pixel_centres
 
 KINDS = {"images": "image", "categories": "category", "annotations": "annotation"}
 
@@ -163,11 +163,11 @@ class Entry:
 
     def _box(self) -> list[Any]:
         box = self.numbers("bbox", self.fields.get("bbox"))
-        if len(box) != 4 or box[2] < 0 or box[3] < 0:
+        if len(box) not in (4, 5) or box[2] < 0 or box[3] < 0:
             raise codes.COCO_BBOX.refusal(
                 place=self.place,
                 problem=f"The bbox {quoted(box)} is impossible.",
-                remedy="Give [x, y, width, height], with no negative size.",
+                remedy="Give [x, y, width, height] and perhaps an angle, with no negative size.",
                 value=box,
             )
         if not (box[2] and box[3]):
@@ -185,16 +185,16 @@ class Entry:
         values = self.numbers("keypoints", self.fields["keypoints"])
         if len(values) % 3:
             raise self.invalid("keypoints", values, remedy="Give x, y and visibility for each.")
-        # detectron2 moves pixel indices to pixel centres.
-        return [value if i % 3 == 2 else value + 0.5 for i, value in enumerate(values)]
+        return at_pixel_centres(values)
 
     def _add_mask(self, annotation: dict[str, Any]) -> bool:
-        """False if it has polygons, and none of them is whole."""
+        """False if it marks nothing: its polygons are broken, and its box has no area."""
         if not (given := self.fields.get("segmentation")):
             return True
         mask = self._rle(given) if type(given) is dict else self._polygons(given)
-        annotation["segmentation"] = mask
-        return bool(mask)
+        if mask:
+            annotation["segmentation"] = mask
+        return bool(mask or (annotation["bbox"][2] and annotation["bbox"][3]))
 
     def _polygons(self, given: Any) -> list[list[Any]]:
         if type(given) is not list or type(given[0]) is not list:
@@ -205,26 +205,25 @@ class Entry:
             polygon = self.numbers("segmentation", polygon)
             if len(polygon) >= 6 and len(polygon) % 2 == 0:
                 whole.append(polygon)
-        if len(whole) < len(given):
-            self._report.add(self._broken_polygon(given, whole))
-        return whole
-
-    def _broken_polygon(self, given: list[list[Any]], whole: list[list[Any]]) -> Finding:
+        if len(whole) == len(given):
+            return whole
         if whole and sum(len(polygon) >= 6 for polygon in given) == len(whole):
-            return codes.COCO_STRAY_POINTS(
+            finding = codes.COCO_STRAY_POINTS(
                 place=self.place,
                 problem=f"{quoted(given)} has a polygon of under three points, which is left out.",
                 remedy="Redraw or remove that polygon.",
                 value=given,
             )
-        lost = "that polygon" if whole else "the annotation"
-        return codes.COCO_POLYGON(
+            self._report.add(finding)
+            return whole
+        finding = codes.COCO_POLYGON(
             place=self.place,
-            problem=f"{quoted(given)} has a polygon that is not three or more whole points, "
-            f"so {lost} is left out.",
-            remedy="Redraw it, or remove the segmentation.",
+            problem=f"{quoted(given)} has a polygon that is not three or more whole points.",
+            remedy="Its box is used, with no mask. Redraw it before training masks.",
             value=given,
         )
+        self._report.add(finding)
+        return []
 
     def _rle(self, rle: dict[str, Any]) -> dict[str, Any]:
         size, counts = self.numbers("mask size", rle.get("size")), rle.get("counts")

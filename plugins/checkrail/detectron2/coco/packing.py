@@ -19,9 +19,9 @@ from checkrail.detectron2.coco.reader import CocoFile
 from checkrail.detectron2.coco.spill import Spill
 from checkrail.detectron2.codes import logger
 from checkrail.detectron2.storage.codec import pack_json
-from checkrail.detectron2.storage.filter_counts import filter_metadata
 from checkrail.detectron2.storage.locations import cached_store
 from checkrail.detectron2.storage.store import Store, write_store
+from checkrail.detectron2.storage.summary import Images
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,13 @@ class CocoSource:
             classes = self._classes(coco, report)
             report.raise_errors()
 
+            images = Images()
+
             def payloads() -> Iterator[bytes]:
                 with progress("Packing", len(coco.images), "image") as bar:
                     for record in coco.records(spill, self.image_root, classes):
                         bar.update()
+                        images.add(record)
                         yield pack_json(record)
 
             def metadata() -> dict[str, Any]:
@@ -69,9 +72,8 @@ class CocoSource:
                     "misleads_evaluators": coco.misleads_evaluators,
                     "skip_bad": self.skip_bad,
                     "format": self.file_format,
-                    **filter_metadata(
-                        True, coco.by_image(spill.objects), coco.by_image(spill.keypoints)
-                    ),
+                    "lacks_info": coco.lacks_info,
+                    **vars(spill.columns.summary(*coco.columns(classes), images, True)),
                 }
 
             write_store(file, payloads(), metadata)

@@ -6,7 +6,7 @@ import json
 import os
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import islice, repeat
+from itertools import groupby, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -35,17 +35,13 @@ _EVALUATION = (
 _HARMLESS = (
     EMPTY_BOX,
     codes.COCO_BOX_ONLY,
+    codes.COCO_CLASS_NAME,
     codes.COCO_KEYPOINTS,
     codes.COCO_RUN_LENGTH,
     codes.COCO_UNKNOWN_IMAGE,
     codes.COCO_UNUSED_CLASS,
     codes.LVIS_FREQUENCY,
 )
-
-
-def misleading_codes(report: Report) -> list[str]:
-    """The codes found in a file for which pycocotools would fail, or see other annotations."""
-    return sorted({name for _, name in report.counts} - {code.name for code in _HARMLESS})
 
 
 class CocoFile:
@@ -96,10 +92,13 @@ class CocoFile:
     @property
     def misleads_evaluators(self) -> bool:
         """Whether pycocotools would fail on the file, or see other annotations than the records."""
-        if self.entry_type.needs_info and not self._has_info:
-            return True
+        found = {name for _, name in self._report.counts} - {code.name for code in _HARMLESS}
         # LVIS evaluation needs both lists of each image, which training does without.
-        return self._lacks_lists or bool(misleading_codes(self._report))
+        return self._lacks_lists or bool(found)
+
+    @property
+    def lacks_info(self) -> bool:
+        return self.entry_type.needs_info and not self._has_info
 
     def kept_annotations(self) -> Iterator[tuple[int, Any, Any]]:
         """The position in the file, the image's id and the category's id of each."""
@@ -110,10 +109,12 @@ class CocoFile:
     def annotations_by_category(self) -> list[int]:
         return np.bincount(self._category[self._kept], minlength=len(self.categories)).tolist()
 
-    def by_image(self, counts: Sequence[int]) -> Any:
-        """Sums of one count for each annotation, in the order of the records."""
-        kept = np.asarray(counts)[self._kept]
-        return np.bincount(self._image[self._kept], kept, len(self.images)).astype(np.int64)
+    def columns(self, classes: Sequence[Any]) -> tuple[Any, Any]:
+        """Each annotation's image, or -1 if it is left out, and its class."""
+        # A file's own ids may be text, and then tell nothing of a model's classes.
+        numbers = [name if type(name) is int and abs(name) < 2**31 else 0 for name in classes]
+        labels = np.array([*numbers, 0], np.int64)[self._category]
+        return np.where(self._category >= 0, self._image, -1), labels
 
     def records(
         self, spill: Spill, image_root: str, classes: Sequence[Any]
@@ -165,12 +166,16 @@ class CocoFile:
         position = 0
         for batch in stream.batches(plain):
             first, position = position, position + len(batch)
-            if isinstance(batch[0], Plain):
-                if self._add_plain(batch, first):
-                    continue
-                batch = json.loads(msgspec.json.encode(batch))
-            if key in KINDS:
-                self._add_entries(KINDS[key], batch, first)
+            if not isinstance(batch[0], Plain):
+                if key in KINDS:
+                    self._add_entries(KINDS[key], batch, first)
+                continue
+            # A crowd or another unusual annotation takes the slow path alone.
+            for is_usual, group in groupby(batch, Plain.is_usual):
+                run = list(group)
+                if not (is_usual and self._add_plain(run, first)):
+                    self._add_entries("annotation", json.loads(msgspec.json.encode(run)), first)
+                first += len(run)
 
     def _add_entries(self, kind: str, batch: list[Any], first: int) -> None:
         add = {"image": self._add_image, "category": self._add_category}.get(
@@ -260,17 +265,17 @@ class CocoFile:
     def _add_plain(self, batch: list[Plain], first: int) -> bool:
         """Take all of a batch or, for what its types cannot express, none."""
         names = [plain.id for plain in batch]
-        odd = [p for plain in batch for p in plain.segmentation or () if len(p) % 2]
-        if odd or len(set(names)) < len(names) or not self._ids.isdisjoint(names):
+        if len(set(names)) < len(names) or not self._ids.isdisjoint(names):
+            return False
+        if not self._shapes.add_plain(batch):
             return False
         self._ids.update(names)
-        self._shapes.add_plain(batch)
         self._names += names
         self._positions.extend(range(first, first + len(batch)))
         self._image_ids += [plain.image_id for plain in batch]
         self._category_ids += [plain.category_id for plain in batch]
         if self._spill is not None:
-            self._spill.extend([plain.annotation() for plain in batch], objects=1, keypoints=0)
+            self._spill.add_sound([plain.annotation() for plain in batch])
         return True
 
     def _place(self, number: int) -> str:
@@ -338,7 +343,7 @@ class CocoFile:
                     place=place_of(self._path, "category", key, 0),
                     problem=f"It has {count:,} annotations, and the same name, {quoted(name)}, "
                     f"as category id {quoted(last[name])}.",
-                    remedy="Scores by class show only the later one. Rename one, or merge the two.",
+                    remedy="A checkrail/ name scores each apart. Rename one, or merge the two.",
                     value=name,
                 )
             )

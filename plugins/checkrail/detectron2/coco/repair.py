@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,12 +27,17 @@ Fields = dict[str, Any]
 _SEAL_BYTES = 64
 
 
-def write_repaired(source: Path, output: BinaryIO, report: Report, file_format: str) -> None:
-    """Adds the source's findings and each change to `report`. Other fields are copied."""
+def write_repaired(
+    source: Path, output: BinaryIO, report: Report, file_format: str, without: Collection[str] = ()
+) -> None:
+    """Adds the source's findings and each change to `report`. Other fields are copied.
+
+    The images whose ids are in `without` are left out, with their annotations.
+    """
     coco = CocoFile(source, report, file_format=file_format)
     report.raise_errors()
     checksum = xxh3_64()
-    for piece in _pieces(source, _Repair(source, coco, report)):
+    for piece in _pieces(source, _Repair(source, coco, report, set(without))):
         data = piece.encode()
         checksum.update(data)
         output.write(data)
@@ -83,8 +88,8 @@ def _pieces(source: Path, repair: _Repair) -> Iterator[str]:
 
 
 class _Repair:
-    def __init__(self, source: Path, coco: CocoFile, report: Report) -> None:
-        self._source, self._report = source, report
+    def __init__(self, source: Path, coco: CocoFile, report: Report, without: set[str]) -> None:
+        self._source, self._report, self._without = source, report, without
         self._images, self._categories = dict(coco.images), dict(coco.categories)
         self._entry_type = coco.entry_type
         self._kept = coco.kept_annotations()
@@ -124,7 +129,7 @@ class _Repair:
         image = entry.image()
         first = _take(self._images, entry.identifier("id"), image)
         changes = {"height": image.height, "width": image.width, **(image.more or {})}
-        return changes if first else None
+        return changes if first and str(entry.fields["id"]) not in self._without else None
 
     def _category(self, entry: Entry) -> Fields | None:
         return {} if _take(self._categories, entry.identifier("id"), entry.name()) else None
@@ -133,12 +138,16 @@ class _Repair:
         if self._next_kept is None or self._next_kept[0] != entry.position:
             return None
         (_, image_id, category_id), self._next_kept = self._next_kept, next(self._kept, None)
+        if str(image_id) in self._without:
+            return None
         fields = entry.fields
         sound = entry.has_sound_id() and fields["id"] not in self._ids
         name = fields["id"] if sound else next(self._new_ids)
         self._ids.add(name)
         changes: Fields = entry.annotation(()) or {}
         changes.pop("bbox_mode", None)
+        if fields.get("segmentation"):
+            changes.setdefault("segmentation", [])
         changes |= {"id": name, "image_id": image_id, "category_id": category_id}
         if "ignore" in fields:
             changes["ignore"] = entry.flag("ignore")

@@ -40,7 +40,7 @@ class Shapes:
         crowd = annotation.get("iscrowd", 0)
         if type(mask) is dict:
             self._add_runs(entry, mask, crowd)
-        self._boxes.fromlist(annotation["bbox"])
+        self._boxes.fromlist(annotation["bbox"][:4])
         self.objects += not crowd
         if mask is not None:
             self._has_masks = True
@@ -59,13 +59,19 @@ class Shapes:
                     )
                 )
 
-    def add_plain(self, batch: Sequence[Plain]) -> None:
+    def add_plain(self, batch: Sequence[Plain]) -> bool:
+        """False, with none added, if they would bring a second number of keypoints."""
+        counts = {len(plain.points()) // 3 for plain in batch} | {self._keypoints or 0}
+        if len(counts - {0}) > 1:
+            return False
+        self._keypoints = max(counts) or None
         numbered = enumerate(batch, len(self._boxes) // 4)
         without_mask = [number for number, plain in numbered if not plain.segmentation]
         self._without_mask.fromlist(without_mask)
         self._has_masks |= len(without_mask) < len(batch)
         self._boxes.fromlist([value for plain in batch for value in plain.bbox])
         self.objects += len(batch)
+        return True
 
     def finish(
         self, image_of: NDArray[Any], sizes: Sequence[tuple[Any, Any]], place: Callable[[int], str]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from checkrail.core.discovery import require_package
 from checkrail.detectron2.storage.codec import XYWH_ABS, pack_json
-from checkrail.detectron2.storage.filter_counts import usable
+from checkrail.detectron2.storage.summary import Columns
 
 _CLASS_KEY = pack_json("category_id")
 # Only numbers come before this in an annotation, and no run of them encodes to it.
@@ -24,26 +24,29 @@ _NO_CLASS = _CLASS_KEY + pack_json(None)
 class Spill:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._offsets = file, array("q", [0])
-        self.objects, self.keypoints = array("q"), array("q")
+        self.columns = Columns()
 
     def add(self, annotation: dict[str, Any]) -> None:
         annotation = annotation | {"category_id": None, "bbox_mode": XYWH_ABS}
+        self.columns.add(annotation, runs_are_lists=True)
         mask = annotation.get("segmentation")
         if type(mask) is dict and type(mask["counts"]) is list:
             require_package("pycocotools.mask", extra="detectron2")
             from pycocotools.mask import frPyObjects
 
             annotation["segmentation"] = frPyObjects(mask, *mask["size"])
-        self.extend([annotation], *usable(annotation))
+        self._write([annotation])
 
-    def extend(self, annotations: list[dict[str, Any]], objects: int, keypoints: int) -> None:
-        """Annotations with `bbox_mode` and no class yet, which each count for so much."""
+    def add_sound(self, annotations: list[dict[str, Any]]) -> None:
+        """Usual annotations, with `bbox_mode` and no class yet."""
+        self.columns.add_sound(annotations)
+        self._write(annotations)
+
+    def _write(self, annotations: list[dict[str, Any]]) -> None:
         encoded = list(map(pack_json, annotations))
         self._file.write(b"".join(encoded))
         ends = accumulate(map(len, encoded), initial=self._offsets[-1])
         self._offsets.extend(islice(ends, 1, None))
-        self.objects.fromlist([objects] * len(encoded))
-        self.keypoints.fromlist([keypoints] * len(encoded))
 
     def recall(
         self, order: NDArray[Any], categories: NDArray[Any], classes: Sequence[Any]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +11,12 @@ from PIL import ExifTags, Image
 
 from checkrail.core.codes import UNREADABLE_IMAGE
 from checkrail.core.errors import BadValueError
-from checkrail.core.io.images import opened, upright_size
+from checkrail.core.io.images import load_if_cut_short, opened, upright_size
 from checkrail.core.report import Report
 from checkrail.super_gradients import codes
 
 _LEAST_LEVELS = 16
 _IMAGES_LOOKED_AT = 64
-_ENDINGS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 
 def measure(path: Path, report: Report, *, decode: bool) -> tuple[int, int, int] | None:
@@ -29,23 +27,16 @@ def measure(path: Path, report: Report, *, decode: bool) -> tuple[int, int, int]
     try:
         with opened(path) as image:
             size, bits = upright_size(image), _checked_bits(image, path)
-            if decode or _may_be_cut_short(image, path):
+            if decode:
                 image.draft(None, (1, 1))
                 image.load()
+            else:
+                # OpenCV paints the missing part of a JPEG grey, and its boxes would still train.
+                load_if_cut_short(image, path)
     except BadValueError as refusal:
         report.reject(refusal.findings[0])
         return None
     return *size, bits
-
-
-def _may_be_cut_short(image: Image.Image, path: Path) -> bool:
-    """OpenCV paints the missing part of a JPEG grey, and training would go on with its boxes."""
-    ending = _ENDINGS.get(str(image.format))
-    if ending is None:
-        return image.format == "MPO"
-    with path.open("rb") as file:
-        file.seek(-len(ending), os.SEEK_END)
-        return file.read() != ending
 
 
 def _checked_bits(image: Image.Image, path: Path) -> int:

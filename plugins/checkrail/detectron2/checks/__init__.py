@@ -1,0 +1,1 @@
+"""Compare a config with its datasets and their images."""

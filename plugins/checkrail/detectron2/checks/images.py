@@ -1,0 +1,114 @@
+"""Which of a dataset's images detectron2's mapper would fail on."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_128
+
+from checkrail.core.codes import MISSING_IMAGE, UNREADABLE_IMAGE
+from checkrail.core.console.progress import progress
+from checkrail.core.errors import CheckrailError
+from checkrail.core.findings import Finding, quoted
+from checkrail.core.io.cache import Entry, cached
+from checkrail.core.io.images import load_if_cut_short, opened, orientation, upright_size
+from checkrail.core.io.outputs import atomic_write
+from checkrail.detectron2 import codes
+from checkrail.detectron2.codes import logger
+from checkrail.detectron2.storage.summary import Summary
+
+_FILE = "verdicts.json"
+# Most of the wait is for the disk or the network, and not for the interpreter.
+_THREADS, _IMAGES_A_TASK = 8, 256
+
+
+def faulty_images(name: str, summary: Summary) -> dict[int, Finding]:
+    """By the image's number. Files are opened again only if one of them has changed."""
+    numbers = [n for n, file in enumerate(summary.files) if file and "://" not in file]
+    files, sizes = [str(summary.files[n]) for n in numbers], summary.sizes[numbers]
+    blocks = [slice(at, at + _IMAGES_A_TASK) for at in range(0, len(files), _IMAGES_A_TASK)]
+    if not files:
+        return {}
+
+    def faults_in(block: slice) -> list[Finding | None]:
+        pairs = zip(files[block], sizes[block].tolist(), strict=True)
+        return [image_fault(name, Path(file), *size) for file, size in pairs]
+
+    def build(entry: Entry) -> None:
+        found: list[Finding | None] = []
+        with (
+            ThreadPoolExecutor(_THREADS) as pool,
+            progress("Checking images", len(files), "image") as bar,
+        ):
+            for faults in pool.map(faults_in, blocks):
+                found += faults
+                bar.update(len(faults))
+        verdicts = {n: fault.to_json() for n, fault in zip(numbers, found, strict=True) if fault}
+        # Another user, or this one a moment later, may be able to read what this one cannot.
+        if any(
+            f["code"] == UNREADABLE_IMAGE.name and "Errno" in f["problem"]
+            for f in verdicts.values()
+        ):
+            entry.is_cached = False
+        with atomic_write(entry.folder / _FILE) as file:
+            file.write(json.dumps(verdicts).encode())
+
+    digest = xxh3_128(ascii((numbers, files)).encode() + sizes.tobytes())
+    digest.update(_states(files))
+    entry = cached(
+        "image-verdicts",
+        build,
+        sources=[name, os.path.abspath(os.path.dirname(files[0]))],
+        content=digest.hexdigest(),
+        logger=logger,
+    )
+    verdicts = json.loads((entry.folder / _FILE).read_bytes())
+    return {int(number): Finding(**fields) for number, fields in verdicts.items()}
+
+
+def image_fault(place: str, path: Path, height: int, width: int) -> Finding | None:
+    """A height and width of 0 stand for none."""
+    name = quoted(str(path))
+    if not os.path.isfile(path):
+        return MISSING_IMAGE(
+            place=place,
+            problem=f"{name} does not exist.",
+            remedy="Restore the file, or correct file_name or the images' folder.",
+            value=str(path),
+        )
+    try:
+        with opened(path) as image:
+            real, turned, mode = upright_size(image), orientation(image) != 1, image.mode
+            load_if_cut_short(image, path)
+    except CheckrailError as refusal:
+        return refusal.findings[0]
+    if (height or width) and real != (height, width):
+        problem = f"{name} is listed as {width} x {height}, but loads as {real[1]} x {real[0]}."
+        remedy = "Correct width and height, and check the labels against the image."
+        if turned and real == (width, height):
+            remedy = "detectron2 applies its EXIF rotation. Remove that, or label the turned image."
+        return codes.IMAGE_SIZE(place=place, problem=problem, remedy=remedy, value=str(path))
+    if mode[0] in "IF":
+        return codes.IMAGE_DEPTH(
+            place=place,
+            problem=f"{name} has over 8 bits a value, which detectron2 clips to white.",
+            remedy="Scale it to 8 bits, or read it in a mapper of your own.",
+            value=str(path),
+        )
+    return None
+
+
+def _states(files: Sequence[str]) -> bytes:
+    states = []
+    for file in files:
+        try:
+            status = os.stat(file)
+            states.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        except (OSError, ValueError):
+            states.append((-1, -1, -1))
+    return np.array(states, np.int64).tobytes()

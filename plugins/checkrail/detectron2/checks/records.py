@@ -1,0 +1,166 @@
+"""Hold one dataset's records and images against what the config needs of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.core.codes import LABEL_CLASS, ErrorCode
+from checkrail.core.findings import Finding, quoted
+from checkrail.core.report import Report
+from checkrail.detectron2 import codes
+from checkrail.detectron2.checks.images import faulty_images
+from checkrail.detectron2.checks.needs import Needs
+from checkrail.detectron2.sources import data, open_store, source_of
+from checkrail.detectron2.storage import summary as traits
+from checkrail.detectron2.storage.store import Store
+from checkrail.detectron2.storage.summary import Summary
+
+Mask = NDArray[np.bool_]
+
+TO_SKIP = (
+    "To leave such images out, give the dataset skip_bad: true in the datasets file, "
+    "as in `mine: {wraps: my_dataset, skip_bad: true}`."
+)
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    store: Store
+    summary: Summary
+    kept: Mask
+
+
+def checked_split(name: str, needs: Needs, report: Report, *, training: bool) -> Split:
+    """Adds what it finds to `report`. Images that `skip_bad` leaves out are not `kept`."""
+    store = open_store(name)
+    summary, skips = Summary.of(store.metadata), getattr(source_of(name), "skip_bad", False)
+    kept = (
+        summary.kept(needs.filter_empty, needs.min_keypoints)
+        if training
+        else summary.kept(False, 0)
+    )
+    split = Split(name, store, summary, kept)
+    if summary.annotated:
+        _check_labels(split, needs, report, training)
+    if not training:
+        _check_for_scoring(split, report)
+    found = list(_image_faults(split, needs, skips))
+    for number, finding in _object_faults(split, needs, training):
+        # What an evaluator reads cannot depend on the config, so a test set loses no such image.
+        if training:
+            found.append((number, finding))
+        else:
+            report.add(finding)
+    for number, finding in found:
+        report.add(finding.skipped() if skips else finding)
+        kept[number] = False
+    if not kept.any() and (skips or not found):
+        finding = codes.DATASET_EMPTY(
+            place=name,
+            problem=f"None of its {len(store):,} images can be used.",
+            remedy="Check the annotations, or turn off DATALOADER.FILTER_EMPTY_ANNOTATIONS.",
+        )
+        report.add(finding)
+    return split
+
+
+def _place(split: Split, number: int) -> str:
+    return f"{split.name}, {split.summary.files[number] or f'record {number}'}"
+
+
+def _image_faults(split: Split, needs: Needs, skips: bool) -> Iterator[tuple[int, Finding]]:
+    if not (needs.reads_images or skips):
+        return
+    faults = faulty_images(split.name, split.summary)
+    if not (needs.stock_mapper or skips):
+        faults = {n: f for n, f in faults.items() if f.code != codes.IMAGE_DEPTH.name}
+        # Then the mapper has its own way to read them, or fails at the first step.
+        if len(faults) == sum(file is not None for file in split.summary.files):
+            return
+    yield from ((number, finding) for number, finding in faults.items() if split.kept[number])
+
+
+def _object_faults(split: Split, needs: Needs, training: bool) -> Iterator[tuple[int, Finding]]:
+    summary, stock = split.summary, needs.stock_mapper
+
+    def has(trait: int) -> Mask:
+        return split.kept & (summary.traits & trait > 0)
+
+    rules: list[tuple[Mask, ErrorCode, str, str]] = []
+    if stock:
+        problem = "It has no annotations, or one lacks a finite bbox, bbox_mode or category_id."
+        rules.append((has(traits.BROKEN), codes.BAD_RECORD, problem, "Correct the record."))
+    if stock and training:
+        problem = "It has a rotated box, which detectron2's own mapper cannot take."
+        remedy = "Give a mapper that calls annotations_to_instances_rotated."
+        rules.append((has(traits.ROTATED), codes.BAD_RECORD, problem, remedy))
+    # A fork may learn masks from boxes alone.
+    if needs.mask_format is not None and (stock or has(traits.HAS_MASK).any()):
+        problem, remedy = "An object has no mask.", "Add one, or train boxes only."
+        rules.append((has(traits.NO_MASK), codes.COCO_NO_MASK, problem, remedy))
+        problem = "A polygon is not three or more whole points, or a mask does not fit the image."
+        rules.append((has(traits.BAD_MASK), codes.COCO_MASK, problem, "Encode the mask again."))
+    if needs.mask_format == "polygon" and stock and training:
+        problem = "It has a run-length mask, which the polygon format cannot take."
+        remedy = "Set INPUT.MASK_FORMAT, or the mapper's instance_mask_format, to bitmask."
+        rules.append((has(traits.RUN_LENGTH), codes.COCO_MASK, problem, remedy))
+    if needs.keypoints is not None:
+        least, most = summary.keypoint_range.T
+        other = split.kept & ((least < needs.keypoints) | (most > needs.keypoints))
+        problem = f"An object does not have the model's {needs.keypoints:,} keypoints."
+        remedy = "Pad them with 0, 0, 0, or correct the model's number of keypoints."
+        rules.append((other, codes.KEYPOINT_COUNT, problem, remedy))
+    for faulty, code, problem, remedy in rules:
+        for number in np.flatnonzero(faulty).tolist():
+            yield number, code(place=_place(split, number), problem=problem, remedy=remedy)
+
+
+def _check_labels(split: Split, needs: Needs, report: Report, training: bool) -> None:
+    names = data().MetadataCatalog.get(split.name).as_dict().get("thing_classes")
+    least, most = split.summary.label_range.T
+    limits: list[tuple[Any, str, str]] = []
+    if names is not None:
+        remedy = "Number the classes from 0, in the order of thing_classes."
+        limits.append((len(names), f"the dataset has {len(names):,} classes", remedy))
+    if training and needs.classes is not None:
+        remedy = f"Set it to {max(int(most.max()) + 1, len(names or ())):,}."
+        if names and least.min() > 0:
+            remedy += f" The class {quoted(names[0])} has no object, but still has its number."
+        limits.append((needs.classes, f"{needs.classes_key} is {needs.classes:,}", remedy))
+    for limit, reason, remedy in limits:
+        beyond = np.flatnonzero(split.kept & ((least < 0) | (most >= limit)))
+        if len(beyond):
+            first = int(beyond[0])
+            label = int(least[first] if least[first] < 0 else most[first])
+            finding = LABEL_CLASS(
+                place=_place(split, first),
+                problem=f"It has the label {label}, but {reason} ({len(beyond):,} images are so).",
+                remedy=remedy,
+                value=label,
+            )
+            return report.add(finding)
+
+
+def _check_for_scoring(split: Split, report: Report) -> None:
+    """Evaluators match predictions to images by id, and LVIS's groups its classes by frequency."""
+    if split.summary.annotated:
+        for image_id, count in Counter(split.summary.image_ids).most_common(1):
+            if count > 1 or image_id is None:
+                shared = "no image_id" if image_id is None else f"the image_id {image_id}"
+                finding = codes.BAD_RECORD(
+                    place=split.name,
+                    problem=f"{count:,} of its records have {shared}, so they cannot be scored.",
+                    remedy="Give each its own.",
+                    value=image_id,
+                )
+                report.add(finding)
+    for found in split.store.metadata.get("report", {}).get("findings", ()):
+        if found["code"] == codes.LVIS_FREQUENCY.name:
+            report.add(codes.COCO_FIELD(**{k: found[k] for k in ("place", "problem", "remedy")}))

@@ -1,0 +1,105 @@
+"""The one check: of all the datasets that a config names, before the first step."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from checkrail.core.codes import BAD_CONFIG, MISSING_IMAGE, UNREADABLE_IMAGE
+from checkrail.core.errors import BadValueError
+from checkrail.core.findings import Finding
+from checkrail.core.report import Report
+from checkrail.detectron2 import codes
+from checkrail.detectron2.checks import classes
+from checkrail.detectron2.checks.needs import Needs
+from checkrail.detectron2.checks.records import TO_SKIP, Split, checked_split
+from checkrail.detectron2.codes import logger
+from checkrail.detectron2.datasets_file import Mix
+from checkrail.detectron2.sources import SOURCES, open_store, part_names, source_of
+
+_OF_ONE_IMAGE = (MISSING_IMAGE, UNREADABLE_IMAGE, codes.IMAGE_SIZE, codes.COCO_NO_MASK)
+_MIX_SAMPLERS = ("TrainingSampler", "RepeatFactorTrainingSampler")
+
+
+def check_training(needs: Needs, report: Report, *, every_name: bool = False) -> dict[str, Split]:
+    """Each training set by name, with the parts of a mix in its place.
+
+    Unless `every_name`, a test set without the prefix is only held to the model's classes.
+    """
+    for name in needs.train:
+        _check_use_of_mix(name, needs, report)
+    parts = [part for name in needs.train for part in part_names(name)]
+    splits = {part: _split(part, needs, report, training=True) for part in parts}
+    if splits and splits[parts[0]].summary.annotated:
+        classes.check_same_classes(parts, report)
+    train = parts[0] if parts else None
+    for name in needs.test:
+        if name in SOURCES or every_name:
+            check_test(name, train, needs, report)
+        elif train is not None:
+            # It is not checkrail's, and its files need not be on this machine.
+            with suppress(Exception):
+                classes.match_to_model(name, open_store(name), train, needs, report)
+    return splits
+
+
+def check_test(name: str, train: str | None, needs: Needs, report: Report) -> Split | None:
+    if isinstance(source_of(name), Mix):
+        report.add(
+            _misuse(name, "It is drawn from without end, so it is no test set.", "its parts")
+        )
+        return None
+    split = _split(name, needs, report, training=False)
+    if split.summary.annotated:
+        classes.match_to_model(name, split.store, train or name, needs, report)
+    return split
+
+
+def trained_on(needs: Needs) -> str | None:
+    """For a run that only tests, the dataset whose classes the model has, if that is certain."""
+    for name in part_names(needs.train[0])[:1] if needs.train else ():
+        if classes.classes_of(name) is None:
+            # Such a machine need not have the training data.
+            with suppress(Exception):
+                open_store(name)
+        names = classes.classes_of(name)
+        # A config for testing often still names the COCO of its base.
+        if names is not None and (needs.train[0] in SOURCES or len(names) == needs.classes):
+            return name
+    return None
+
+
+def conclude(report: Report) -> None:
+    """Log the warnings, and raise the errors."""
+    report.log(logger)
+    if report.total("error"):
+        can_skip = any(report.counts["error", code.name] for code in _OF_ONE_IMAGE)
+        raise BadValueError(*report.digest("error"), *[TO_SKIP] * can_skip)
+
+
+def _split(name: str, needs: Needs, report: Report, *, training: bool) -> Split:
+    split = checked_split(name, needs, report, training=training)
+    classes.check_against_file(name, split.store, report)
+    return split
+
+
+def _check_use_of_mix(name: str, needs: Needs, report: Report) -> None:
+    mix = source_of(name)
+    if not isinstance(mix, Mix):
+        return
+    # Only a YAML config tells its threshold.
+    if needs.sampler not in _MIX_SAMPLERS[: 1 + (needs.repeat_threshold is not None)]:
+        finding = BAD_CONFIG(
+            place=name,
+            problem=f"A mix draws its own images, so {needs.sampler} would have no effect.",
+            remedy="Use TrainingSampler, and repeat_threshold in the mix.",
+            value=needs.sampler,
+        )
+        report.add(finding)
+    others = [other for other in needs.train if other != name]
+    if others and (mix.batch_by_source or not set(others) <= set(SOURCES)):
+        problem = f"Beside {others[0]}, it cannot keep its ratios and batches."
+        report.add(_misuse(name, problem, "one mix of them all"))
+
+
+def _misuse(name: str, problem: str, instead: str) -> Finding:
+    return codes.MIX_USE(place=name, problem=problem, remedy=f"Name {instead} in its place.")

@@ -1,0 +1,63 @@
+"""The metadata of a `checkrail/` name. Import it only once detectron2 has been."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from detectron2.data import Metadata, MetadataCatalog
+
+from checkrail.detectron2.checks.classes import FOR_SCORING
+from checkrail.detectron2.datasets_file import Mix, Wrapped
+from checkrail.detectron2.ground_truth import json_file_of
+from checkrail.detectron2.sources import SOURCES, part_names
+
+# These describe one part's files. The rest, such as the classes, holds for a mix.
+_OF_ONE_PART = ("json_file", "image_root", "evaluator_type")
+
+
+class FollowingMetadata(Metadata):
+    """Has what was set on it, and otherwise what its source has at that moment.
+
+    `json_file` is chosen when it is asked for. An evaluator may be built before any loader, and
+    most registered datasets are never used, so neither loading nor registering is the time.
+    """
+
+    def __getattribute__(self, key: str) -> Any:
+        name = super().__getattribute__("__dict__").get("name")
+        if key in FOR_SCORING.get(name, ()):
+            return FOR_SCORING[name][key]
+        if key == "json_file" and name in SOURCES:
+            path = json_file_of(name, self.as_dict().get("json_file"))
+            if path is not None:
+                return path
+        return super().__getattribute__(key)
+
+    def __getattr__(self, key: str) -> Any:
+        if not key.startswith("_") and key in (values := self.as_dict()):
+            return values[key]
+        return super().__getattr__(key)
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        # Stock's own method refuses a second value. The source's is not a first one.
+        self.__dict__.update(vars(Metadata(**vars(self)).set(**{key: value})))
+
+    def as_dict(self) -> dict[str, Any]:
+        """As registered: with the user's own `json_file`, and the dataset's own class numbers."""
+        source, inherited = SOURCES.get(self.name), {}
+        if isinstance(source, Wrapped) and source.dataset in MetadataCatalog:
+            inherited = MetadataCatalog.get(source.dataset).as_dict()
+        elif isinstance(source, Mix):
+            first = part_names(self.name)[0]
+            if not isinstance(SOURCES.get(first), Mix):
+                inherited = MetadataCatalog.get(first).as_dict()
+            inherited = {k: value for k, value in inherited.items() if k not in _OF_ONE_PART}
+        return inherited | vars(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Metadata, (), self.as_dict()
+
+
+def follow(name: str) -> None:
+    held = MetadataCatalog.get(name)
+    if not isinstance(held, FollowingMetadata):
+        MetadataCatalog[name] = FollowingMetadata(**held.as_dict())

@@ -1,0 +1,376 @@
+"""Faulty datasets and configs are refused before the first step, or train and score right."""
+
+import copy
+import json
+import random
+import sys
+import uuid
+from itertools import combinations, islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from detectron2.config import LazyConfig, get_cfg, instantiate
+from detectron2.data import (
+    DatasetCatalog,
+    MetadataCatalog,
+    build_detection_test_loader,
+    build_detection_train_loader,
+)
+from detectron2.data.datasets import register_coco_instances
+from detectron2.evaluation import COCOEvaluator
+from detectron2.structures import Boxes, BoxMode, Instances
+from PIL import Image
+from pycocotools.mask import frPyObjects
+
+import launch
+import sample_data
+from checkrail.core import CheckrailError
+from checkrail.detectron2 import check_config, wrap_dataset
+from checkrail.detectron2.catalog import register_datasets
+from checkrail.detectron2.checks import images as image_checks
+from helpers import refused, run
+
+IMAGES = 5
+# An object's place tells its class, whatever number a file gives that.
+LEFT = {"cat": 4, "dog": 36, "owl": 68}
+SIDE, NOISE = 24, np.random.default_rng(0).integers(0, 256, (40, 100, 3), np.uint8)
+
+
+def sound(split):
+    content = {"info": {}, "images": [], "annotations": []}
+    content["categories"] = [{"id": n, "name": name} for n, name in enumerate(LEFT, 1)]
+    for n in range(1, IMAGES + 1):
+        Image.fromarray(NOISE).save(name := f"{split}{n}.jpg")
+        content["images"].append({"id": n, "file_name": name, "width": 100, "height": 40})
+        for category, x in enumerate(LEFT.values(), 1):
+            shape = {"bbox": [x, 4, SIDE, SIDE], "area": SIDE**2, "iscrowd": 0}
+            shape |= {"segmentation": [[x, 4, x + SIDE, 4, x + SIDE, 28, x, 28]]}
+            shape |= {"keypoints": [x + 2, 9, 2, x + 9, 9, 2], "num_keypoints": 2}
+            ids = {"id": len(content["annotations"]) + 1, "image_id": n, "category_id": category}
+            content["annotations"].append(ids | shape)
+    return content
+
+
+def reverse_classes(content):
+    top = max(category["id"] for category in content["categories"]) + 1
+    for entry in content["categories"]:
+        entry["id"] = top - entry["id"]
+    for entry in content["annotations"]:
+        entry["category_id"] = top - entry["category_id"]
+
+
+def without_dogs(content):
+    (dog,) = [c["id"] for c in content["categories"] if c["name"] == "dog"]
+    content["categories"] = [c for c in content["categories"] if c["id"] != dog]
+    content["annotations"] = [a for a in content["annotations"] if a["category_id"] != dog]
+
+
+def image_of(content, number):
+    return Path(content["images"][number]["file_name"])
+
+
+def turn(content):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(NOISE).save(image_of(content, 3), exif=exif)
+
+
+def rename(content, name):
+    next(c for c in content["categories"] if c["name"] == "owl")["name"] = name
+
+
+def change(number, **values):
+    return lambda content: content["annotations"][number].update(values)
+
+
+def runs(height):
+    return {"size": [height, 100], "counts": [200, 50, height * 100 - 250]}
+
+
+FAULTS = {
+    "reversed classes": reverse_classes,
+    "a class fewer": without_dogs,
+    "an unused class 0": lambda c: c["categories"].insert(0, {"id": 0, "name": "pets"}),
+    "another case": lambda c: rename(c, "Owl"),
+    "another name": lambda c: rename(c, "bird"),
+    "ids from 0": lambda c: [a.update(id=a["id"] - 1) for a in c["annotations"]],
+    "no mask": change(0, segmentation=[]),
+    "an empty polygon": change(2, segmentation=[[]]),
+    "a run-length mask": change(3, segmentation=runs(40)),
+    "a mask of another size": change(5, segmentation=runs(30)),
+    "a keypoint fewer": change(6, keypoints=[9, 9, 2], num_keypoints=1),
+    "a missing image": lambda c: image_of(c, 1).unlink(),
+    "a cut image": lambda c: image_of(c, 2).write_bytes(image_of(c, 2).read_bytes()[:1500]),
+    "a turned image": turn,
+    "another size": lambda c: c["images"][4].update(width=101),
+}
+MASK_FAULTS = {"no mask", "an empty polygon", "a run-length mask", "a mask of another size"}
+IMAGE_FAULTS = {"a missing image", "a cut image", "a turned image", "another size"}
+PLACED = [(split, fault) for split in ("train", "test") for fault in FAULTS]
+
+
+def register(content, how, first_label=0):
+    """A function numbers the classes in the order of their ids, as a file does."""
+    name = uuid.uuid4().hex
+    Path(name).write_text(json.dumps(content))
+    categories = sorted(content["categories"], key=lambda category: category["id"])
+    label_of = {category["id"]: n for n, category in enumerate(categories, first_label)}
+    records = [{**image, "image_id": image["id"], "annotations": []} for image in content["images"]]
+    for entry in copy.deepcopy(content["annotations"]):
+        entry |= {"bbox_mode": BoxMode.XYWH_ABS, "category_id": label_of[entry["category_id"]]}
+        if isinstance(mask := entry["segmentation"], dict):
+            entry["segmentation"] = frPyObjects(mask, *mask["size"])
+        elif not any(mask):
+            del entry["segmentation"]
+        records[entry["image_id"] - 1]["annotations"].append(entry)
+    if how == "file":
+        register_coco_instances(name, {}, name, ".")
+    else:
+        DatasetCatalog.register(name, lambda: copy.deepcopy(records))
+        MetadataCatalog.get(name).thing_classes = [category["name"] for category in categories]
+    if how == "function and file":
+        MetadataCatalog.get(name).json_file = name
+    MetadataCatalog.get(name).set(keypoint_names=["a", "b"], keypoint_flip_map=[("a", "b")])
+    return name
+
+
+def skipping(name):
+    Path("checkrail_datasets.yaml").write_text(f"x{name}: {{wraps: '{name}', skip_bad: true}}")
+    register_datasets()
+    return f"checkrail/x{name}"
+
+
+def config(train, test=None, classes=3, task="boxes"):
+    cfg = get_cfg()
+    cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (train,), (test,) if test else ()
+    cfg.DATALOADER.NUM_WORKERS, cfg.SOLVER.IMS_PER_BATCH = 0, 1
+    cfg.INPUT.MIN_SIZE_TRAIN, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.RANDOM_FLIP = (40,), 40, "none"
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = classes
+    cfg.MODEL.MASK_ON = task in ("polygon", "bitmask")
+    cfg.INPUT.MASK_FORMAT = "bitmask" if task == "bitmask" else "polygon"
+    cfg.MODEL.KEYPOINT_ON, cfg.MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS = task == "keypoints", 2
+    return cfg
+
+
+def learnt(loader, cfg, objects):
+    """After two epochs, the label that a perfect model has for each place."""
+    labels = {}
+    for (record,) in islice(loader, 2 * IMAGES):
+        truth = record["instances"]
+        assert len(truth) == objects
+        assert truth.has("gt_masks") == cfg.MODEL.MASK_ON
+        assert not cfg.MODEL.KEYPOINT_ON or truth.gt_keypoints.tensor.shape == (objects, 2, 3)
+        for box, label in zip(truth.gt_boxes.tensor, truth.gt_classes.tolist(), strict=True):
+            assert 0 <= label < cfg.MODEL.ROI_HEADS.NUM_CLASSES
+            assert labels.setdefault(round(float(box[0])), label) == label
+    return labels
+
+
+def scores(cfg, labels, evaluator_first):
+    (name,) = cfg.DATASETS.TEST
+    early = COCOEvaluator(name) if evaluator_first else None
+    loader = build_detection_test_loader(cfg, name)
+    evaluator = early or COCOEvaluator(name)
+    evaluator.reset()
+    boxes = [[x, 4, x + SIDE, 28] for x in labels] + [[0, 0, 2, 2]]
+    # A real model also has a faint guess at its last class.
+    classes = [*labels.values(), cfg.MODEL.ROI_HEADS.NUM_CLASSES - 1]
+    found = Instances((40, 100), pred_boxes=Boxes(torch.tensor(boxes).float()))
+    found.pred_classes = torch.tensor(classes)
+    found.scores = torch.tensor([1.0] * len(labels) + [0.01])
+    for batch in loader:
+        evaluator.process(batch, [{"instances": found}])
+    return evaluator.evaluate()["bbox"]
+
+
+def must_work(faults, task, classes, skips):
+    """Whether nothing in the case stands in the way of a right run."""
+    for split, fault in faults:
+        is_skipped = skips and (split == "train" or fault in IMAGE_FAULTS)
+        stops = {
+            "a class fewer": split == "train",
+            "an unused class 0": split == "train" and classes == 3,
+            "another name": True,
+            "a run-length mask": task == "polygon" and not is_skipped,
+            "a keypoint fewer": task == "keypoints" and not is_skipped,
+        }
+        needs_it = fault in IMAGE_FAULTS or (
+            fault in MASK_FAULTS and task in ("polygon", "bitmask")
+        )
+        if stops.get(fault, needs_it and not is_skipped):
+            return False
+    return True
+
+
+PAIRS = random.Random(0).sample(list(combinations(PLACED, 2)), 90)
+CASES = [()] * 12 + [(placed,) for placed in PLACED] * 3 + PAIRS
+
+
+@pytest.mark.parametrize("seed", range(len(CASES)))
+def test_a_run_is_refused_at_the_start_or_trains_and_scores_100(seed):
+    draw, faults = random.Random(seed), CASES[seed]
+    contents = {split: sound(split) for split in ("train", "test")}
+    # Renaming both sides, or renaming twice, would be no fault or another one.
+    if len([fault for _, fault in faults if fault.startswith("another n")]) > 1:
+        faults = faults[:1]
+    for split, fault in sorted(faults, key=lambda placed: placed[1] != "another name"):
+        if fault != "another case" or (split, "another name") not in faults:
+            FAULTS[fault](contents[split])
+    hows, skips = ["file", "function", "function and file"], draw.random() < 0.3
+    serve = skipping if skips else wrap_dataset
+    names = [serve(register(content, draw.choice(hows))) for content in contents.values()]
+    task, classes = (
+        draw.choice(["boxes", "polygon", "bitmask", "keypoints"]),
+        draw.choice([3, 4, 80]),
+    )
+    cfg = config(*names, classes, task)
+    try:
+        loader = build_detection_train_loader(cfg)
+    except CheckrailError:
+        assert not must_work(faults, task, classes, skips)
+        with pytest.raises(CheckrailError):
+            check_config(cfg)
+        return
+    check_config(cfg)
+    labels = learnt(loader, cfg, len(contents["train"]["annotations"]) // IMAGES)
+    found = scores(cfg, labels, draw.random() < 0.5)
+    by_class = {key[3:].lower(): round(ap) for key, ap in found.items() if ap == ap and "-" in key}
+    tested = {c["name"].lower() for c in contents["test"]["categories"]} - {"pets"}
+    assert (round(found["AP"]), by_class) == (100, dict.fromkeys(tested, 100))
+
+
+@pytest.mark.parametrize("fault", sorted(IMAGE_FAULTS | MASK_FAULTS - {"an empty polygon"}))
+def test_stock_starts_and_then_dies_where_ours_names_the_image(fault):
+    content = sound("train")
+    FAULTS[fault](content)
+    name = register(content, "file")
+    loader = build_detection_train_loader(cfg := config(name, task="polygon"))
+    with pytest.raises((OSError, ValueError, KeyError, AssertionError)):
+        learnt(loader, cfg, 3)
+    with pytest.raises(CheckrailError, match=r"train\d\.jpg"):
+        build_detection_train_loader(config(wrap_dataset(name), task="polygon"))
+
+
+@pytest.mark.parametrize(("first", "words"), [(1, "the label 3"), (-1, "the label -1")])
+def test_a_function_that_does_not_count_from_0(first, words):
+    name = wrap_dataset(register(sound("train"), "function", first))
+    with refused("label-class", words, "from 0"):
+        build_detection_train_loader(config(name, classes=80))
+
+
+def test_roboflows_class_0_names_the_number_to_set():
+    content = sound("train")
+    FAULTS["an unused class 0"](content)
+    with refused("label-class", "MODEL.ROI_HEADS.NUM_CLASSES is 3", "Set it to 4", "'pets'"):
+        build_detection_train_loader(config(wrap_dataset(register(content, "file"))))
+
+
+def test_thing_classes_may_rename_the_files_but_not_move_them():
+    for names, is_sound in ((["Katze", "Hund", "owl"], True), (["dog", "cat", "owl"], False)):
+        name = wrap_dataset(register(sound("train"), "file"))
+        MetadataCatalog.get(name).thing_classes = names
+        if is_sound:
+            check_config(config(name))
+            continue
+        with refused("metadata-conflict", "its file has ['cat', 'dog', 'owl']"):
+            check_config(config(name))
+
+
+def test_a_test_set_without_the_prefix_is_held_to_the_models_classes_if_it_is_there():
+    train, content = wrap_dataset(register(sound("train"), "file")), sound("test")
+    reverse_classes(content)
+    test = register(content, "file")
+    with refused("metadata-conflict", "checkrail/ name"):
+        build_detection_train_loader(config(train, test))
+    absent = build_detection_train_loader(config(train, "coco_2017_val"))
+    assert len(next(iter(absent))) == 1
+
+
+def test_a_forks_model_may_be_tested_on_other_classes():
+    content = sound("test")
+    rename(content, "bird")
+    cfg = config(*(wrap_dataset(register(c, "file")) for c in (sound("train"), content)))
+    cfg.MODEL.META_ARCHITECTURE = "OpenVocabularyDetector"
+    check_config(cfg)
+    assert MetadataCatalog.get(cfg.DATASETS.TEST[0]).thing_classes == ["cat", "dog", "bird"]
+
+
+def test_two_classes_of_one_name_are_scored_apart():
+    content = sound("train")
+    rename(content, "cat")
+    name = wrap_dataset(register(content, "file"))
+    found = scores(config(name, name), {4: 0, 36: 1}, evaluator_first=False)
+    assert (round(found["AP-cat (0)"]), found["AP-cat"]) == (100, 0)
+
+
+def test_a_mapper_of_ones_own_may_read_images_in_its_own_way():
+    content = sound("train")
+    name = wrap_dataset(register(content, "file"))
+    image_of(content, 0).unlink()
+    with refused("missing-image", "skip_bad"):
+        build_detection_train_loader(config(name), mapper=dict)
+    for number in range(1, IMAGES):
+        image_of(content, number).unlink()
+    assert next(iter(build_detection_train_loader(config(name), mapper=dict)))
+
+
+def test_16_bit_images_are_refused_as_stocks_mapper_clips_them():
+    content = sound("train")
+    Image.fromarray(NOISE[..., 0].astype(np.uint16) * 16 + 256).save("train1.jpg", "PNG")
+    name = register(content, "file")
+    loader = build_detection_train_loader(config(name))
+    assert any(record["image"].min() == 255 for (record,) in islice(loader, IMAGES))
+    with refused("image-depth", "train1.jpg"):
+        build_detection_train_loader(config(wrap_dataset(name)))
+
+
+def test_verdicts_are_cached_until_an_image_changes(monkeypatch):
+    content = sound("train")
+    cfg, opened = config(register(content, "file")), []
+    fault = image_checks.image_fault
+    monkeypatch.setattr(image_checks, "image_fault", lambda *a: opened.append(a) or fault(*a))
+    check_config(cfg)
+    check_config(cfg)
+    assert len(opened) == IMAGES
+    turn(content)
+    with refused("image-size", "EXIF"):
+        check_config(cfg)
+
+
+def test_test_records_that_share_an_id_are_refused():
+    content = sound("test")
+    name = register(content, "function")
+    records = [record | {"image_id": 0} for record in DatasetCatalog.get(name)]
+    DatasetCatalog.remove(name)
+    DatasetCatalog.register(name, lambda: records)
+    with refused("bad-record", "5 of its records have the image_id 0"):
+        build_detection_test_loader(config(name), wrap_dataset(name))
+
+
+def test_a_lazy_config_is_checked_as_its_loader_is_built():
+    cfg = LazyConfig.load(launch.shipped("checkrail_lazy_retinanet.py"))
+    cfg.dataloader.train.num_workers = 0
+    cfg.dataloader.train.dataset.names = wrap_dataset(register(sound("train"), "file"))
+    content = sound("test")
+    reverse_classes(content)
+    cfg.dataloader.test.dataset.names = test = wrap_dataset(register(content, "file"))
+    instantiate(cfg.dataloader.train)
+    assert MetadataCatalog.get(test).thing_dataset_id_to_contiguous_id == {1: 2, 2: 1, 3: 0}
+    cfg.model.num_classes = 2
+    for start in (lambda: instantiate(cfg.dataloader.train), lambda: check_config(cfg)):
+        with refused("label-class", "model.num_classes is 2"):
+            start()
+
+
+@pytest.mark.slow
+def test_the_command_checks_a_config_with_its_overrides():
+    data = sample_data.shapes(Path("data").absolute(), train=8, valid=2, size=64)
+    variables = launch.detectron2(data)[1]
+    command = [sys.executable, "-m", "checkrail", "detectron2", "check", "--config-file"]
+    yaml, lazy = map(launch.shipped, ("checkrail_faster_rcnn.yaml", "checkrail_lazy_retinanet.py"))
+    assert "checkrail/my_train: 8 images" in run([*command, yaml], variables)
+    printed = run([*command, yaml, "MODEL.MASK_ON", "True"], variables, status=1)
+    assert "001.png: An object has no mask" in printed
+    assert "[label-class]" in run([*command, lazy, "model.num_classes=2"], variables, status=1)
