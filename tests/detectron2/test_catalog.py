@@ -292,7 +292,7 @@ def test_a_write_raises_but_lasts_in_a_copy_and_in_a_mapper(edit, opened):
     for record in (records[0], next(iter(records)), records[:1][0], ConcatDataset([records])[0]):
         with refused("record-read-only", "deepcopy"):
             EDITS[edit](record)
-    mapped = MapDataset(records, lambda record: EDITS[edit](record) or record)[0]
+    mapped = MapDataset(records, lambda record: [EDITS[edit](record), record])[0][1]
     for copied in (copy.deepcopy(records), [copy.deepcopy(records[0])], records + records):
         EDITS[edit](copied[0])
         assert copied[0] == mapped != records[0]

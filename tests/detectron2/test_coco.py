@@ -218,7 +218,9 @@ def test_warnings_name_the_annotation_on_every_load(changes, code, place, kept, 
     write(**changes)
     for _ in range(2):
         assert sum(len(record["annotations"]) for record in load_coco("coco.json", "r")) == kept
-    assert findings("warning") == [(code, place)]
+    # Its box stays, as an object with no mask.
+    follows = [("coco-box-only", place)] * (code == "coco-polygon")
+    assert findings("warning") == [(code, place), *follows]
     assert logged.text.count(f"[{code}]") == 2
 
 

@@ -216,3 +216,14 @@ def test_two_ranks_get_stock_gradients_and_log_the_true_loss():
 def test_on_a_gpu(mode):
     outputs = [part.cuda() if torch.is_tensor(part) else part for part in predictions()]
     compare(tuple(outputs), targets().cuda(), **mode)
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_nearest_anchor_is_taught_no_more_confidence_than_its_box_earns(static):
+    # The guess overlaps this speck little. A target near 1 lowers AP on real images.
+    outputs, rows = predictions(), torch.tensor([[0, 1, 32, 32, 7.9, 7.9]])
+    with torch.no_grad():
+        outputs[0].fill_(-2.0)
+    loss = CheckedPPYoloELoss(5, use_static_assigner=static)
+    assert (items_and_gradients(loss, outputs, rows)[1] >= 0).all()
+    assert len(taught(loss, outputs, rows)) == 1

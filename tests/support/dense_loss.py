@@ -3,9 +3,9 @@
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
-from checkrail.super_gradients.loss_parts.atss import atss
+from checkrail.super_gradients.loss_parts.atss import Atss
 from checkrail.super_gradients.loss_parts.batch import Predictions
-from checkrail.super_gradients.loss_parts.claims import Boxes
+from checkrail.super_gradients.loss_parts.claims import Boxes, Positives
 from checkrail.super_gradients.loss_parts.task_aligned import TaskAligned
 from checkrail.super_gradients.loss_parts.terms import box_sums, classification_sum
 
@@ -21,8 +21,10 @@ def sparse_loss(outputs, rows, static=False):
     head = Predictions(outputs)
     grid, batch, _ = head.fetch(rows)
     boxes = Boxes(batch.read(), grid, head)
-    positives = atss(boxes) if static else TaskAligned(boxes).positives()
-    boxes.unassigned(positives)
+    assigner = Atss(boxes) if static else TaskAligned(boxes)
+    claims = assigner.claims()
+    positives = Positives(*claims, assigner.scores(*claims))
+    boxes.unassigned(positives.box)
     terms = box_sums(boxes, positives)
     weights = head.points.new_ones(head.classes)
     classification = classification_sum(boxes, positives, weights, True, static)

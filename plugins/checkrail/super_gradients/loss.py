@@ -16,7 +16,7 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.super_gradients import codes
 from checkrail.super_gradients.class_balance import MAX_CLASSES
-from checkrail.super_gradients.loss_parts.atss import atss
+from checkrail.super_gradients.loss_parts.atss import Atss
 from checkrail.super_gradients.loss_parts.batch import Predictions
 from checkrail.super_gradients.loss_parts.boxes import giou_loss
 from checkrail.super_gradients.loss_parts.claims import Boxes, Positives
@@ -33,6 +33,8 @@ Sums = tuple[Tensor, Tensor, Tensor, Tensor]
 # A gradient scaler halves its scale at each overflow; this many in a row is past any recovery.
 _MAX_OVERFLOWS = 50
 _HEAD_OUTPUTS = 6
+# The score weighs the box's loss too, so at an IoU of 0 a box would never be learnt.
+_LEAST_SCORE = 0.05
 # Far above any useful weight, and far below what would overflow float32.
 _MAX_WEIGHT = 1e9
 # Shapes follow each batch's boxes, so torch.compile would compile anew at every step.
@@ -203,19 +205,24 @@ class CheckedPPYoloELoss(PPYoloELoss):
         )
 
     def _assign(self, boxes: Boxes) -> Positives:
+        assigner: Atss | TaskAligned
         if self.use_static_assigner:
-            positives = atss(boxes, self.static_assigner.topk)
+            assigner = Atss(boxes, self.static_assigner.topk)
         else:
             stock = self.assigner
-            positives = TaskAligned(
-                boxes, stock.topk, stock.alpha, stock.beta, stock.eps
-            ).positives()
+            assigner = TaskAligned(boxes, stock.topk, stock.alpha, stock.beta, stock.eps)
+        slot, box = assigner.claims()
         if self.assign_nearest:
-            positives, unassigned = with_nearest(boxes, positives)
+            slot, box, added, unassigned = with_nearest(boxes, slot, box)
         else:
-            unassigned = len(boxes.unassigned(positives))
+            added, unassigned = 0, len(boxes.unassigned(box))
         self._count(len(boxes.claiming), unassigned)
-        return positives
+        if len(slot) == 0:
+            return Positives(slot, box, boxes.edges[0, :0])
+        score = assigner.scores(slot, box)
+        if added:
+            score[-added:].clamp_(min=_LEAST_SCORE)
+        return Positives(slot, box, score)
 
     def _overlap_loss(self, guess: Tensor, wanted: Tensor) -> Tensor:
         """`self.iou_loss`, in a third of the kernels unless someone has changed it."""

@@ -2,30 +2,43 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from checkrail.super_gradients.loss_parts.blocks import PAIRS_PER_BLOCK, row_blocks, send
 from checkrail.super_gradients.loss_parts.boxes import edges_of, iou, with_area
-from checkrail.super_gradients.loss_parts.claims import Boxes, Positives
+from checkrail.super_gradients.loss_parts.claims import Boxes
 
 
-@torch.no_grad()
-def atss(boxes: Boxes, topk: int = 9) -> Positives:
-    if len(boxes.claiming) == 0:
-        return boxes.no_positives()
-    head = boxes.predictions
-    box, first = send(head.device, boxes.claiming, boxes.first_slot[boxes.claiming, None])
-    priors = with_area(edges_of(head.priors[:, :2], head.priors[:, 2:]))
-    anchor, edges = _closest(boxes, topk), boxes.edges[:, box, None]
-    overlap = iou(priors[:, anchor], edges, 1e-10)
-    good = overlap > overlap.mean(1, keepdim=True) + overlap.std(1, keepdim=True)
-    good &= (edges_of(head.points, head.points)[:, anchor] < edges[:4]).all(0)
-    slot, box = boxes.settle(
-        box, anchor + first, good, lambda slots: priors[:, slots % head.anchors], 1e-10
-    )
-    return Positives(slot, box, iou(boxes.edges[:, box], head.boxes(slot)))
+@dataclass
+class Atss:
+    """Assigns one batch. The default is stock's."""
+
+    boxes: Boxes
+    topk: int = 9
+
+    @torch.no_grad()
+    def claims(self) -> tuple[Tensor, Tensor]:
+        """Distinct slots, and the box of each."""
+        boxes, head = self.boxes, self.boxes.predictions
+        if len(boxes.claiming) == 0:
+            return boxes.no_claims()
+        box, first = send(head.device, boxes.claiming, boxes.first_slot[boxes.claiming, None])
+        priors = with_area(edges_of(head.priors[:, :2], head.priors[:, 2:]))
+        anchor, edges = _closest(boxes, self.topk), boxes.edges[:, box, None]
+        overlap = iou(priors[:, anchor], edges, 1e-10)
+        good = overlap > overlap.mean(1, keepdim=True) + overlap.std(1, keepdim=True)
+        good &= (edges_of(head.points, head.points)[:, anchor] < edges[:4]).all(0)
+        return boxes.settle(
+            box, anchor + first, good, lambda slots: priors[:, slots % head.anchors], 1e-10
+        )
+
+    @torch.no_grad()
+    def scores(self, slot: Tensor, box: Tensor) -> Tensor:
+        return iou(self.boxes.edges[:, box], self.boxes.predictions.boxes(slot))
 
 
 def _closest(boxes: Boxes, topk: int) -> Tensor:

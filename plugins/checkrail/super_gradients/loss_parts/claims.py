@@ -75,9 +75,9 @@ class Boxes:
             torch.argmax(iou(rivals, theirs[:, rows], eps), 1, out=best[rows])
         return slot, box.index_copy_(0, contested, best + self._first[image])
 
-    def no_positives(self) -> Positives:
-        return Positives(self.label[:0], self.label[:0], self.edges[0, :0])
+    def no_claims(self) -> tuple[Tensor, Tensor]:
+        return self.label[:0], self.label[:0]
 
-    def unassigned(self, positives: Positives) -> Integers:
-        served = np.bincount(positives.box.cpu().numpy(), minlength=len(self.label))
+    def unassigned(self, box: Tensor) -> Integers:
+        served = np.bincount(box.cpu().numpy(), minlength=len(self.label))
         return self.claiming[served[self.claiming] == 0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from checkrail.super_gradients.loss_parts.anchor_grid import Integers, Windows
 from checkrail.super_gradients.loss_parts.blocks import PAIRS_PER_BLOCK, row_blocks, send
 from checkrail.super_gradients.loss_parts.boxes import iou
-from checkrail.super_gradients.loss_parts.claims import Boxes, Positives
+from checkrail.super_gradients.loss_parts.claims import Boxes
 
 
 @dataclass
@@ -25,26 +26,35 @@ class TaskAligned:
     beta: float = 6.0
     eps: float = 1e-9
 
+    @cached_property
+    def _predicted(self) -> Tensor:
+        return self.boxes.predictions.boxes().to(self.boxes.edges.dtype)
+
     @torch.no_grad()
-    def positives(self) -> Positives:
+    def claims(self) -> tuple[Tensor, Tensor]:
+        """Distinct slots, and the box of each."""
         boxes = self.boxes
         windows = boxes.grid.inside(boxes.targets.corners)
         counts = windows.counts
         order = boxes.claiming[counts[boxes.claiming] > 0]
         if len(order) == 0:
-            return boxes.no_positives()
+            return boxes.no_claims()
         order = order[np.argsort(-counts[order], kind="stable")]
-        predicted = boxes.predictions.boxes().to(boxes.edges.dtype)
-        slot, valid = self._claims(order, windows, predicted)
+        slot, valid = self._best_slots(order, windows, self._predicted)
         (box,) = send(slot.device, order)
-        slot, box = boxes.settle(box, slot, valid, lambda slots: predicted[:, slots], 1e-9)
+        return boxes.settle(box, slot, valid, lambda slots: self._predicted[:, slots], 1e-9)
 
-        both = torch.stack(self._alignment(box, slot, predicted))
-        best = both.new_zeros(2, len(boxes.label))
+    @torch.no_grad()
+    def scores(self, slot: Tensor, box: Tensor) -> Tensor:
+        """A box's best slot gets its best IoU, and the others a share of that."""
+        both = torch.stack(self._alignment(box, slot, self._predicted))
+        best = both.new_zeros(2, len(self.boxes.label))
         best = best.scatter_reduce_(1, box.expand(2, -1), both, "amax")[:, box]
-        return Positives(slot, box, both[0] / (best[0] + self.eps) * best[1])
+        return both[0] / (best[0] + self.eps) * best[1]
 
-    def _claims(self, order: Integers, windows: Windows, predicted: Tensor) -> tuple[Tensor, ...]:
+    def _best_slots(
+        self, order: Integers, windows: Windows, predicted: Tensor
+    ) -> tuple[Tensor, ...]:
         """The `topk` best slots of each box, and which of them it has."""
         shape, topk = (len(order), self.topk + 1), self.topk
         best = predicted.new_empty(shape)
