@@ -174,7 +174,7 @@ def test_repeat_factors_equal_stocks():
 
 
 def test_clear_errors():
-    with refused("metadata-conflict", "other classes"):
+    with refused("metadata-conflict", "other thing_classes"):
         shared([wrap_dataset(stock()), wrap_dataset(stock(classes="ac"))])
     with refused("dataset-empty"):
         shared(wrap_dataset(stock(iscrowd=1)))

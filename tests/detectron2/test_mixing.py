@@ -64,6 +64,8 @@ def batches(cfg, count, mapper=dict):
 
 
 def drawn(cfg, count=2048):
+    # detectron2 draws its shared seed from NumPy.
+    np.random.seed(0)
     records = chain.from_iterable(batches(cfg, count))
     return Counter((record.get("dataset_source"), record["image_id"]) for record in records)
 
@@ -154,7 +156,7 @@ def test_the_stored_repeat_factors_are_stocks(declared):
 def test_parts_with_other_classes_are_refused(declared):
     path = Path("data/train/coco.json")
     path.write_text(path.read_text().replace("green", "lime"))
-    with refused("metadata-conflict", "checkrail/small", "other classes"):
+    with refused("metadata-conflict", "checkrail/small", "other thing_classes"):
         open_dataset("both")
 
 

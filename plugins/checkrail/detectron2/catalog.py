@@ -10,6 +10,7 @@ from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes, serving
+from checkrail.detectron2.checks.classes import MATCHES, check_same_order
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.records import Split, checked_split
 from checkrail.detectron2.checks.whole import check_test, check_training, conclude, trained_on
@@ -28,6 +29,7 @@ from checkrail.detectron2.stock_callers import StockCall, stock_call
 
 # detectron2 asks for a loader's names in turn. All are checked when it asks for the first of ours.
 _checked: dict[str, Split] = {}
+_last_trained: list[str] = []
 
 
 def add_datasets(name: str, register: Callable[[], None]) -> None:
@@ -134,7 +136,10 @@ def _records(name: str) -> Any:
                 remedy="To share one copy between workers, call checkrail.detectron2.open_dataset.",
             )
         )
-        return _as_list(name)
+        records = _as_list(name, Needs() if call is None else call.needs)
+        _check_order(name, is_training=call is not None and call.needs.filter_empty)
+        matched = serving.as_matched(name, records)
+        return records if matched is records else list(matched)
     ours = [other for other in call.names if other in SOURCES]
     if name == ours[0]:
         _checked.clear()
@@ -142,7 +147,7 @@ def _records(name: str) -> Any:
     try:
         if isinstance(source, Mix):
             return serving.mixed(name, source, _checked, call.needs)
-        records = serving.view(_checked[name])
+        records = serving.as_matched(name, serving.view(_checked[name]))
     finally:
         if name == ours[-1]:
             _checked.clear()
@@ -168,15 +173,27 @@ def _check(call: StockCall) -> dict[str, Split]:
         splits = {split.name: split for split in found if split is not None}
     else:
         splits = check_training(call.needs, report)
+        _last_trained[:] = list(splits)[:1]
     conclude(report)
     return splits
 
 
-def _as_list(name: str) -> Sequence[Any]:
+def _check_order(name: str, is_training: bool) -> None:
+    """With no config to tell which is the test set, classes cannot be matched."""
+    if is_training:
+        _last_trained[:] = [name]
+    elif _last_trained and name not in MATCHES:
+        report, remedy = Report(), "Name it in DATASETS.TEST, and call check_config(cfg) first."
+        check_same_order(name, _last_trained[0], "thing_classes", remedy, report)
+        conclude(report)
+
+
+def _as_list(name: str, needs: Needs) -> Sequence[Any]:
     source = SOURCES[name]
-    if getattr(source, "skip_bad", False):
+    if getattr(source, "skip_bad", False) or needs.may_read_images:
         report = Report()
-        split = checked_split(name, Needs(), report, training=True)
+        # The caller applies the filters itself.
+        split = checked_split(name, Needs(may_read_images=True), report, training=True)
         conclude(report)
         return list(serving.view(split))
     if isinstance(source, Wrapped) and file_format(source.dataset) is None:

@@ -12,7 +12,9 @@ from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.report import Report
 from checkrail.detectron2 import setup_environment
 from checkrail.detectron2.checks.whole import check_training
+from checkrail.detectron2.codes import logger
 from checkrail.detectron2.config_check import needs_of
+from checkrail.detectron2.sources import open_store, part_names
 
 
 def check_file(path: Path, overrides: Sequence[str], report: Report) -> dict[str, int]:
@@ -26,7 +28,17 @@ def check_file(path: Path, overrides: Sequence[str], report: Report) -> dict[str
             problem=f"detectron2 cannot load it ({type(cause).__name__}: {cause}).",
             remedy="Give overrides as KEY VALUE, or as key=value for a LazyConfig.",
         ) from cause
-    splits = check_training(needs_of(cfg), report, every_name=True)
+    needs = needs_of(cfg)
+    # Opening a store logs its file's findings. Here they belong in the report.
+    logger.disabled = True
+    try:
+        splits = check_training(needs, report, every_name=True)
+        tested = [name for name in needs.test if part_names(name) == [name]]
+        for store in map(open_store, dict.fromkeys([*splits, *tested])):
+            if "report" in store.metadata:
+                report.merge(Report.from_plain(store.metadata["report"]))
+    finally:
+        logger.disabled = False
     return {name: int(split.kept.sum()) for name, split in splits.items()}
 
 

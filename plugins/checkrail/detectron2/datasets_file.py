@@ -18,6 +18,9 @@ DEFAULT_FILE = Path("checkrail_datasets.yaml")
 
 _FILE_KEYS = ("json_file", "image_root", "format", "extra_annotation_keys", "skip_bad", "metadata")
 _KEYS = (*_FILE_KEYS, "wraps", "mix", "source_field", "batch_by_source")
+_RECORD_KEYS = (
+    "file_name height width image_id annotations sem_seg_file_name pan_seg_file_name segments_info"
+).split()
 _PART_KEYS = ("dataset", "ratio", "repeat_threshold")
 # These hold names and paths, which stay as typed. From thing_classes on, they are detectron2's.
 _TEXT_KEYS = frozenset(
@@ -113,6 +116,9 @@ def _declaration(name: str, entry: Any, folder: Path, options: Options) -> Decla
         parts = [_part(f"{name}.mix[{number}]", part, options) for number, part in entries]
         marker = fields.get("source_field")
         marker = None if marker is None else _text(f"{name}.source_field", marker, options)
+        if marker in _RECORD_KEYS:
+            problem = f"It would overwrite each record's {marker}."
+            options.refuse(f"{name}.source_field", marker, problem=problem, remedy="Use another.")
         by_source = options.flag(f"{name}.batch_by_source", fields.get("batch_by_source", False))
         return Mix(parts, marker, by_source, metadata)
     paths = []

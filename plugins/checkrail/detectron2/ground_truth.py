@@ -12,6 +12,7 @@ import numpy as np
 
 from checkrail.core.errors import CheckrailError
 from checkrail.core.io.cache import Entry, cached
+from checkrail.core.io.images import opened, upright_size
 from checkrail.core.io.outputs import atomic_write
 from checkrail.detectron2.checks.images import faulty_images
 from checkrail.detectron2.coco.copies import path_for_evaluators
@@ -36,7 +37,7 @@ def json_file_of(name: str, given: Any) -> str | None:
     has_own_loader = isinstance(source, Wrapped) and file_format(source.dataset) is None
     if given is None:
         is_registered = isinstance(source, Wrapped) and source.dataset in data().DatasetCatalog
-        return _converted(name, metadata) if is_registered and "thing_classes" in metadata else None
+        return _converted(name, metadata) if is_registered else None
     if "://" not in str(given) and not os.path.exists(given):
         return None
     if not has_own_loader:
@@ -67,11 +68,12 @@ def _converted(name: str, metadata: dict[str, Any]) -> str | None:
     summary, skipped = Summary.of(store.metadata), _skipped(name, store)
     keys = ("thing_classes", "thing_dataset_id_to_contiguous_id")
     classes = {key: metadata[key] for key in keys if key in metadata}
+    classes.setdefault("thing_classes", list(map(str, range(summary.classes.max(initial=0) + 1))))
 
     def build(entry: Entry) -> None:
         kept = np.flatnonzero(~np.isin(np.array(summary.image_ids, object), skipped))
         # The name itself may have been given the model's class numbers for scoring.
-        data().DatasetCatalog.register(_SCRATCH_NAME, lambda: view_of(store, kept))
+        data().DatasetCatalog.register(_SCRATCH_NAME, lambda: map(_with_size, view_of(store, kept)))
         data().MetadataCatalog.get(_SCRATCH_NAME).set(**classes)
         try:
             content = convert_to_coco_dict(_SCRATCH_NAME)
@@ -86,3 +88,11 @@ def _converted(name: str, metadata: dict[str, Any]) -> str | None:
     content = store.identity, classes, skipped
     entry = cached("coco-converted", build, sources=[name], content=content, logger=logger)
     return str(Path(entry.keep(), _FILE))
+
+
+def _with_size(record: dict[str, Any]) -> dict[str, Any]:
+    """Stock's mapper fills it in too, but its conversion does not."""
+    if "height" in record and "width" in record:
+        return record
+    with opened(Path(record["file_name"])) as image:
+        return dict(zip(("height", "width"), upright_size(image), strict=True)) | record

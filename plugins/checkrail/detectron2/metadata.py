@@ -6,7 +6,8 @@ from typing import Any
 
 from detectron2.data import Metadata, MetadataCatalog
 
-from checkrail.detectron2.checks.classes import FOR_SCORING
+from checkrail.core.callers import callers
+from checkrail.detectron2.checks.classes import MATCHES
 from checkrail.detectron2.datasets_file import Mix, Wrapped
 from checkrail.detectron2.ground_truth import json_file_of
 from checkrail.detectron2.sources import SOURCES, part_names
@@ -24,8 +25,12 @@ class FollowingMetadata(Metadata):
 
     def __getattribute__(self, key: str) -> Any:
         name = super().__getattribute__("__dict__").get("name")
-        if key in FOR_SCORING.get(name, ()):
-            return FOR_SCORING[name][key]
+        match = MATCHES.get(name)
+        if match is not None and key in match.metadata:
+            is_scoring = any(caller.endswith("._eval_predictions") for caller, _ in callers())
+            return (
+                match.names_by_id if key == "thing_classes" and is_scoring else match.metadata[key]
+            )
         if key == "json_file" and name in SOURCES:
             path = json_file_of(name, self.as_dict().get("json_file"))
             if path is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from typing import Any, SupportsIndex
 
@@ -42,6 +42,9 @@ class Drawing:
 
     workers_fill_batches: bool = False
     """Otherwise the workers take turns at single images, and the main process groups them."""
+
+    has_epochs: bool = False
+    """A loader of the user's own may start new workers for each epoch."""
 
 
 class MixedRecords(Dataset):
@@ -94,7 +97,11 @@ class MixedRecords(Dataset):
         if self._stream is None or self._stream[0] != os.getpid():
             worker = get_worker_info()
             first, step = (0, 1) if worker is None else (worker.id, worker.num_workers)
-            runs = _runs(self._pools, self._drawing)
+            drawing = self._drawing
+            if worker is not None and drawing.has_epochs:
+                # torch gives each set of workers a new first seed, and counts up from it.
+                drawing = replace(drawing, seed=drawing.seed + worker.seed - worker.id)
+            runs = _runs(self._pools, drawing)
             if self._drawing.workers_fill_batches:
                 draws = chain.from_iterable(islice(runs, first, None, step))
             else:

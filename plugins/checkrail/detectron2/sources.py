@@ -24,7 +24,7 @@ from checkrail.detectron2.read_only import SharedRecords
 from checkrail.detectron2.storage.codec import Encoder
 from checkrail.detectron2.storage.locations import cached_store, temporary_store
 from checkrail.detectron2.storage.store import Store, write_store
-from checkrail.detectron2.storage.summary import summary_of
+from checkrail.detectron2.storage.summary import lost_objects, summary_of
 
 PREFIX = "checkrail/"
 SOURCES: dict[str, Declaration] = {}
@@ -95,6 +95,13 @@ def file_format(name: str) -> str | None:
     return _STOCK_FORMATS.get(getattr(loader, "__qualname__", "").partition(".")[0])
 
 
+def reads_own_files(name: str) -> bool:
+    """Whether its evaluator is not COCO's or LVIS's, whose file checkrail can correct."""
+    metadata = data().MetadataCatalog.get(name).as_dict()
+    is_voc = "dirname" in metadata and "split" in metadata
+    return is_voc or metadata.get("evaluator_type") not in (None, "coco", "lvis", "sem_seg")
+
+
 def _stored(records: Any, name: str, shared_name: str) -> Store:
     """What a dataset's own loader gave. Ranks that get equal records end up on one file."""
     if isinstance(records, Dataset) and not isinstance(records, Sequence):
@@ -109,7 +116,8 @@ def _stored(records: Any, name: str, shared_name: str) -> Store:
 
     def build(encode: Encoder, file: BinaryIO) -> None:
         payloads = (encode(record, f"{name}, record {n}") for n, record in enumerate(records))
-        about = {"source": name, **vars(summary_of(records))}
+        summary = summary_of(records)
+        about = {"source": name, "lost_objects": lost_objects(records, summary), **vars(summary)}
         write_store(file, payloads, lambda: about | {"pickled": encode.pickled})
 
     # Pickling is what stock does at each start, and is several times faster than encoding.

@@ -38,7 +38,8 @@ def stock_call() -> StockCall | None:
         return None
     names = tuple(getter["names"])
     asked = {"filter_empty": getter["filter_empty"], "min_keypoints": getter["min_keypoints"]}
-    call = StockCall(names, getter["proposal_files"] is not None, Needs(train=names, **asked))
+    needs = Needs(train=names, may_read_images=True, **asked)
+    call = StockCall(names, getter["proposal_files"] is not None, needs)
     user, frame = next(chain, ("", None))
     if frame is not None and user in (_TRAIN_FROM_CONFIG, _TEST_FROM_CONFIG):
         given = frame.f_locals

@@ -51,13 +51,12 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 
 def load_if_cut_short(image: Image.Image, path: Path) -> None:
-    """Decode a JPEG or PNG that lacks its ending, which fails unless only other data follows it."""
-    ending = _ENDINGS.get(str(image.format))
-    if ending is None:
-        return
-    with path.open("rb") as file:
-        file.seek(-len(ending), os.SEEK_END)
-        is_whole = file.read() == ending
+    """Decode an image unless it has its format's ending. That fails for one that is cut short."""
+    ending, is_whole = _ENDINGS.get(str(image.format)), False
+    if ending is not None:
+        with path.open("rb") as file:
+            file.seek(-len(ending), os.SEEK_END)
+            is_whole = file.read() == ending
     if not is_whole:
         image.draft(None, (1, 1))
         image.load()

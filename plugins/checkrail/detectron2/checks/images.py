@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_128
 
-from checkrail.core.codes import MISSING_IMAGE, UNREADABLE_IMAGE
+from checkrail.core.codes import LABEL_CLASS, MISSING_IMAGE, UNREADABLE_IMAGE
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, quoted
@@ -28,16 +28,32 @@ _THREADS, _IMAGES_A_TASK = 8, 256
 
 
 def faulty_images(name: str, summary: Summary) -> dict[int, Finding]:
-    """By the image's number. Files are opened again only if one of them has changed."""
-    numbers = [n for n, file in enumerate(summary.files) if file and "://" not in file]
-    files, sizes = [str(summary.files[n]) for n in numbers], summary.sizes[numbers]
+    """By the image's number."""
+    return _verdicts(name, summary.files, summary, image_fault)
+
+
+def faulty_labels(name: str, summary: Summary, classes: int, ignored: int) -> dict[int, Finding]:
+    """The same, for the label images of semantic segmentation."""
+    return _verdicts(name, summary.label_files, summary, _label_fault, classes, ignored)
+
+
+def _verdicts(
+    name: str,
+    paths: Sequence[str | None],
+    summary: Summary,
+    fault_of: Callable[..., Finding | None],
+    *limits: int,
+) -> dict[int, Finding]:
+    """Files are opened again only if one of them has changed."""
+    numbers = [n for n, file in enumerate(paths) if file and "://" not in file]
+    files, sizes = [str(paths[n]) for n in numbers], summary.sizes[numbers]
     blocks = [slice(at, at + _IMAGES_A_TASK) for at in range(0, len(files), _IMAGES_A_TASK)]
     if not files:
         return {}
 
     def faults_in(block: slice) -> list[Finding | None]:
         pairs = zip(files[block], sizes[block].tolist(), strict=True)
-        return [image_fault(name, Path(file), *size) for file, size in pairs]
+        return [fault_of(name, Path(file), *size, *limits) for file, size in pairs]
 
     def build(entry: Entry) -> None:
         found: list[Finding | None] = []
@@ -58,12 +74,12 @@ def faulty_images(name: str, summary: Summary) -> dict[int, Finding]:
         with atomic_write(entry.folder / _FILE) as file:
             file.write(json.dumps(verdicts).encode())
 
-    digest = xxh3_128(ascii((numbers, files)).encode() + sizes.tobytes())
+    digest = xxh3_128(ascii((numbers, files, limits)).encode() + sizes.tobytes())
     digest.update(_states(files))
     entry = cached(
         "image-verdicts",
         build,
-        sources=[name, os.path.abspath(os.path.dirname(files[0]))],
+        sources=[name, os.path.abspath(os.path.dirname(files[0])), str(len(limits))],
         content=digest.hexdigest(),
         logger=logger,
     )
@@ -101,6 +117,30 @@ def image_fault(place: str, path: Path, height: int, width: int) -> Finding | No
             value=str(path),
         )
     return None
+
+
+def _label_fault(
+    place: str, path: Path, height: int, width: int, classes: int, ignored: int
+) -> Finding | None:
+    fault = image_fault(place, path, height, width)
+    if fault is not None and fault.code != codes.IMAGE_DEPTH.name:
+        return fault
+    try:
+        with opened(path) as image:
+            # detectron2 reads them as grey, whatever they hold.
+            counts = image.convert("L").histogram()
+    except CheckrailError as refusal:
+        return refusal.findings[0]
+    beyond = [label for label in range(classes, len(counts)) if counts[label] and label != ignored]
+    if not beyond:
+        return None
+    return LABEL_CLASS(
+        place=place,
+        problem=f"{quoted(str(path))} has the label {beyond[-1]}, but the model has {classes:,} "
+        f"classes and ignores {ignored}.",
+        remedy="Correct SEM_SEG_HEAD.NUM_CLASSES, or save the class numbers as a grey PNG.",
+        value=beyond[-1],
+    )
 
 
 def _states(files: Sequence[str]) -> bytes:

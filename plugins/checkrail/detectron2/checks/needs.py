@@ -9,6 +9,7 @@ from typing import Any
 from checkrail.detectron2.sources import data
 
 _STOCK_MODELS = ("GeneralizedRCNN", "PanopticFPN", "RetinaNet")
+_SEMANTIC = ("PanopticFPN", "SemanticSegmentor")
 _WITHOUT_CLASSES = ("ProposalNetwork", "SemanticSegmentor")
 
 
@@ -25,7 +26,14 @@ class Needs:
 
     mask_format: str | None = None
     keypoints: int | None = None
+    semantic: tuple[int, int] | None = None
+    """The classes of semantic segmentation, and the label that is ignored."""
+
+    crops_masks: bool = False
     reads_images: bool = False
+    may_read_images: bool = False
+    """For a loader that is built without a config."""
+
     stock_mapper: bool = False
     """Another mapper may read images, masks and boxes that stock's cannot."""
 
@@ -41,8 +49,10 @@ class Needs:
         if type(mapper) is not data().DatasetMapper:
             return replace(self, stock_mapper=False)
         masks = mapper.instance_mask_format if mapper.use_instance_mask else None
+        if not mapper.is_train:
+            return replace(self, stock_mapper=True)
         return replace(
-            self, stock_mapper=True, mask_format=masks if mapper.is_train else self.mask_format
+            self, stock_mapper=True, mask_format=masks, crops_masks=mapper.recompute_boxes
         )
 
 
@@ -55,6 +65,7 @@ def of_config(cfg: Any) -> Needs:
         key = "MODEL.RETINANET.NUM_CLASSES"
     elif architecture in _STOCK_MODELS or architecture.startswith(("CustomRCNN", "Generalized")):
         key = "MODEL.ROI_HEADS.NUM_CLASSES"
+    head = model.SEM_SEG_HEAD
     keypoints, is_stock = model.ROI_KEYPOINT_HEAD, architecture in _STOCK_MODELS
     return Needs(
         train=_names(cfg.DATASETS.TRAIN),
@@ -66,6 +77,8 @@ def of_config(cfg: Any) -> Needs:
         stock_model=is_stock and not model.get("RESET_CLS_TESTS"),
         mask_format=cfg.INPUT.MASK_FORMAT if model.MASK_ON else None,
         keypoints=keypoints.NUM_KEYPOINTS if model.KEYPOINT_ON else None,
+        semantic=(head.NUM_CLASSES, head.IGNORE_VALUE) if architecture in _SEMANTIC else None,
+        crops_masks=cfg.INPUT.CROP.ENABLED and model.MASK_ON,
         reads_images=True,
         stock_mapper=is_stock and "RRPN" not in model.PROPOSAL_GENERATOR.NAME,
         sampler=loader.SAMPLER_TRAIN,
@@ -87,7 +100,10 @@ def of_lazy_config(root: Any, loader: Any = None) -> Needs:
     keys = ("model.roi_heads.num_classes", "model.num_classes")
     key = next((key for key in keys if isinstance(get(root, key), int)), "")
     masks = get(loader, "mapper.instance_mask_format", "polygon")
-    sampler = get(loader, "sampler")
+    sampler, semantic = get(loader, "sampler"), None
+    if target_of(get(root, "model")).endswith(_SEMANTIC):
+        head = get(root, "model.sem_seg_head")
+        semantic = get(head, "num_classes", 256), get(head, "ignore_value", -1)
     return Needs(
         train=_names(get(loader, "dataset.names", ())),
         test=_names(get(root, "dataloader.test.dataset.names", ())),
@@ -98,6 +114,8 @@ def of_lazy_config(root: Any, loader: Any = None) -> Needs:
         stock_model=target_of(get(root, "model")).startswith("detectron2."),
         mask_format=masks if get(loader, "mapper.use_instance_mask") else None,
         keypoints=get(root, "model.roi_heads.keypoint_head.num_keypoints"),
+        semantic=semantic,
+        crops_masks=get(loader, "mapper.recompute_boxes", False),
         reads_images=True,
         stock_mapper=target_of(get(loader, "mapper")).endswith(".DatasetMapper"),
         sampler=target_of(sampler).rpartition(".")[2] or "TrainingSampler",

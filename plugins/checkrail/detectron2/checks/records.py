@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from checkrail.core.codes import LABEL_CLASS, ErrorCode
+from checkrail.core.codes import BAD_CONFIG, EMPTY_BOX, LABEL_CLASS, ErrorCode
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
-from checkrail.detectron2.checks.images import faulty_images
+from checkrail.detectron2.checks.images import faulty_images, faulty_labels
 from checkrail.detectron2.checks.needs import Needs
-from checkrail.detectron2.sources import data, open_store, source_of
+from checkrail.detectron2.sources import data, open_store, reads_own_files, source_of
 from checkrail.detectron2.storage import summary as traits
 from checkrail.detectron2.storage.store import Store
 from checkrail.detectron2.storage.summary import Summary
 
 Mask = NDArray[np.bool_]
+
+_MOST_LOST = 0.25
 
 TO_SKIP = (
     "To leave such images out, give the dataset skip_bad: true in the datasets file, "
@@ -49,8 +51,10 @@ def checked_split(name: str, needs: Needs, report: Report, *, training: bool) ->
     split = Split(name, store, summary, kept)
     if summary.annotated:
         _check_labels(split, needs, report, training)
+        _check_boxes(split, report)
     if not training:
         _check_for_scoring(split, report)
+    _check_against_config(split, needs, report, training)
     found = list(_image_faults(split, needs, skips))
     for number, finding in _object_faults(split, needs, training):
         # What an evaluator reads cannot depend on the config, so a test set loses no such image.
@@ -58,10 +62,14 @@ def checked_split(name: str, needs: Needs, report: Report, *, training: bool) ->
             found.append((number, finding))
         else:
             report.add(finding)
+    obstacle = _obstacle_to_skipping(split, {n for n, _ in found}, training) if skips else None
+    if obstacle is not None:
+        problem = f"skip_bad cannot leave its faulty images out, as {obstacle}."
+        report.add(BAD_CONFIG(place=name, problem=problem, remedy="Mend what is listed here."))
     for number, finding in found:
-        report.add(finding.skipped() if skips else finding)
+        report.add(finding.skipped() if skips and obstacle is None else finding)
         kept[number] = False
-    if not kept.any() and (skips or not found):
+    if not kept.any() and not found:
         finding = codes.DATASET_EMPTY(
             place=name,
             problem=f"None of its {len(store):,} images can be used.",
@@ -71,12 +79,67 @@ def checked_split(name: str, needs: Needs, report: Report, *, training: bool) ->
     return split
 
 
+def _obstacle_to_skipping(split: Split, faulty: set[int], training: bool) -> str | None:
+    if len(faulty) > split.kept.sum() / 2:
+        return f"they are {len(faulty):,} of {split.kept.sum():,}"
+    if faulty and not training and reads_own_files(split.name):
+        return "its evaluator would count their objects as missed"
+    return None
+
+
+def _check_boxes(split: Split, report: Report) -> None:
+    """A few empty boxes are left out, as in stock. Many show that the format is another."""
+    metadata, objects = split.store.metadata, int(split.summary.objects.sum())
+    lost = metadata.get("lost_objects")
+    if lost is None:
+        # A file's reader has named each one.
+        lost = Report.from_plain(metadata["report"]).counts["warning", EMPTY_BOX.name]
+    problem = f"{lost:,} of its {objects:,} boxes cover none of their image, or one pixel."
+    remedy = "Give them in pixels, in the order of their bbox_mode."
+    if lost > max(objects * _MOST_LOST, 2):
+        report.add(codes.BAD_RECORD(place=split.name, problem=problem, remedy=remedy, value=lost))
+    elif lost and "lost_objects" in metadata:
+        report.add(EMPTY_BOX(place=split.name, problem=problem, remedy=remedy, value=lost))
+
+
+def _check_against_config(split: Split, needs: Needs, report: Report, training: bool) -> None:
+    """Faults that a line of the config mends, and so that no image is left out for."""
+    if not (training and needs.stock_mapper and split.summary.annotated):
+        return
+    kind = split.summary.traits & (traits.RUN_LENGTH | traits.BAD_MASK)
+    with_runs = np.flatnonzero(split.kept & (kind == traits.RUN_LENGTH))
+    if needs.mask_format == "polygon" and len(with_runs):
+        finding = codes.COCO_MASK(
+            place=_place(split, int(with_runs[0])),
+            problem="It has a run-length mask, which the polygon format cannot take.",
+            remedy="Set INPUT.MASK_FORMAT, or the mapper's instance_mask_format, to bitmask.",
+        )
+        report.add(finding)
+    empty = np.flatnonzero(split.kept & (split.summary.objects == 0))
+    if needs.crops_masks and len(empty):
+        finding = BAD_CONFIG(
+            place=_place(split, int(empty[0])),
+            problem="It has no object, on which detectron2's mapper fails when it crops masks.",
+            remedy="Turn on DATALOADER.FILTER_EMPTY_ANNOTATIONS, or turn off INPUT.CROP.",
+        )
+        report.add(finding)
+    names = data().MetadataCatalog.get(split.name).as_dict().get("keypoint_names")
+    if needs.keypoints is not None and names is not None and len(names) != needs.keypoints:
+        finding = codes.KEYPOINT_COUNT(
+            place=split.name,
+            problem=f"It has {len(names):,} keypoint_names, and the model {needs.keypoints:,}.",
+            remedy="Name each keypoint, or correct the model's number.",
+            value=len(names),
+        )
+        report.add(finding)
+
+
 def _place(split: Split, number: int) -> str:
     return f"{split.name}, {split.summary.files[number] or f'record {number}'}"
 
 
 def _image_faults(split: Split, needs: Needs, skips: bool) -> Iterator[tuple[int, Finding]]:
-    if not (needs.reads_images or skips):
+    if not (needs.reads_images or needs.may_read_images or skips):
         return
     faults = faulty_images(split.name, split.summary)
     if not (needs.stock_mapper or skips):
@@ -84,6 +147,8 @@ def _image_faults(split: Split, needs: Needs, skips: bool) -> Iterator[tuple[int
         # Then the mapper has its own way to read them, or fails at the first step.
         if len(faults) == sum(file is not None for file in split.summary.files):
             return
+    if needs.semantic is not None:
+        faults = faulty_labels(split.name, split.summary, *needs.semantic) | faults
     yield from ((number, finding) for number, finding in faults.items() if split.kept[number])
 
 
@@ -95,7 +160,7 @@ def _object_faults(split: Split, needs: Needs, training: bool) -> Iterator[tuple
 
     rules: list[tuple[Mask, ErrorCode, str, str]] = []
     if stock:
-        problem = "It has no annotations, or one lacks a finite bbox, bbox_mode or category_id."
+        problem = "It has no annotations, or one lacks a finite bbox in pixels or a category_id."
         rules.append((has(traits.BROKEN), codes.BAD_RECORD, problem, "Correct the record."))
     if stock and training:
         problem = "It has a rotated box, which detectron2's own mapper cannot take."
@@ -104,13 +169,11 @@ def _object_faults(split: Split, needs: Needs, training: bool) -> Iterator[tuple
     # A fork may learn masks from boxes alone.
     if needs.mask_format is not None and (stock or has(traits.HAS_MASK).any()):
         problem, remedy = "An object has no mask.", "Add one, or train boxes only."
+        if not training:
+            remedy += " To score boxes only, name the test set without checkrail/."
         rules.append((has(traits.NO_MASK), codes.COCO_NO_MASK, problem, remedy))
         problem = "A polygon is not three or more whole points, or a mask does not fit the image."
         rules.append((has(traits.BAD_MASK), codes.COCO_MASK, problem, "Encode the mask again."))
-    if needs.mask_format == "polygon" and stock and training:
-        problem = "It has a run-length mask, which the polygon format cannot take."
-        remedy = "Set INPUT.MASK_FORMAT, or the mapper's instance_mask_format, to bitmask."
-        rules.append((has(traits.RUN_LENGTH), codes.COCO_MASK, problem, remedy))
     if needs.keypoints is not None:
         least, most = summary.keypoint_range.T
         other = split.kept & ((least < needs.keypoints) | (most > needs.keypoints))

@@ -28,8 +28,11 @@ def check_training(needs: Needs, report: Report, *, every_name: bool = False) ->
     for name in needs.train:
         _check_use_of_mix(name, needs, report)
     parts = [part for name in needs.train for part in part_names(name)]
+    if needs.reads_images:
+        for part in parts:
+            classes.MATCHES.pop(part, None)
     splits = {part: _split(part, needs, report, training=True) for part in parts}
-    if splits and splits[parts[0]].summary.annotated:
+    if splits and (splits[parts[0]].summary.annotated or needs.semantic is not None):
         classes.check_same_classes(parts, report)
     train = parts[0] if parts else None
     for name in needs.test:
@@ -51,12 +54,34 @@ def check_test(name: str, train: str | None, needs: Needs, report: Report) -> Sp
     split = _split(name, needs, report, training=False)
     if split.summary.annotated:
         classes.match_to_model(name, split.store, train or name, needs, report)
+        _check_repeatable(split, report)
+    keys = ["stuff_classes"] * bool(needs.semantic) + ["keypoint_names"] * bool(needs.keypoints)
+    if train is not None:
+        for key in keys:
+            classes.check_same_order(name, train, key, "Label both in one order.", report)
     return split
+
+
+def _check_repeatable(split: Split, report: Report) -> None:
+    """The loader and the evaluator each call a dataset's function."""
+    if "format" in split.store.metadata:
+        return
+    again = open_store(split.name).metadata
+    pairs = set(zip(again["files"], again["image_ids"], strict=True))
+    if pairs != set(zip(split.summary.files, split.summary.image_ids, strict=True)):
+        finding = codes.BAD_RECORD(
+            place=split.name,
+            problem="Its function gives other images or ids in each call, so it cannot be scored.",
+            remedy="Sort its files, and seed whatever it draws.",
+        )
+        report.add(finding)
 
 
 def trained_on(needs: Needs) -> str | None:
     """For a run that only tests, the dataset whose classes the model has, if that is certain."""
     for name in part_names(needs.train[0])[:1] if needs.train else ():
+        if needs.semantic is not None and needs.train[0] in SOURCES:
+            return name
         if classes.classes_of(name) is None:
             # Such a machine need not have the training data.
             with suppress(Exception):

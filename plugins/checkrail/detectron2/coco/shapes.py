@@ -113,6 +113,17 @@ class Shapes:
                     value=box,
                 )
             )
+        in_fractions = (boxes[:, :2] + boxes[:, 2:]).max(1, initial=0) <= 1.01
+        for number in np.flatnonzero(in_fractions & ~outside & (boxes[:, 2:] > 0).all(1)).tolist():
+            box = boxes[number].tolist()
+            self._report.add(
+                EMPTY_BOX(
+                    place=place(number),
+                    problem=f"The bbox {box} is within its image's first pixel.",
+                    remedy="Give it in pixels, and not in fractions.",
+                    value=box,
+                )
+            )
 
     def _add_runs(self, entry: Entry, mask: Mapping[str, Any], crowd: int) -> None:
         # Training leaves crowds out, so COCO's own run-length masks do no harm.

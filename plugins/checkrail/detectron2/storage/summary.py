@@ -17,6 +17,8 @@ from checkrail.core.integers import checked_cast
 NO_MASK, HAS_MASK, RUN_LENGTH, BAD_MASK, ROTATED, BROKEN = (1 << bit for bit in range(6))
 
 _LARGEST = 2**31 - 1
+# The values of BoxMode. detectron2 converts no relative box.
+_XYXY, _XYWH, _XYWHA = _MODES_IN_PIXELS = 0, 1, 4
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class Summary:
     """Height and width, or 0 where the record has none."""
 
     files: list[str | None]
+    label_files: list[str | None]
+    """Those of semantic segmentation. Empty if no record has one."""
+
     image_ids: list[str | None]
 
     @classmethod
@@ -124,6 +129,7 @@ class Columns:
             classes=pairs.astype(np.int32),
             sizes=sizes.astype(np.int32),
             files=images.files,
+            label_files=images.label_files if any(images.label_files) else [],
             image_ids=images.ids,
         )
 
@@ -131,12 +137,14 @@ class Columns:
 class Images:
     def __init__(self) -> None:
         self.files: list[str | None] = []
+        self.label_files: list[str | None] = []
         self.ids: list[str | None] = []
         self.sizes: list[list[int]] = []
 
     def add(self, record: Mapping[str, Any]) -> None:
-        name, image_id = record.get("file_name"), record.get("image_id")
-        self.files.append(str(name) if isinstance(name, str) or hasattr(name, "parts") else None)
+        image_id = record.get("image_id")
+        self.files.append(_path(record.get("file_name")))
+        self.label_files.append(_path(record.get("sem_seg_file_name")))
         self.ids.append(None if image_id is None else str(image_id))
         self.sizes.append([_whole(record.get("height")) or 0, _whole(record.get("width")) or 0])
 
@@ -156,7 +164,7 @@ def summary_of(records: Sequence[Any]) -> Summary:
             annotation = annotation if isinstance(annotation, Mapping) else {}
             label = _whole(annotation.get("category_id"))
             columns.add(annotation)
-            if label is None or "bbox_mode" not in annotation:
+            if label is None or annotation.get("bbox_mode") not in _MODES_IN_PIXELS:
                 columns.traits[-1] |= BROKEN
             image_of.append(number)
             labels.append(label or 0)
@@ -166,6 +174,25 @@ def summary_of(records: Sequence[Any]) -> Summary:
     if annotated:
         summary.traits[unannotated] |= BROKEN
     return summary
+
+
+def lost_objects(records: Sequence[Any], summary: Summary) -> int:
+    """How many boxes cover none of their image, or only its first pixel, as fractions would."""
+    lost = 0
+    for number in np.flatnonzero(summary.objects * (summary.traits & (BROKEN | ROTATED) == 0)):
+        height, width = summary.sizes[number].tolist()
+        for annotation in records[number]["annotations"]:
+            if not annotation.get("iscrowd"):
+                x, y, right, bottom = annotation["bbox"]
+                if annotation["bbox_mode"] == _XYWH:
+                    right, bottom = x + right, y + bottom
+                right, bottom = min(right, width or right), min(bottom, height or bottom)
+                lost += right <= max(x, 0) or bottom <= max(y, 0) or max(right, bottom) <= 1.01
+    return int(lost)
+
+
+def _path(name: Any) -> str | None:
+    return str(name) if isinstance(name, str) or hasattr(name, "parts") else None
 
 
 def _whole(value: Any) -> int | None:
