@@ -10,8 +10,8 @@ defaults:
   - training_hyperparams: coco2017_yolo_nas_train_params
   - checkpoint_params: default_checkpoint_params
   - arch_params: yolo_nas_s_arch_params
-  - _self_
   - variable_setup
+  - _self_
 
 data_yaml: null
 data_dir: null
@@ -22,6 +22,8 @@ class_names: ${num_classes}
 
 architecture: yolo_nas_s
 experiment_name: checkrail_yolo_nas_s
+# Stock's default is a folder in site-packages.
+ckpt_root_dir: checkpoints
 multi_gpu: Off
 num_gpus: 1
 

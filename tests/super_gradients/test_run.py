@@ -1,16 +1,21 @@
 """Resuming, stopping early and scoring, in the real trainer with a small network."""
 
+import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from super_gradients import Trainer
+from super_gradients.training import models
 from super_gradients.training.losses import PPYoloELoss
 from super_gradients.training.metrics import DetectionMetrics_050
 from super_gradients.training.models.detection_models.pp_yolo_e import PPYoloEPostPredictionCallback
 from super_gradients.training.utils.callbacks import Callback
+from torch.utils.data import DataLoader, Subset
 from torchmetrics import Metric
 
 import sample_data
@@ -20,6 +25,7 @@ from checkrail.super_gradients import (
     checked_yolo_train,
     checked_yolo_val,
     detection_metric,
+    load_image,
 )
 from helpers import python, refused
 from small_detector import SmallDetector
@@ -89,11 +95,18 @@ def test_a_resumed_run_keeps_the_best_of_all_epochs(sign, scores, best, again):
     assert best_epoch(trained(3, trainer=first if again else None, resume=True, **params)) == best
 
 
-@pytest.mark.parametrize(("sampler", "best"), [(None, 1), ("RepeatFactorSampler", 2)])
-def test_stock_alone_loses_the_best_and_the_sampler_is_enough(sampler, best):
+def hidden(loader):
+    """The trainer then never asks checkrail's dataset for its length."""
+    rows = Subset(loader.dataset, range(len(loader.dataset)))
+    return DataLoader(rows, 4, collate_fn=loader.collate_fn)
+
+
+@pytest.mark.parametrize(("ours", "best"), [("nothing", 1), ("sampler", 2), ("dataset", 2)])
+def test_stock_alone_loses_the_best_and_one_part_is_enough(ours, best):
     for epochs in (1, 2):
-        train = checked_yolo_train(DATA, ONE_PROCESS | {"sampler": sampler})
-        loaders, loss = (train, checked_yolo_val(DATA, ONE_PROCESS)), PPYoloELoss(3)
+        train, valid = (make(DATA, ONE_PROCESS) for make in (checked_yolo_train, checked_yolo_val))
+        train = train if ours == "sampler" else hidden(train)
+        loaders, loss = (train, valid if ours == "dataset" else hidden(valid)), PPYoloELoss(3)
         trainer = trained(epochs, (0.2, 0.9), loaders=loaders, loss=loss, resume=epochs > 1)
     assert best_epoch(trainer) == best
 
@@ -198,7 +211,94 @@ def test_a_metric_that_would_misread_the_targets_is_refused():
     assert run(detection_metric(3)).best_metric >= 0
 
 
-def test_loaders_with_different_pixels_are_refused():
-    train = checked_yolo_train(DATA | {"pixels": "rgb_0_1"}, ONE_PROCESS)
-    with refused("pixels-differ", "rgb_0_1"):
-        trained(1, loaders=(train, checked_yolo_val(DATA, ONE_PROCESS)))
+def loader(make=checked_yolo_val, **params):
+    return make(DATA | params, ONE_PROCESS)
+
+
+def own_list(*transforms):
+    targets = {"DetectionTargetsFormatTransform": {"output_format": "LABEL_CXCYWH"}}
+    return [{"DetectionPaddedRescale": {"input_dim": [96, 96]}}, *transforms, targets]
+
+
+def test_the_two_loaders_feed_the_same():
+    with refused("pixels-differ", "BGR from 0 to 255", "RGB from 0 to 1"):
+        trained(
+            1, loaders=(loader(checked_yolo_train, pixels="rgb_0_1"), loader(transforms=own_list()))
+        )
+    with refused("classes-differ", "the training loader"):
+        trained(1, loaders=(loader(checked_yolo_train), loader(classes=["blue", "green", "red"])))
+    with refused("metric-misreads", "2 classes"):
+        trained(1, valid_metrics_list=[detection_metric(2)], metric_to_watch="mAP@0.50")
+    assert trained(1, loaders=(loader(checked_yolo_train), loader(transforms=own_list())))
+
+
+def test_a_resumed_run_has_the_same_classes_and_pixels():
+    path = Path(trained(1).checkpoints_dir_path, "ckpt_latest.pth")
+    # The trainer stores these only for a model that can predict.
+    stored = loader().dataset.get_dataset_preprocessing_params()
+    torch.save(torch.load(path) | {"processing_params": stored}, path)
+    for code, params in {
+        "pixels-differ": {"pixels": "rgb_0_1"},
+        "classes-differ": {"classes": ["a", "b", "c"]},
+    }.items():
+        with refused(code, "the resumed run"):
+            trained(
+                2, resume=True, loaders=(loader(checked_yolo_train, **params), loader(**params))
+            )
+    assert trained(2, resume=True).start_epoch == 1
+
+
+def test_each_resumed_epoch_has_new_augmentations():
+    draws = []
+
+    class Record(Callback):
+        def on_train_batch_start(self, context):
+            draws.append(random.random())
+
+    for epochs in (1, 2, 3):
+        trained(epochs, resume=epochs > 1, callbacks=[Record()], seed=1)
+    assert len(set(draws)) == len(draws) == 3
+
+
+def test_a_test_is_held_to_the_model():
+    model = models.get("yolo_nas_s", num_classes=3)
+    model.set_dataset_processing_params(**loader().dataset.get_dataset_preprocessing_params())
+    test = partial(Trainer("run", ckpt_root_dir=str(Path.cwd())).test, model, silent_mode=True)
+    assert "mAP@0.50" in test(loader(), test_metrics_list=[detection_metric(3)])
+    with refused("pixels-differ", "the model"):
+        test(loader(pixels="rgb_0_1"), test_metrics_list=[detection_metric(3)])
+    with refused("classes-differ"):
+        test(loader(classes=["blue", "green", "red"]), test_metrics_list=[detection_metric(3)])
+    with refused("metric-misreads", "normalize_targets"):
+        test(loader(), test_metrics_list=[DetectionMetrics_050(3, post_prediction_callback=list)])
+
+
+@pytest.mark.parametrize("name", ["a%20é", "8a1f03bc-a é", "a e\u0301"])
+def test_label_files_that_an_export_renamed(name):
+    Path("valid/images/001.png").rename("valid/images/a é.png")
+    Path("valid/labels/001.txt").rename(f"valid/labels/{name}.txt")
+    with refused("label-misnamed"):
+        loader()
+
+
+def test_two_pictures_cannot_share_a_label_file():
+    Image.open("valid/images/001.png").save("valid/images/001.jpg")
+    assert len(loader().dataset) == 3
+    Image.open("valid/images/002.png").save("valid/images/001.jpg")
+    with refused("label-misnamed", "001.jpg"):
+        loader()
+
+
+@pytest.mark.parametrize("keypoints", ["0.61 0.7", "0.61 0.7 0.62 0.71"])
+def test_pose_labels_of_few_keypoints_are_no_polygons(keypoints):
+    for path in Path("valid/labels").iterdir():
+        path.write_text(f"0 0.6 0.7 0.2 0.2 {keypoints}")
+    with refused("label-kind", "kpt_shape"):
+        loader()
+
+
+def test_a_hot_pixel_does_not_darken_a_deep_image():
+    pixels = np.full((20, 20), 1000, np.uint16)
+    pixels[9, 9] = 65535
+    Image.fromarray(pixels).save("deep.png")
+    assert np.unique(load_image("deep.png")).tolist() == [250, 255]

@@ -36,12 +36,13 @@ def test_the_stock_command_trains_the_shipped_recipe(tmp_path):
         "batch_size=7",
         "epochs=1",
         "num_workers=1",
-        f"ckpt_root_dir={tmp_path}",
     ]
     printed = run(*launch.super_gradients(data, *small))
     assert "RepeatFactorSampler: 19 draws an epoch from 16 images" in printed
     assert 0 < float(re.search(r"Checkedppyoloeloss/loss = (\S+)", printed)[1]) < 100
-    assert len(list(tmp_path.glob("checkrail_yolo_nas_s/*/ckpt_latest.pth"))) == 1
+    small[2:3] = ["epochs=2", "resume=True"]
+    run(*launch.super_gradients(data, *small))
+    assert len(list(Path("checkpoints").glob("checkrail_yolo_nas_s/*/ckpt_latest.pth"))) == 1
 
 
 @pytest.mark.slow

@@ -44,7 +44,8 @@ BOXES_UNASSIGNED = WarningCode(
 # The trainer and its checkpoints
 
 METRIC_MISREADS = ErrorCode("metric-misreads", "A metric's settings cannot score these targets")
-PIXELS_DIFFER = ErrorCode("pixels-differ", "The two loaders were given different `pixels`")
+PIXELS_DIFFER = ErrorCode("pixels-differ", "Loaders, or a loader and a model, differ in pixels")
+CLASSES_DIFFER = ErrorCode("classes-differ", "Loaders, or a loader and a model, differ in classes")
 BAD_CHECKPOINT = ErrorCode("bad-checkpoint", "A checkpoint cannot be exported as that model")
 EXPORT_DIFFERS = ErrorCode("export-differs", "The ONNX file does not give the model's boxes")
 

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from super_gradients.training.datasets.detection_datasets.yolo_format_detection 
 )
 from super_gradients.training.transforms.transforms import DetectionMosaic, DetectionRandomAffine
 
+from checkrail.core.callers import callers
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import quoted
 from checkrail.core.integers import checked_index, is_integer
@@ -30,6 +32,7 @@ from checkrail.super_gradients.augmentation.augmented_dataset import AugmentedDa
 from checkrail.super_gradients.crowding import prediction_limits
 from checkrail.super_gradients.pixels.decoding import read_bgr
 from checkrail.super_gradients.pixels.resized_images import ResizedImages
+from checkrail.super_gradients.run.start import start_run, start_test
 from checkrail.super_gradients.yolo.data_yaml import DataYaml, class_names
 from checkrail.super_gradients.yolo.label_files import LabelFormat
 from checkrail.super_gradients.yolo.splits import Sample, pair_folders, read_split
@@ -146,6 +149,15 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
             ['red', 'green', 'blue']
         """
         return cls(data_yaml=path, split=split, **kwargs)
+
+    def __len__(self) -> int:
+        # The trainer asks a loader's length before each pass, and its sampler asks this.
+        caller, _ = next(islice(callers(), 2, None), ("", None))
+        if caller.startswith("torch.utils.data.sampler."):
+            start_run()
+            boxes = self.output_target_format.bboxes_format.format
+            start_test(self, pixel_targets=not boxes.normalized)
+        return super().__len__()
 
     def __getitem__(self, index: int) -> Any:
         return super().__getitem__(checked_index(index, len(self), what="CheckedYoloDataset"))
@@ -280,6 +292,13 @@ def _check_sizes(kwargs: Mapping[str, Any], options: Options) -> None:
     """Stock takes any value for these, and fails only when it loads an image."""
     if kwargs.get("max_num_samples") is not None:
         options.integer("max_num_samples", kwargs["max_num_samples"], minimum=1)
+    if "pixels" in kwargs:
+        options.refuse(
+            "pixels",
+            kwargs["pixels"],
+            problem="It is an option of checked_yolo_train and checked_yolo_val.",
+            remedy="For RGB, put `DetectionRGB2BGR: {prob: 1}` first in both lists of transforms.",
+        )
     size = kwargs.get("input_dim")
     if size is not None:
         for side in [size] if is_integer(size) else options.sequence("input_dim", size):

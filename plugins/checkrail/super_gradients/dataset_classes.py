@@ -96,6 +96,8 @@ def boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
         return chain.from_iterable(map(_class_columns, dataset.datasets)), 0
     stock = all(
         getattr(type(dataset), method, None) is getattr(DetectionDataset, method)
+        # CheckedYoloDataset's own length is stock's.
+        or getattr(getattr(dataset, method, None), "__module__", "").startswith("checkrail.")
         for method in ("get_sample_classes_information", "_get_sample_annotations", "__len__")
     )
     if (

@@ -112,7 +112,7 @@ def _yolo_loader(split: str, dataset_params: Params, given: dict[str, Any]) -> D
         if pixels is not None:
             arguments["transforms"] = _default_transforms(arguments["transforms"], split, pixels)
         dataset = CheckedYoloDataset(**arguments)
-        dataset.dataset_params, dataset.pixels = arguments, pixels
+        dataset.dataset_params = arguments
         return dataset
 
     is_train = split == "train"
@@ -134,6 +134,9 @@ def _pixels(params: dict[str, Any]) -> str | None:
     with Options("dataset_params") as options:
         if params.get("transforms") is None:
             params.pop("transforms", None)
+            if params.get("input_dim", ()) is None:
+                problem = "The default transforms need a size."
+                options.refuse("input_dim", None, problem=problem, remedy="Give one: [640, 640].")
             return options.choice("pixels", given or _PIXELS[0], _PIXELS)
         if given is not None:
             options.refuse(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -134,7 +135,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
 
     def _forward_batched(self, predictions: Sequence[Any], targets: Tensor) -> Sums:
         self._check_shapes(predictions[0], targets)
-        with torch.autocast(predictions[0].device.type, enabled=False):
+        with _without_autocast(predictions[0].device):
             head = Predictions(predictions)
             grid, batch, not_finite = head.fetch(targets)
             checked = batch.read(self.check_layout)
@@ -249,6 +250,14 @@ class CheckedPPYoloELoss(PPYoloELoss):
                 value=self.boxes_unassigned,
             )
             logger.warning("%s", finding)
+
+
+def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    try:
+        return torch.autocast(device.type, enabled=False)
+    except RuntimeError:
+        # This kind of device has none.
+        return nullcontext()
 
 
 def _check_head(outputs: Any) -> None:

@@ -150,6 +150,11 @@ class RepeatFactorSampler(DistributedSampler):
         self._epoch_was_set = True
         super().set_epoch(epoch)
 
+    def __len__(self) -> int:
+        # The trainer asks before it starts the workers, whose seeds a resumed run must change.
+        start_run()
+        return super().__len__()
+
     def __iter__(self) -> Iterator[int]:
         # A generator, so that an iterator which the loader discards unused takes no epoch.
         start_run()

@@ -181,7 +181,7 @@ def lost_objects(records: Sequence[Any], summary: Summary) -> int:
     lost = 0
     for number in np.flatnonzero(summary.objects * (summary.traits & (BROKEN | ROTATED) == 0)):
         height, width = summary.sizes[number].tolist()
-        for annotation in records[number]["annotations"]:
+        for annotation in records[int(number)]["annotations"]:
             if not annotation.get("iscrowd"):
                 x, y, right, bottom = annotation["bbox"]
                 if annotation["bbox_mode"] == _XYWH:

@@ -16,6 +16,8 @@ _CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
 _MOSTLY = 0.5
 # A narrow object is plain to see if it is this many times longer than the least side.
 _LINE_ASPECT = 4
+# A part of so many pixels each way is plain to see, however large the rest was.
+_PLAIN_SIDE = 11
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class WarpedBoxes:
         area = visible.prod(1)
         is_cut = area < _MOSTLY * whole.prod(1)
         is_remnant = area <= least_area * np.minimum(original.prod(1), whole.prod(1))
+        is_remnant &= visible.min(1) < _PLAIN_SIDE
         is_narrow = visible.min(1) <= least_side
         is_speck = is_narrow & (visible.max(1) <= _LINE_ASPECT * least_side)
         made_thin = (visible.max(1) >= most_aspect * visible.min(1)) & (

@@ -49,7 +49,8 @@ class TrainedModel:
             network.load_state_dict(checkpoint.get("ema_net", checkpoint["net"]))
         except RuntimeError as cause:
             problem = f"Its weights are not those of {name} with {len(classes):,} classes."
-            raise _refusal(path, problem, "Give the --model that was trained.") from cause
+            remedy = "Give the --model that was trained. Its head needs one class for each name."
+            raise _refusal(path, problem, remedy) from cause
         network.set_dataset_processing_params(**params)
         limits = {key: params.get(key, usual) for key, usual in prediction_limits(0).items()}
         nms = PPYoloEPostPredictionCallback(

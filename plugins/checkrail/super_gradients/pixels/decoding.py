@@ -44,7 +44,9 @@ def read_bgr(path: Path, least_height: int | None = None) -> NDArray[np.uint8]:
         pixels = _read_with_pillow(path)
     if pixels.dtype == np.uint8:
         return pixels
-    return (pixels >> (8 - spare_bits(int(pixels.max())))).astype(np.uint8)
+    # A sensor's hot pixel must not darken the whole image.
+    brightest = int(cv2.medianBlur(pixels, 3).max())
+    return (pixels >> (8 - spare_bits(brightest))).clip(max=255).astype(np.uint8)
 
 
 def _read_with_pillow(path: Path) -> NDArray[Any]:

@@ -1,22 +1,27 @@
-"""What is done once, when a trainer first calls checkrail's sampler or loss.
+"""What is done once, when a trainer first calls checkrail's sampler, loss or dataset.
 
-A user names no callback for this. Both are called before the first step, and before the validation
-with which a resumed run begins.
+A user names no callback for this. They are called before the first step, before the validation with
+which a resumed run begins, and before a test.
 """
 
 from __future__ import annotations
 
+import random
 from typing import Any
 from weakref import WeakSet
 
 import numpy as np
+import torch
+from super_gradients.common.data_types.enum import EvaluationType
 from super_gradients.training.metrics import DetectionMetrics
+from super_gradients.training.utils.utils import unwrap_model
 
 from checkrail.core.callers import variables_of_callers
 from checkrail.super_gradients import codes
 from checkrail.super_gradients.class_balance import ClassCounts
 from checkrail.super_gradients.dataset_classes import boxes_by_image, tells_classes
 from checkrail.super_gradients.run.checkpoints import allow_numpy_values, restore_best_score
+from checkrail.super_gradients.run.feeds import Feed
 
 # The share of the validation boxes that a metric's limits may put out of reach.
 _MOST_UNREACHABLE = 0.01
@@ -38,9 +43,38 @@ def start_run(*, pixel_targets: bool = False) -> None:
             _check_units(metrics)
         if context not in _started:
             _started.add(context)
-            _check_pixels(context.train_loader.dataset, context.valid_loader.dataset)
-            _check_limits(metrics, context.valid_loader.dataset)
+            feed = Feed.of_dataset("the validation loader", context.valid_loader.dataset)
+            feed.require_like(Feed.of_dataset("the training loader", context.train_loader.dataset))
+            _check_metrics(metrics, context.valid_loader.dataset)
+            if trainer.load_checkpoint and not trainer.load_weights_only:
+                stored = trainer.checkpoint.get("processing_params", {})
+                feed.require_like(Feed.of_checkpoint("the resumed run", stored), same_names=True)
+                _reseed(trainer.start_epoch)
             restore_best_score(trainer)
+
+
+def start_test(dataset: Any, *, pixel_targets: bool) -> None:
+    """Does nothing outside `Trainer.test`, or `evaluate` of another kind."""
+    for variables in variables_of_callers("super_gradients.training", "evaluation_type"):
+        if getattr(variables.get("data_loader"), "dataset", None) is not dataset:
+            continue
+        metrics = [m for m in variables["metrics"].values() if isinstance(m, DetectionMetrics)]
+        if pixel_targets:
+            _check_units(metrics)
+        if variables["evaluation_type"] is EvaluationType.TEST:
+            _check_metrics(metrics, dataset)
+            # A model has no public way to tell its classes.
+            model = vars(unwrap_model(variables["self"].net))
+            stored = {key: model.get(f"_{key}") for key in ("image_processor", "class_names")}
+            feed = Feed.of_dataset("the test loader", dataset)
+            feed.require_like(Feed.of_checkpoint("the model", stored))
+
+
+def _reseed(epoch: int) -> None:
+    """The trainer seeds a resumed run as it did the first, which would repeat its augmentation."""
+    seed = (int(torch.randint(2**31, ())) + epoch) % 2**32
+    for reseed in (random.seed, np.random.seed, torch.manual_seed):
+        reseed(seed)
 
 
 def _check_units(metrics: list[DetectionMetrics]) -> None:
@@ -53,23 +87,20 @@ def _check_units(metrics: list[DetectionMetrics]) -> None:
             )
 
 
-def _check_pixels(training: Any, validation: Any) -> None:
-    both = [getattr(dataset, "pixels", None) for dataset in (training, validation)]
-    if all(isinstance(pixels, str) for pixels in both) and both[0] != both[1]:
-        raise codes.PIXELS_DIFFER.refusal(
-            place="dataset_params, pixels",
-            problem=f"Training has {both[0]}, but validation and predict would have {both[1]}.",
-            remedy="Give both loaders the same.",
-            value=both,
-        )
-
-
-def _check_limits(metrics: list[DetectionMetrics], dataset: Any) -> None:
+def _check_metrics(metrics: list[DetectionMetrics], dataset: Any) -> None:
     if not metrics or not tells_classes(dataset):
         return
     counts = ClassCounts.of(*boxes_by_image(dataset), 0)
+    classes = len(getattr(dataset, "classes", ()))
     by_image = np.bincount(counts.image, counts.boxes)
     for metric in metrics:
+        if metric.num_cls < classes:
+            raise codes.METRIC_MISREADS.refusal(
+                place=type(metric).__name__,
+                problem=f"It has {metric.num_cls:,} classes, and the dataset {classes:,}.",
+                remedy="Give it the dataset's number of classes.",
+                value=metric.num_cls,
+            )
         nms_limit = getattr(metric.post_prediction_callback, "max_predictions", np.inf)
         for name, limit, boxes in (
             ("top_k_predictions", metric.top_k_predictions, counts.boxes),

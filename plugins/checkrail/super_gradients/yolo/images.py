@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from checkrail.core.codes import UNREADABLE_IMAGE
 from checkrail.core.errors import BadValueError
@@ -37,6 +37,17 @@ def measure(path: Path, report: Report, *, decode: bool) -> tuple[int, int, int]
         report.reject(refusal.findings[0])
         return None
     return *size, bits
+
+
+def look_alike(first: Path, second: Path) -> bool:
+    """As one picture does in two formats. A damaged image is refused where it is measured."""
+    small = []
+    for path in (first, second):
+        with suppress(BadValueError), opened(path) as image:
+            small.append(
+                np.asarray(ImageOps.exif_transpose(image).convert("L").resize((16, 16)), int)
+            )
+    return len(small) < 2 or bool(np.abs(small[0] - small[1]).max() <= 8)
 
 
 def _checked_bits(image: Image.Image, path: Path) -> int:

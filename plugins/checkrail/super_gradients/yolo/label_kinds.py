@@ -59,7 +59,9 @@ def other_kind(values: Sequence[float]) -> Kind | None:
     inside = all(abs(offset) <= 0.5 + _MARGIN for axis in axes for offset in axis)
     spread = max(max(axis) - min(axis) for axis in axes) >= _LEAST_SPREAD
     around = any(min(axis) < 0 < max(axis) for axis in axes)
-    return POSE if inside and spread and around else None
+    # A polygon's second point, misread as the size, would be as near as its others.
+    is_apart = abs(width - x) > width / 2 or abs(height - y) > height / 2
+    return POSE if inside and ((spread and around) or is_apart) else None
 
 
 class Doubts:

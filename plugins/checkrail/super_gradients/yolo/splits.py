@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +16,7 @@ from numpy.typing import NDArray
 from checkrail.core.console.progress import progress
 from checkrail.core.report import Report
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.yolo.images import check_contrast, measure
+from checkrail.super_gradients.yolo.images import check_contrast, look_alike, measure
 from checkrail.super_gradients.yolo.label_files import LabelFormat, read_labels
 from checkrail.super_gradients.yolo.label_kinds import Doubts
 
@@ -72,10 +75,10 @@ def _report_orphans(orphans: list[Path], pairs: list[Pair], report: Report) -> s
             # Folders of video frames repeat their names, so an existing one is searched alone.
             folder = label.parent if label.parent.is_dir() else None
             for name in (image.stem, image.name):
-                unlabelled[folder, name.lower()] = image, label
+                unlabelled[folder, _likeness(name)] = image, label
     misnamed = set()
     for orphan in orphans:
-        name = orphan.stem.lower()
+        name = _likeness(orphan.stem)
         if pair := unlabelled.get((orphan.parent, name)) or unlabelled.get((None, name)):
             image, label = pair
             misnamed.add(image)
@@ -95,6 +98,29 @@ def _report_orphans(orphans: list[Path], pairs: list[Pair], report: Report) -> s
     return misnamed
 
 
+def _likeness(name: str) -> str:
+    """Without what exports change: letter case, accents' encoding, `%20` and Label Studio's id."""
+    plain = unicodedata.normalize("NFC", unquote(name)).lower()
+    return re.sub(r"^[0-9a-f]{8}(-|__)", "", plain)
+
+
+def _without_namesakes(pairs: Sequence[Pair], report: Report) -> list[Pair]:
+    """`a.jpg` and `a.png` share `a.txt`, which is right only if they show the same."""
+    first: dict[Path, Path] = {}
+    doubtful = set()
+    for image, label in pairs:
+        other = first.setdefault(label, image)
+        if other != image and os.path.lexists(label) and not look_alike(other, image):
+            doubtful.add(label)
+            finding = codes.LABEL_MISNAMED(
+                place=label,
+                problem=f"It would label both {other.name} and {image.name}, which differ.",
+                remedy="Rename one of them.",
+            )
+            report.reject(finding)
+    return [pair for pair in pairs if pair[1] not in doubtful]
+
+
 def read_split(
     pairs: Sequence[Pair], form: LabelFormat, report: Report, *, decode: bool = False
 ) -> list[Sample]:
@@ -107,6 +133,7 @@ def read_split(
         )
     samples, deep_images, doubts = [], [], Doubts()
     errors_before = report.total("error")
+    pairs = _without_namesakes(pairs, report)
     with progress("Reading labels", len(pairs), "image") as bar:
         for image, label_file in pairs:
             bar.update()
