@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import pickle
 import shutil
@@ -19,78 +18,109 @@ import numpy as np
 import hotcoco
 import pyarrow as pa
 import psutil
-from detectron2.data import DatasetFromList, get_detection_dataset_dicts
-from detectron2.data.datasets import register_coco_instances, register_lvis_instances
+from coco_files import FOLDER, IMAGES, PER_IMAGE, repeated
+from detectron2.config import get_cfg
+from detectron2.data import DatasetCatalog, get_detection_dataset_dicts
+from detectron2.data import build_detection_train_loader as train_loader
+from detectron2.data.datasets import (
+    load_coco_json,
+    register_coco_instances,
+    register_lvis_instances,
+)
+from detectron2.structures import BoxMode
 
-from checkrail.detectron2 import SerializedList, open_dataset
+from checkrail.detectron2 import SerializedList, open_dataset, setup_environment, wrap_dataset
 
-FOLDER = measuring.SCRATCH / "detectron2"
 # detectron2 takes LVIS's classes from the name.
 NAME = "generated_v1"
 
 
-def generate(images: int, lvis: bool = False) -> Path:
-    """Polygons of 8 to 48 points with two decimals, as many an image as in COCO or LVIS."""
-    path, rng = FOLDER / f"{'lvis' if lvis else 'coco'}_{images}.json", np.random.default_rng(0)
-    if path.exists():
-        return path
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    listed = [
-        {"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(images)
-    ]
-    classes, count = (1203, images * 127 // 10) if lvis else (80, images * 850 // 118)
-    categories = [{"id": n + 1, "name": f"class {n}", "frequency": "c"} for n in range(classes)]
-    for image in listed if lvis else ():
-        image["coco_url"] = f"train2017/{image.pop('file_name')}"
-        image["neg_category_ids"] = rng.integers(1, classes + 1, 9).tolist()
-        image["not_exhaustive_category_ids"] = []
-    owners, sizes = rng.integers(images, size=count).tolist(), rng.integers(8, 49, count).tolist()
-    with path.with_suffix(".part").open("w") as file:
-        file.write(
-            json.dumps({"images": listed, "categories": categories})[:-1] + ', "annotations": ['
-        )
-        for number, (image, points) in enumerate(zip(owners, sizes, strict=True)):
-            uniform = rng.random(2 * points + 4)
-            box = uniform[:4] * (400, 300, 230, 170) + (0, 0, 10, 10)
-            polygon = (box[:2] + box[2:] * uniform[4:].reshape(-1, 2)).round(2).ravel().tolist()
-            entry = {
-                "id": number + 1,
-                "image_id": image,
-                "category_id": number % classes + 1,
-                "iscrowd": 0,
-            }
-            entry |= {
-                "area": box[2] * box[3],
-                "bbox": box.round(2).tolist(),
-                "segmentation": [polygon],
-            }
-            file.write("," * bool(number) + json.dumps(entry))
-        file.write("]}")
-    return path.with_suffix(".part").rename(path)
+def config(*names: str) -> Any:
+    cfg = get_cfg()
+    cfg.DATASETS.TRAIN, cfg.DATALOADER.NUM_WORKERS = names, 0
+    cfg.DATALOADER.ASPECT_RATIO_GROUPING, cfg.MODEL.ROI_HEADS.NUM_CLASSES = False, 1203
+    return cfg
 
 
-def start(path: str, ours: bool) -> dict[str, Any]:
-    """Everything between naming a dataset and having it ready for the data loader."""
+def records_of(loader: Any) -> Any:
+    records = loader.dataset.dataset._dataset
+    return records.datasets[0] if hasattr(records, "datasets") else records
+
+
+def start(path: str, who: str) -> dict[str, Any]:
+    """From a dataset's name to its training loader. A "load" is the annotations' part of that."""
     register = register_lvis_instances if "lvis" in Path(path).name else register_coco_instances
-    register(NAME, {}, path, "images/")
+    register(NAME, {}, path, str(IMAGES))
     held = []
 
     def work() -> None:
-        if ours:
-            held.append(open_dataset(NAME, filter_empty=True))
+        if who == "load":
+            open_dataset(NAME, filter_empty=True)
         else:
-            held.append(DatasetFromList(get_detection_dataset_dicts(NAME), copy=False))
+            held.append(train_loader(config(NAME if who == "stock" else wrap_dataset(NAME))))
 
     with measuring.own_memory() as memory:
         figures: dict[str, Any] = measuring.measure(work)
     figures |= {"with_mapped": figures["peak"], "peak": memory["peak"]}
-    (FOLDER / f"{ours}.pickle").write_bytes(pickle.dumps(held[0]))
-    return figures | {"bytes": held[0].path.stat().st_size if ours else held[0]._lst.nbytes}
+    if not held:
+        return figures
+    records, ours = records_of(held[0]), who != "stock"
+    (FOLDER / f"{ours}.pickle").write_bytes(pickle.dumps(records))
+    return figures | {"bytes": records.path.stat().st_size if ours else records._lst.nbytes}
+
+
+def start_own_loader(path: str, ours: bool) -> dict[str, Any]:
+    DatasetCatalog.register(NAME, partial(load_coco_json, path, str(IMAGES), NAME))
+    return measuring.measure(lambda: train_loader(config(wrap_dataset(NAME) if ours else NAME)))
+
+
+def start_mix(ours: bool) -> dict[str, float]:
+    """What stays in memory, mapped pages included, for a million images and after 100,000 draws."""
+    box = {"bbox": [1.0, 2.0, 30.0, 40.0], "bbox_mode": BoxMode.XYWH_ABS}
+
+    def records(count: int) -> list[dict[str, Any]]:
+        return [
+            {"file_name": f"{n}.jpg", "image_id": n, "height": 480, "width": 640}
+            | {"annotations": [box | {"category_id": n % 80}]}
+            for n in range(count)
+        ]
+
+    sizes = {"few": 10_000, "many": 990_000}
+    for name, count in sizes.items():
+        DatasetCatalog.register(name, partial(records, count))
+    declared = FOLDER / "mix.yaml"
+    declared.write_text("both: {mix: [{dataset: few, ratio: 1}, {dataset: many, ratio: 1}]}")
+    os.environ["CHECKRAIL_DATASETS"] = str(declared)
+    setup_environment()
+    cfg, held = config("checkrail/both") if ours else config(*sizes), []
+
+    def work() -> None:
+        held.append(iter(train_loader(cfg, mapper=dict)))
+        for _ in range(100_000 // cfg.SOLVER.IMS_PER_BATCH):
+            next(held[0])
+
+    before = measuring.resident()
+    return measuring.measure(work) | {"held": measuring.resident() - before}
+
+
+def other_rows(path: Path) -> Iterator[list[str]]:
+    measuring.in_new_process(start_own_loader, path, True)
+    stock, ours = measuring.alternate(
+        {"stock": False, "ours": True}, 3, partial(measuring.in_new_process, start_own_loader, path)
+    ).values()
+    yield compared("a later start with its own loader", "{:.1f} s", stock["wall"], ours["wall"])
+    stock, _, ours = (measuring.in_new_process(start_mix, ours) for ours in (False, True, True))
+    yield compared("a mix of a million images, held", "{:,.0f} MB", stock["held"], ours["held"])
+    yield compared("the same, at its peak", "{:,.0f} MB", stock["peak"], ours["peak"])
+
+
+def compared(work: str, form: str, stock: float, ours: float) -> list[str]:
+    return [work, form.format(stock), form.format(ours), f"{ours / stock:.3f}"]
 
 
 def start_peer(path: str, peer: str) -> dict[str, Any]:
     """hotcoco parses into memory. Arrow maps a file, which is written from stock's records."""
-    register_coco_instances(NAME, {}, path, "images/")
+    register_coco_instances(NAME, {}, path, str(IMAGES))
     table_file, held = FOLDER / "records.arrow", []
 
     def work() -> None:
@@ -115,8 +145,7 @@ def start_peer(path: str, peer: str) -> dict[str, Any]:
     return figures | {"read": reading["read"]["wall"] / len(order) * 1e6}
 
 
-def peer_rows(images: int) -> Iterator[list[str]]:
-    path = generate(images)
+def peer_rows(path: Path) -> Iterator[list[str]]:
     hot, arrow, warm = (
         measuring.in_new_process(start_peer, path, peer) for peer in ("hotcoco", "arrow", "warm")
     )
@@ -163,41 +192,21 @@ def pss_of(kind: str, children: int) -> int:
     return total_pss(dataset, "spawn", children)
 
 
-def rows(images: int, lvis: bool = False) -> Iterator[list[str]]:
-    path = generate(images, lvis)
-
-    def started(kind: str) -> dict[str, float]:
-        if kind == "first":
+def rows(path: Path, rounds: int) -> Iterator[list[str]]:
+    def started(who: str) -> dict[str, float]:
+        if who == "load":
             shutil.rmtree(os.environ["CHECKRAIL_CACHE"], ignore_errors=True)
-        return measuring.in_new_process(start, path, kind != "stock")
+        return measuring.in_new_process(start, path, who)
 
-    kinds = {kind: kind for kind in ("stock", "first", "warm")}
-    stock, first, warm = measuring.alternate(
-        kinds, 5 if images < 50_000 else 1 if lvis else 3, started
-    ).values()
-    yield [
-        "start with a warm cache",
-        f"{stock['wall']:.1f} s",
-        f"{warm['wall']:.3f} s",
-        f"{stock['wall'] / warm['wall']:.0f}x faster",
-    ]
-    cells = (f"{got['wall']:.1f} s, {got['peak']:,.0f} MB" for got in (stock, first))
-    yield [
-        "first load",
-        *cells,
-        f"{stock['wall'] / first['wall']:.1f}x faster, "
-        f"{first['peak'] / stock['peak']:.2f} of the memory",
-    ]
-    yield [
-        "the same, with pages of mapped files",
-        *(f"{got['with_mapped']:,.0f} MB" for got in (stock, first)),
-        f"{first['with_mapped'] / stock['with_mapped']:.2f}",
-    ]
-    yield [
-        "bytes held",
-        *(f"{got['bytes'] / 2**20:.0f} MiB" for got in (stock, first)),
-        f"{first['bytes'] / stock['bytes']:.2f}",
-    ]
+    turns = {who: who for who in ("stock", "load", "images", "warm")}
+    stock, first, images, warm = measuring.alternate(turns, rounds, started).values()
+    yield compared("start with a warm cache", "{:.2f} s", stock["wall"], warm["wall"])
+    yield compared("first load, CPU time", "{:.1f} s", stock["cpu"], first["cpu"])
+    yield compared("first load, by the clock", "{:.1f} s", stock["wall"], first["wall"])
+    yield ["first check of the images", "", f"{images['wall']:.1f} s", ""]
+    yield compared("first load, own memory", "{:,.0f} MB", stock["peak"], first["peak"])
+    yield compared("with mapped files", "{:,.0f} MB", stock["with_mapped"], first["with_mapped"])
+    yield compared("bytes held", "{:,.0f} MB", stock["bytes"] / 1e6, warm["bytes"] / 1e6)
 
     datasets = [pickle.loads((FOLDER / f"{ours}.pickle").read_bytes()) for ours in (False, True)]
     order = np.random.default_rng(1).integers(len(datasets[0]), size=10_000).tolist()
@@ -207,9 +216,9 @@ def rows(images: int, lvis: bool = False) -> Iterator[list[str]]:
     theirs, ours = (
         got["wall"] / len(order) * 1e6 for got in measuring.alternate(works, 7).values()
     )
-    yield ["random read", f"{theirs:.1f} µs", f"{ours:.1f} µs", f"{ours / theirs:.2f}x"]
+    yield compared("random read", "{:.1f} µs", theirs, ours)
     del datasets, works
-    if lvis:
+    if not path.name.startswith("instances"):
         return
 
     for name, children in {
@@ -220,7 +229,7 @@ def rows(images: int, lvis: bool = False) -> Iterator[list[str]]:
             measuring.in_new_process(pss_of, kind, children)
             for kind in ("nothing", "False", "True")
         )
-        copies = (theirs - bare) / stock["bytes"], (ours - bare) / first["bytes"]
+        copies = (theirs - bare) / stock["bytes"], (ours - bare) / warm["bytes"]
         yield [
             f"total PSS, {name}",
             *(f"{count:.2f} copies" for count in copies),
@@ -241,24 +250,24 @@ def past_4_gib() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, nargs="+", default=[11_800, 118_000])
-    parser.add_argument(
-        "--huge", action="store_true", help="only write and read a store past 4 GiB"
-    )
-    parts = ["coco", "peers", "lvis"]
+    parser.add_argument("sample", type=Path, help="a COCO file with polygons and crowds")
+    parser.add_argument("--images", type=int, default=118_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parts = [*PER_IMAGE, "others", "peers", "huge"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
-    if arguments.huge:
-        return past_4_gib()
-    for images in arguments.images:
-        if "coco" in arguments.parts:
-            measuring.table([f"{images:,} images", "Stock", "checkrail", "Ratio"], rows(images))
-        if "peers" in arguments.parts:
-            measuring.table(["Peer", "First load", "Later start", "Random read"], peer_rows(images))
-        lvis_images = images * 100 // 118
-        header = [f"LVIS, {lvis_images:,} images", "Stock", "checkrail", "Ratio"]
-        if "lvis" in arguments.parts:
-            measuring.table(header, rows(lvis_images, lvis=True))
+    made = partial(repeated, arguments.sample, arguments.images)
+    for part in arguments.parts:
+        header = [part, "Stock", "checkrail", "Ratio"]
+        if part in PER_IMAGE:
+            measuring.table(header, rows(made(part), arguments.rounds))
+        elif part == "others":
+            measuring.table(header, other_rows(made("instances")))
+        elif part == "peers":
+            header = ["Peer", "First load", "Later start", "Random read"]
+            measuring.table(header, peer_rows(made("instances")))
+        else:
+            past_4_gib()
 
 
 if __name__ == "__main__":

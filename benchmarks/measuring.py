@@ -30,18 +30,24 @@ def megabytes(field: str) -> float:
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6
 
 
-def measure(work: Callable[[], object]) -> dict[str, float]:
-    """Wall time, user CPU time, and the peak of resident memory above where it stood."""
+def resident() -> float:
     gc.collect()
-    # Freed memory that the allocator still holds would hide the peak.
+    # Freed memory that the allocator still holds would count too.
     ctypes.CDLL(None).malloc_trim(0)
+    return megabytes("VmRSS")
+
+
+def measure(work: Callable[[], object]) -> dict[str, float]:
+    """Wall time, user and whole CPU time, and the peak of resident memory above where it stood."""
+    before = resident()
     Path("/proc/self/clear_refs").write_text("5")
-    before, user = megabytes("VmRSS"), resource.getrusage(resource.RUSAGE_SELF).ru_utime
+    cpu, user = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_utime
     start = time.perf_counter()
     work()
     return {
         "wall": time.perf_counter() - start,
         "user": resource.getrusage(resource.RUSAGE_SELF).ru_utime - user,
+        "cpu": time.process_time() - cpu,
         "peak": megabytes("VmHWM") - before,
     }
 
