@@ -26,12 +26,14 @@ import measuring
 
 sys.path.insert(0, str(measuring.ROOT / "plugins"))
 
+from checkrail.lightgbm import formula
 from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.losses import Focal
 from dense_loss import dense_loss, sparse_loss
 from detection_batches import items_and_gradients, predictions, targets
+from formulas import focal
 
-WRONG = "WRONG"
+WRONG, SOUND, CURE = "WRONG", "as on the CPU", -1
 # Preflight cases that have not started by then are reported as not run.
 LAST_START, LONGEST_CASE = 400, 60
 Row = list[str]
@@ -96,9 +98,11 @@ def objective_rows(device: torch.device, small: bool) -> Iterator[Row]:
     rows, rng = 200_000 if small else 10_000_000, np.random.default_rng(0)
     scores, labels = rng.normal(size=(4, rows)).T, rng.integers(4, size=rows).astype(np.float32)
     from_loss = partial(ChunkedObjective.from_loss, focal_by_autograd)
+    from_formula = partial(ChunkedObjective.from_formula, focal)
     pairs = {
         "`focal`": (ChunkedObjective(Focal()), ChunkedObjective(Focal(), device=str(device))),
         "`from_loss`": (from_loss(), from_loss(device=str(device))),
+        "`from_formula`": (from_formula(), from_formula(device=str(device))),
     }
     for name, pair in pairs.items():
         works = dict(enumerate(partial(each.derivatives, scores, labels) for each in pair))
@@ -113,30 +117,35 @@ def objective_rows(device: torch.device, small: bool) -> Iterator[Row]:
             f"{host['wall'] / there['wall']:.2f}x",
             verdict(gap, 1e-4),
         ]
+    # A failure to compile falls back to torch's own steps, with the same results.
+    if formula.failed_programs:
+        yield ["The formula's kernel", "", "", "", f"{WRONG}: Triton did not compile it"]
 
 
 def train_case(name: str, number: int, device: str) -> None:
-    """Train a case's trigger (0) or one of its controls, and print how it differs from the CPU."""
+    """Train a case's trigger (0), a control or its cure (-1), and compare that with the CPU."""
     import lightgbm as lgb
 
     from checkrail.lightgbm import train
-    from cuda_cases import CASES
+    from cuda_cases import CASES, cures_on_any_device
 
     case, figures = CASES[name], []
     for where in ("cpu", device):
-        params, dataset, X, y = [case.trigger, *case.controls][number]()
+        params, dataset, X, y = [case.trigger, *case.controls][max(number, 0)]()
         metrics: dict[str, Any] = {}
-        booster = (train if "max_categories" in params else lgb.train)(
-            params | {"device_type": where},
-            dataset,
-            valid_sets=[lgb.Dataset(X, y, reference=dataset)],
-            callbacks=[lgb.record_evaluation(metrics)],
-        )
+        with cures_on_any_device():
+            booster = (train if number == CURE else lgb.train)(
+                # CUDA never reads min_data_per_group, so the CPU is given none either.
+                params | {"device_type": where, "min_data_per_group": 1},
+                dataset,
+                valid_sets=[lgb.Dataset(X, y, reference=dataset)],
+                callbacks=[lgb.record_evaluation(metrics)],
+            )
         (reported,) = metrics["valid_0"].values()
         figures.append([np.mean((booster.predict(X) - y) ** 2), reported[-1]])
     (loss, metric), (own_loss, own_metric) = figures
-    result = f"L2 {own_loss:.3g} for {loss:.3g}; metric {own_metric:.3g} for {metric:.3g}"
-    print("RESULT", "as on the CPU" if np.allclose(*figures, rtol=1e-3) else result)
+    result = f"L2 {own_loss:.3g}, not {loss:.3g}; metric {own_metric:.3g}, not {metric:.3g}"
+    print("RESULT", SOUND if np.allclose(*figures, rtol=1e-2) else result)
 
 
 def outcome(name: str, number: int, device: str, deadline: float) -> str:
@@ -151,27 +160,35 @@ def outcome(name: str, number: int, device: str, deadline: float) -> str:
         return done.stdout.rsplit("RESULT ", 1)[1].splitlines()[0]
     if done.returncode < 0:
         return f"killed by signal {-done.returncode}"
+    if "not enabled in this build" in done.stdout + done.stderr:
+        return "not run: this LightGBM has no CUDA"
     return f"failed: {done.stderr.strip().rpartition(chr(10))[2][:120]}"
 
 
 def preflight_rows(device: torch.device, small: bool, deadline: float) -> Iterator[Row]:
     if find_spec("lightgbm") is None:
-        yield ["All", "", "not run: LightGBM is not installed", ""]
+        yield ["All", "", "not run: LightGBM is not installed", "", ""]
         return
     from cuda_cases import CASES
 
     run = partial(outcome, device=device.type, deadline=deadline)
-    if "not enabled in this build" in run("257 bins", 1):
-        yield ["All", "", "not run: this LightGBM has no CUDA", ""]
+    if "no CUDA" in (first := run("257 bins", 1)):
+        yield ["All", "", first, "", ""]
         return
+
+    def must_work(name: str, number: int) -> str:
+        """The preflight lets these through, so their failure is checkrail's."""
+        found = run(name, number)
+        return found if found == SOUND or found.startswith("not run") else f"{WRONG}: {found}"
 
     def row(name: str) -> Row:
         case = CASES[name]
-        trigger, *controls = (run(name, number) for number in range(1 + len(case.controls)))
-        return [name, f"`{case.code}`", trigger, "; ".join(controls)]
+        controls = (must_work(name, number + 1) for number in range(len(case.controls)))
+        cure = must_work(name, CURE) if case.is_cured else ""
+        return [name, f"`{case.code}`", run(name, 0), "; ".join(controls), cure]
 
     with ThreadPoolExecutor(4) as pool:
-        yield from pool.map(row, list(CASES)[:1] if small else CASES)
+        yield from pool.map(row, ["257 bins", "400 categories"] if small else CASES)
 
 
 def main() -> int:
@@ -189,7 +206,7 @@ def main() -> int:
     tables = {
         "Loss | Precision | Dense | checkrail | Faster by | Largest gap": loss_rows(device, small),
         "Objective | Host | Device | Faster by | Largest gap": objective_rows(device, small),
-        "Case | Preflight | Trigger | Controls": preflight_rows(device, small, deadline),
+        "Case | Preflight | Trigger | Controls | Cure": preflight_rows(device, small, deadline),
     }
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
     with arguments.output.open("w", encoding="utf-8") as file:

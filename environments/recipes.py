@@ -27,6 +27,9 @@ _OPENCV_LIBRARIES = ("libgl", "libglib") if sys.platform == "linux" else ()
 # lvis imports OpenCV, whose later wheels need NumPy 2.
 _LVIS = ("lvis==0.5.3", "opencv-python<4.12")
 
+# The one that CUDA builds of torch 2.10 bring. It interprets and compiles kernels without a card.
+_TRITON = "triton==3.6.0"
+
 _FOR_MODELS = ("onnxmltools", "onnxruntime", "polars")
 
 RECIPES = {
@@ -52,6 +55,8 @@ RECIPES = {
         pip=(
             "lightgbm==4.7.0",
             "imlightgbm==0.1.2",
+            "catboost==1.2.8",
+            _TRITON,
             "build",
             "hydra-core",
             "dask[dataframe,distributed]",
@@ -96,6 +101,7 @@ RECIPES = {
             "dask[dataframe,distributed]",
             "pandas",
             "numba==0.59.1",
+            _TRITON,
             "scikit-learn<1.6",
             "shap<0.47",
             "numpy<2",

@@ -108,7 +108,7 @@ def test_check_finds_cuda_crashes_and_bad_labels_and_prints_only_json():
     )
     assert check("lightgbm", "check", "c.yaml")["findings"] == []
     on_cuda = check("lightgbm", "check", "c.yaml", "device=cuda", "verbosity=1")
-    assert "cuda-too-many-bins" in on_cuda["counts"]
+    assert "gpu-cured" in on_cuda["counts"]
     assert check("lightgbm", "check", "c.yaml", "num_class=2")["counts"] == {"label-class": 1}
 
 

@@ -83,13 +83,37 @@ def test_quantized_indices_overflow():
 
 @pytest.mark.parametrize("name", CASES)
 def test_each_known_fault_is_found_and_its_controls_pass(name):
-    code, trigger, controls = CASES[name]
-    assert found(preflight(*trigger()[:2])) == {code: "error"}
+    code, trigger, controls, is_cured = CASES[name]
+    expected = {"gpu-cured": "warning"} if is_cured else {code: "error"}
+    assert found(preflight(*trigger()[:2])) == expected
     for control in controls:
         assert found(preflight(*control()[:2])) == {}
     params, data, *_ = trigger()
-    with refused(code):
-        train(params, data, valid_sets=[data])
+    # A kept booster cannot be folded back, and a Dataset that is binned anew needs no folding.
+    with refused("cuda-missing" if code == "cuda-dataset-device" else code):
+        train(params, data, valid_sets=[data], keep_training_booster=True)
+
+
+def test_several_cards():
+    several = replace(REPORTED, gpus=2, visible_gpus=2)
+    assert found(on_cuda(several)) == {}
+    for change in ({"custom": True}, {"dart": True}, {"visible_gpus": 4}):
+        assert found(on_cuda(replace(several, **change))) == {"cuda-several-gpus": "error"}
+    params = CUDA | {"objective": "focal", "num_gpu": 2}
+    assert found(preflight(params, dataset())) == {"cuda-several-gpus": "error"}
+
+
+def test_initial_scores_of_several_classes_and_a_backslash_in_a_name():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    data = lgb.Dataset(X, X.argmax(1), init_score=X, feature_name=["a\\x", "b", "c"])
+    assert found(preflight(CUDA | {"objective": "multiclass", "num_class": 3}, data)) == {}
+
+
+def test_linear_trees_keep_only_opencl():
+    params, data, *_ = run({"linear_tree": True, "max_bin": 300})()
+    assert found(preflight(params, data)) == {"option-unused": "error"}
+    code = "gpu-too-many-bins" if lgb.__version__ >= "4.6" else "option-unused"
+    assert found(preflight(params | {"device_type": "gpu"}, data)) == {code: "error"}
 
 
 @pytest.mark.parametrize(
@@ -115,9 +139,9 @@ def test_a_frame_with_spaces_in_its_names_and_a_constant_column():
     frame = pd.DataFrame({"one": 1, "the x": np.where(y, X[:, 0], np.nan)})
     frame["the shop"] = pd.Categorical(X[:, 1].astype(int).astype(str))
     data = lgb.Dataset(frame, y, categorical_feature=["the shop"])
-    texts = {finding.code: str(finding) for finding in preflight(CUDA, data)}
-    assert "the_x" in texts["cuda-missing-values"]
-    assert "the_shop" in texts["cuda-category-bitset"]
+    texts = str([str(f) for f in preflight(CUDA, data) if f.code == "gpu-cured"])
+    assert "the_x" in texts
+    assert "the_shop" in texts
 
 
 def test_one_hot_columns_count_as_the_bundles_that_they_become():
@@ -151,13 +175,20 @@ def test_estimators_pass_on_their_weights():
 )
 def test_opencl_has_the_same_limit(params, categories, refusal):
     params, data, *_ = run(params | {"device_type": "gpu"}, (20_000, 3), categories=categories)()
-    assert found(preflight(params, data)) == ({"gpu-too-many-bins": "error"} if refusal else {})
+    if categories is not None:
+        assert "gpu-too-many-bins" not in found(preflight(params, data))
+    # With its raw data gone, nothing can be cured.
+    data.params = {key: value for key, value in params.items() if key != "max_categories"}
+    if "max_categories" not in params:
+        expected = {"gpu-too-many-bins": "error"} if refusal else {}
+        assert found(preflight(params, data.construct())) == expected
 
 
 def test_the_bitset_fault_is_raised_with_its_cause():
     # The text of LightGBM's issue 7417.
     message = "[CUDA] invalid argument src/treelearner/cuda/cuda_single_gpu_tree_learner.cu 238"
-    short, sound = (explained(preflight(CUDA, dataset(count))) for count in (33, 34))
+    params = CUDA | {"preflight_ignore": "cuda-category-bitset"}
+    short, sound = (explained(preflight(params, dataset(count))) for count in (33, 34))
     with refused("cuda-category-bitset", "feature shop", "32") as caught, short:
         raise lgb.basic.LightGBMError(message)
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), lgb.basic.LightGBMError)
@@ -177,22 +208,13 @@ def test_every_way_to_train_explains_a_failure():
 
 
 @pytest.mark.parametrize("as_frame", [False, True])
-def test_limiting_one_feature_does_not_expose_anothers_bitset_fault(as_frame, caplog):
+def test_limiting_one_feature_does_not_expose_anothers_bitset_fault(as_frame):
     # Category 70 is kept, but is too rare for LightGBM to give it a bin.
     first = np.array([*range(65)] * 40 + [70, 70] + [*range(100, 400)])
     X = np.column_stack([first, np.resize(np.arange(65), len(first))])
     X = pd.DataFrame(X, columns=["a", "b"]) if as_frame else X
     data = lgb.Dataset(X, first % 2, categorical_feature=[0, 1])
-    assert found(preflight(CUDA | {"max_categories": 66}, data)) == {}
-    assert caplog.text.count("also gives up category 64") == 2
-
-
-def test_only_cuda_gives_up_a_category_for_the_bitset(caplog):
-    params, data, *_ = CASES["193 categories"].controls[0]()
-    preflight(params | {"device_type": "cpu"}, data)
-    assert "also gives up" not in caplog.text
-    preflight(params, data)
-    assert "also gives up category 192" in caplog.text
+    assert found(preflight(CUDA | {"max_categories": 66}, data)) == {"gpu-cured": "warning"}
 
 
 def test_scores_overflow_on_any_device():
@@ -204,11 +226,12 @@ def test_scores_overflow_on_any_device():
     ("categories", "params", "expected"),
     [
         (10, {}, {}),
-        (900, {"max_bin": 63}, {"cuda-too-many-bins": "error"}),
+        (900, {"max_bin": 63}, {"gpu-cured": "warning"}),
         (900, {"max_categories": 200}, {}),
         (900, {"preflight_ignore": "cuda-too-many-bins"}, {}),
         (900, {"device": "cpu"}, {}),
-        (33, {}, {"cuda-category-bitset": "error"}),
+        (33, {}, {"gpu-cured": "warning"}),
+        (10, {"min_data_per_group": 50}, {"cuda-option-ignored": "error"}),
         (10, {"max_bins": 400}, {"cuda-too-many-bins": "error"}),
         (10, {"boosting_type": "goss"}, {"cuda-goss": "error"}),
         (10, {"data_sample_strategy": "goss", "num_trees": 10}, {"cuda-goss": "error"}),
@@ -226,9 +249,9 @@ def test_a_dataset_constructed_too_early():
 
 def test_training_stops_before_lightgbm_starts():
     with refused("cuda-too-many-bins", "feature shop", "max_categories", "preflight_ignore"):
-        train(CUDA, dataset(900))
+        train(CUDA, dataset(900), keep_training_booster=True)
     with refused("cuda-too-many-bins"):
-        Classifier(**CUDA).fit(*categorical(900), categorical_feature=[1])
+        Classifier(**CUDA, max_bin=300).fit(*categorical(900), categorical_feature=[1])
     with refused("cuda-missing", "USE_CUDA"):
         train(CUDA, dataset())
 
@@ -256,7 +279,7 @@ def test_limited_categories_need_no_mapping_and_alter_no_data(as_frame):
 
 @pytest.mark.parametrize("name", ["NaN and negatives", "the metric tweedie"])
 def test_a_fault_of_metrics_stops_no_run_that_computes_none(name):
-    code, trigger, _ = CASES[name]
+    code, trigger, *_ = CASES[name]
     with refused("cuda-missing") as caught:
         train(*trigger()[:2])
     assert code not in str(caught.value)

@@ -1,6 +1,7 @@
 """Each known fault of LightGBM's CUDA learner: a run that triggers it, and runs that work."""
 
 from collections import namedtuple
+from unittest import mock
 
 import lightgbm as lgb
 import numpy as np
@@ -36,15 +37,30 @@ def run(params=None, shape=(3000, 6), *, values=None, categories=None, nan=None,
     return make
 
 
+def cures_on_any_device():
+    """Within this, a run on the CPU is recoded as it would be for CUDA."""
+    return mock.patch("checkrail.lightgbm.cures.cure.learning_device", return_value="cuda")
+
+
+def reported_run(rows):
+    """LightGBM's issue 6300, less its objective and max_depth, with a column of 400 categories."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, 48)).astype(np.float32)
+    X[:, 0] = shops = rng.integers(400, size=rows)
+    y = (rng.normal(size=(400, 4))[shops] + X[:, 1:5] + rng.gumbel(size=(rows, 4))).argmax(1)
+    params = {"task": "train", "max_bin": 63, "num_leaves": 255, "min_data_in_leaf": 20}
+    params |= {"learning_rate": 0.05, "feature_fraction": 0.8, **BAGGING, "bagging_fraction": 0.8}
+    return params | {"num_class": 4, "device": "cuda", "verbosity": -1}, X, y
+
+
 def _with_category(largest):
     return run(categories=[*range(20), largest])
 
 
 _WIDE, _GOSS = (6000, 41), {"data_sample_strategy": "goss"}
-_COMMONEST_TO_192 = [*range(193)] * 3 + [*range(193, 400)]
 _UNBUNDLED = {"enable_bundle": False}
 
-Case = namedtuple("Case", "code trigger controls", defaults=[()])
+Case = namedtuple("Case", "code trigger controls is_cured", defaults=[(), False])
 CASES = {
     "257 bins": Case("cuda-too-many-bins", run({"max_bin": 257}), [run({"max_bin": 256})]),
     "max_bin 511": Case("cuda-too-many-bins", run({"max_bin": 511}, (3000, 20))),
@@ -53,19 +69,19 @@ CASES = {
         run({"max_bin": 63}, _WIDE, categories=range(400)),
         [
             run({"max_bin": 63}, _WIDE, categories=range(250)),
-            run({"max_bin": 63, "max_categories": 200}, _WIDE, categories=range(400)),
         ],
+        is_cured=True,
     ),
     **{
         f"largest category {bad}": Case(
-            "cuda-category-bitset", _with_category(bad), [_with_category(good)]
+            "cuda-category-bitset", _with_category(bad), [_with_category(good)], is_cured=True
         )
         for bad, good in [(32, 31), (96, 95), (128, 33), (4096, 4097)]
     },
     "193 categories": Case(
         "cuda-category-bitset",
         run(shape=_WIDE, categories=[*range(193), 192]),
-        [run({"max_categories": 193}, _WIDE, categories=_COMMONEST_TO_192)],
+        is_cured=True,
     ),
     "GOSS": Case("cuda-goss", run(_GOSS)),
     "GOSS, one round fewer": Case("cuda-goss", run(_GOSS | {"num_iterations": 2})),
@@ -73,6 +89,7 @@ CASES = {
         "cuda-dataset-device",
         run(on_cpu=True, keep_raw=True),
         [run({"max_bin": 63}, on_cpu=True, keep_raw=True)],
+        is_cured=True,
     ),
     "505 features of 5 values": Case(
         "cuda-too-many-columns",
@@ -86,9 +103,14 @@ CASES = {
     ),
     "max_depth": Case("cuda-max-depth", run({"max_depth": 3, "num_leaves": 31})),
     "quantized gradients": Case("cuda-quantized", run({"use_quantized_grad": True})),
-    "NaN and negatives": Case("cuda-missing-values", run(nan=np.positive), [run(nan=np.abs)]),
+    "NaN and negatives": Case(
+        "cuda-missing-values", run(nan=np.positive), [run(nan=np.abs)], is_cured=True
+    ),
     "NaN, negatives and bagging": Case(
-        "cuda-missing-values", run(BAGGING, nan=np.positive), [run(BAGGING, nan=np.abs)]
+        "cuda-missing-values",
+        run(BAGGING, nan=np.positive),
+        [run(BAGGING, nan=np.abs)],
+        is_cured=True,
     ),
     **{
         name: Case("cuda-option-ignored", run({name: value}), [run({name: neutral})])

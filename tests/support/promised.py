@@ -28,7 +28,7 @@ PATHS = {
         "lightgbm.losses:Focal lightgbm.losses:CrossEntropy lightgbm.chunked:ChunkedObjective "
         "lightgbm.autograd:Differentiated lightgbm.derivatives.fobj:Fobj "
         "lightgbm.classifier:Classifier lightgbm.dask_classifier:DaskClassifier "
-        "lightgbm.regressor:Regressor"
+        "lightgbm.regressor:Regressor lightgbm.formula:Formula"
     ),
     "nemo": "nemo.scheduler:PiecewiseLinearScheduler",
 }
@@ -37,7 +37,7 @@ PLUGINS = {
     "detectron2": (
         "checkrail PiecewiseLinearParamScheduler PlainIndexSampler SerializedList load_coco"
     ),
-    "lightgbm": "focal cross_entropy PiecewiseLinear",
+    "lightgbm": "focal cross_entropy formula PiecewiseLinear",
     "nemo": "checkrail_2d_filter checkrail.bins checkrail.batch_sizes PiecewiseLinear",
 }
 CORPUS = "--tokenizer --prompt-format --text-field --lang-field --json"

@@ -32,6 +32,7 @@ from checkrail.lightgbm.derivatives.row_test import (
     obstacle_to_chunks,
     with_weights_settled,
 )
+from checkrail.lightgbm.formula import Formula
 
 if TYPE_CHECKING:
     from lightgbm import Dataset
@@ -134,6 +135,9 @@ class ChunkedObjective:
             for name, flag in flags.items():
                 if flag is not None:
                     options.flag(name, flag)
+            if by_group and isinstance(function, Formula):
+                problem = "A formula is of one row, and cannot see its group."
+                options.refuse("by_group", by_group, problem=problem, remedy="Leave it out.")
             if device is not None and isinstance(function, Fobj):
                 options.refuse(
                     "device",
@@ -182,7 +186,8 @@ class ChunkedObjective:
         """An objective whose derivatives come from a torch loss, by autograd.
 
         Args:
-            loss: `loss(scores, labels)`, with one value for each row.
+            loss: `loss(scores, labels)`, with one value for each row. With `by_group`, it gets the
+                groups' sizes too. Its own tensors are copied to the device as they are needed.
             hessian: "exact", or "safe" for its absolute value.
             **options: Those of `ChunkedObjective`. `device` is "cpu" by default.
 
@@ -197,6 +202,23 @@ class ChunkedObjective:
 
         function = Differentiated(loss, exact, classes, takes_labels_first(loss))
         return cls(function, **{"device": "cpu", **options})
+
+    @classmethod
+    def from_formula(
+        cls, loss: Callable[[Any, Any], Any], *, hessian: str = "safe", **options: Any
+    ) -> ChunkedObjective:
+        """An objective from the loss of one row. Its derivatives are compiled into one pass.
+
+        Args:
+            loss: `loss(score, label)`, in NumPy. With several outputs, `score` has one for each.
+            hessian: "exact", or "safe" for its absolute value.
+            **options: Those of `ChunkedObjective`.
+
+        Example:
+            >>> import numpy as np
+            >>> objective = ChunkedObjective.from_formula(lambda s, y: np.log(np.cosh(s - y)))
+        """
+        return cls(Formula(loss, hessian, takes_labels_first(loss)), **options)
 
     def __call__(self, scores: NDArray[Any], dataset: Dataset) -> tuple[Floats, Floats]:
         if not hasattr(dataset, "get_label"):
@@ -264,6 +286,10 @@ class ChunkedObjective:
             function = with_class_weights(
                 function, classes, lambda: class_totals(labels, weights, classes)
             )
+        if isinstance(function, Formula):
+            function = function.traced(outputs)
+            for rows in blocks(len(labels)):
+                function.check_labels(labels[rows])
         evaluation = Evaluation(
             function, scores, labels, weights, classes, gradient, hessian, dataset
         )
@@ -272,6 +298,8 @@ class ChunkedObjective:
         )
         if isinstance(evaluation.function, Fobj):
             self.function = evaluation.function
+        elif isinstance(self.function, Formula):
+            evaluation.precision = np.float64
         elif self.device is None and not (self.by_group or getattr(function, "is_known", False)):
             evaluation.precision = self._precision = self._precision or needed_precision(evaluation)
         self._run(evaluation, groups)
@@ -301,7 +329,7 @@ class ChunkedObjective:
             # Longer chunks let two threads hand over the interpreter lock half as often.
             values = _VALUES_PER_CHUNK * (2 if threads == 2 else 1)
             # Such a function works in doubles, and was not written to keep few temporaries.
-            values //= 2 if isinstance(self.function, Fobj) else 1
+            values //= 2 if isinstance(self.function, (Fobj, Formula)) else 1
         rows = len(evaluation.scores)
         chunk_rows = self.chunk_rows or max(1, values // max(evaluation.scores.size // rows, 4))
         chunks_of = partial(self._chunks, rows, groups)

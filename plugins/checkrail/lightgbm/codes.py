@@ -12,6 +12,9 @@ OBJECTIVE_ORDER = ErrorCode(
 OBJECTIVE_CLIMBS = ErrorCode(
     "objective-climbs", "The objective's arguments are swapped, or its gradient has the wrong sign"
 )
+NOT_A_FORMULA = ErrorCode(
+    "not-a-formula", "A loss is not NumPy for one row, so it has no derivatives"
+)
 LINK_UNKNOWN = ErrorCode("link-unknown", "Probabilities are needed, and the link is not known")
 HESSIAN_ZERO = ErrorCode("hessian-zero", "No Hessian is above zero")
 NOT_ROW_WISE = ErrorCode(
@@ -63,6 +66,7 @@ CUDA_QUANTIZED_OVERFLOW = ErrorCode(
 CUDA_HISTOGRAM_OVERFLOW = ErrorCode(
     "cuda-histogram-overflow", "Bins and leaves overflow the size of CUDA's histogram"
 )
+CUDA_SEVERAL_GPUS = ErrorCode("cuda-several-gpus", "`num_gpu` would crash, lose rows or be ignored")
 CUDA_MISSING = ErrorCode("cuda-missing", "This build of LightGBM cannot train on CUDA")
 
 CUDA_NOT_HERE = WarningCode(
@@ -95,10 +99,15 @@ RARE_CATEGORIES = WarningCode(
     "A feature has more categories than `max_categories`",
     outcome="No more are kept than you asked for. The others are trained as missing values.",
 )
+GPU_CURED = WarningCode(
+    "gpu-cured",
+    "A GPU would fail on a column, or on a Dataset that was binned for the CPU",
+    outcome="It trains on a recoded copy. The model takes your own columns, as any other does.",
+)
 FAST_UNAVAILABLE = WarningCode(
     "fast-unavailable",
-    "numba is installed, but does not work",
-    outcome="NumPy computes the same objective, more slowly.",
+    "numba or Triton is installed, but does not work",
+    outcome="NumPy or torch computes the same objective, more slowly.",
 )
 
 FEVAL_PROBABILITIES = InfoCode(
@@ -142,5 +151,6 @@ IGNORABLE = {
         CUDA_TWEEDIE_METRIC,
         CUDA_QUANTIZED_OVERFLOW,
         CUDA_HISTOGRAM_OVERFLOW,
+        CUDA_SEVERAL_GPUS,
     )
 }

@@ -19,20 +19,29 @@ from checkrail.core.options import Options
 from checkrail.lightgbm.checks.failures import explained
 from checkrail.lightgbm.checks.preflight import check_bins, no_usable_feature, start
 from checkrail.lightgbm.chunked import ChunkedObjective
+from checkrail.lightgbm.cures.cure import Cured, cured
 from checkrail.lightgbm.derivatives.fobj import LabelsFirst, Rows
 from checkrail.lightgbm.fitting.calibration import (
     HeldOut,
     no_validation_refusal,
     own_scores_refusal,
 )
-from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of
+from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of, with_categories_of
 from checkrail.lightgbm.fitting.links import Doubles
-from checkrail.lightgbm.fitting.parameters import OWN_KEYS, device_of, listed, with_alpha_by_number
+from checkrail.lightgbm.fitting.metrics import LOSS
+from checkrail.lightgbm.fitting.parameters import (
+    OWN_KEYS,
+    device_of,
+    listed,
+    main_names,
+    with_alpha_by_number,
+)
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.rounds import Rounds
 from checkrail.lightgbm.fitting.run import Run, Use
 from checkrail.lightgbm.fitting.setup import Setup, is_built_in, make_setup
 from checkrail.lightgbm.fitting.snapshots import Snapshots
+from checkrail.lightgbm.formula import Formula
 
 SHARED_TOTALS = "class_totals"
 """Where several machines train one model, this parameter gives each the totals of all."""
@@ -80,12 +89,15 @@ class EstimatorFit(LGBMModel):
             )
         use = Use(bool(_evaluated(arguments)), bool(functions), False, classifies, totals)
         held_out = self._held_out(setup, X, arguments) if setup.calibrates else None
-        features, findings = self._check_features(setup, use, X, y, arguments)
+        cure, findings = self._check_features(setup, use, X, y, arguments)
+        setup, features = cure.setup, cure.train_set.data
         # With a built-in objective, LightGBM refuses whatever is wrong with the labels.
         rows = Rows(np.zeros(1)) if setup.objective is None else self._rows(y, arguments)
         run = start(setup, use, rows, findings)
         if setup.drops_trees_when_read or features is not X:
             _detach_training_set(X, y, rows.weight, arguments)
+        if setup.fold is not None:
+            _use_recoded(cure, arguments)
         each = Rounds(run, [_set_initial_scores(run, rows, arguments)], held_out)
         if run.metrics is not None:
             functions = [
@@ -95,8 +107,10 @@ class EstimatorFit(LGBMModel):
         arguments |= {"init_model": setup.init_model, "eval_metric": functions}
         snapshots = Snapshots(run, self.n_estimators, each.finished_text)
         with snapshots, explained(run.findings):
-            arguments["callbacks"] = [snapshots, *each.callbacks(arguments["callbacks"])]
+            arguments["callbacks"] = each.callbacks(arguments["callbacks"], [snapshots])
             self._fit_with(each.params, features, y, arguments)
+        if setup.fold is not None:
+            self._n_features = self._n_features_in = setup.fold.width
         if run.link is not None and run.link.classifies:
             # LightGBM gives classes and probabilities only for an objective that is a name.
             self._objective = run.link.built_in
@@ -146,7 +160,11 @@ class EstimatorFit(LGBMModel):
         given = arguments.get("eval_metric") or []
         wanted = given if isinstance(given, list) else [given]
         stated = listed(params["metric"])
-        if stated == [self._objective] and not is_built_in(params):
+        is_formula = isinstance(getattr(self._objective, "function", None), Formula)
+        has_metric = any(main_names().get(key) == "metric" for key in self._other_params)
+        if (is_formula or self._objective == "formula") and not has_metric:
+            stated = [LOSS]
+        elif stated == [self._objective] and not is_built_in(params):
             # LightGBM names the default metric after the objective.
             default = "multi_logloss" if self._n_classes > 2 else "binary_logloss"
             stated = [default if classifies else "l2"]
@@ -175,19 +193,22 @@ class EstimatorFit(LGBMModel):
 
     def _check_features(
         self, setup: Setup, use: Use, X: Any, y: Any, arguments: dict[str, Any]
-    ) -> tuple[Any, list[Finding]]:
+    ) -> tuple[Cured, list[Finding]]:
         """The features to train on. Only a GPU's rules need their bins beforehand."""
         findings: list[Finding] = []
         if setup.earlier is not None:
             findings += column_order("X", names_of(X), setup.earlier.features)
+            X = with_categories_of(X, setup.earlier.model.pandas_categorical)
         columns = {
             key: arguments.get(key, "auto") for key in ("feature_name", "categorical_feature")
         }
         dataset = limit_categories(Dataset(X, y, **columns), setup)
         dataset.weight = arguments.get("sample_weight")
+        cure = cured(setup, use, dataset, [Dataset(*pair) for pair in _evaluated(arguments)])
+        findings += cure.findings
         if device_of(setup.params) != "cpu":
-            findings += check_bins(setup, use, dataset, "copy")[1]
-        return dataset.data, findings
+            findings += check_bins(cure.setup, use, cure.train_set, "copy")[1]
+        return cure, findings
 
     def _held_out(self, setup: Setup, X: Any, arguments: dict[str, Any]) -> HeldOut:
         if any(arguments.get(key) is not None for key in ("init_score", "eval_init_score")):
@@ -222,6 +243,20 @@ def _set_initial_scores(run: Run, rows: Rows, arguments: dict[str, Any]) -> Doub
         own = np.ravel(0 if own is None else own, order="F")
         arguments["eval_init_score"].append(np.repeat(initial, len(labels)) + own)
     return initial
+
+
+def _use_recoded(cure: Cured, arguments: dict[str, Any]) -> None:
+    for key in ("feature_name", "categorical_feature"):
+        arguments[key] = getattr(cure.train_set, key)
+    features = tuple(dataset.data for dataset in cure.valid)
+    labels = tuple(labels for _, labels in _evaluated(arguments))
+    if arguments.get("eval_set") is not None:
+        arguments["eval_set"] = list(zip(features, labels, strict=True))
+    elif features:
+        arguments |= {"eval_X": features, "eval_y": labels}
+    if cure.setup.earlier is not None:
+        arguments["init_score"] = cure.train_set.init_score
+        arguments["eval_init_score"] = [dataset.init_score for dataset in cure.valid]
 
 
 def _detach_training_set(X: Any, y: Any, weights: Any, arguments: dict[str, Any]) -> None:

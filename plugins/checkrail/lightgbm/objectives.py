@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import pkgutil
 import re
+from collections.abc import Callable
 from typing import Any
 
 from checkrail.core import discovery
@@ -13,13 +14,15 @@ from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
+from checkrail.lightgbm.derivatives.fobj import takes_labels_first
+from checkrail.lightgbm.formula import Formula
 
 
 def objective(name: str, **options: Any) -> ChunkedObjective:
     """An objective by its name, for checkrail's `train` or for LightGBM's own.
 
     Args:
-        name: "focal", "cross_entropy", or another that `checkrail list lightgbm` shows.
+        name: "focal", "cross_entropy", "formula", or another that `checkrail list lightgbm` shows.
         **options: The objective's own options, such as `gamma` and `alpha`, and those of
             `ChunkedObjective`.
 
@@ -34,6 +37,20 @@ def objective(name: str, **options: Any) -> ChunkedObjective:
         with checks.including():
             adapter = ChunkedObjective(function or factory, **adapter_options)
     return adapter
+
+
+def formula(loss: str | Callable[[Any, Any], Any], hessian: str = "safe") -> Formula:
+    """The objective `formula`, which is `ChunkedObjective.from_formula` for a config.
+
+    Args:
+        loss: `loss(score, label)` in NumPy, for one row, or its name as "module:name".
+        hessian: "exact", or "safe" for its absolute value.
+
+    Example:
+        >>> params = {"objective": "formula", "objective_params": {"loss": "my_losses:huber"}}
+    """
+    function = imported("loss", loss) if isinstance(loss, str) else loss
+    return Formula(function, hessian, takes_labels_first(function))
 
 
 def is_import_path(name: object) -> bool:
@@ -55,7 +72,7 @@ def imported(key: str, path: str) -> Any:
         raise BAD_OPTION.refusal(
             place=key,
             problem=f"{quoted(path)} is no function.",
-            remedy="Name a function of (preds, dataset), or an object that is called so.",
+            remedy="Name a function, or an object that is called as one.",
             value=path,
         )
     return found

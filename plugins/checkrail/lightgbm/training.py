@@ -19,14 +19,16 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks.failures import explained
 from checkrail.lightgbm.checks.preflight import check_bins, start
+from checkrail.lightgbm.cures.cure import cured
 from checkrail.lightgbm.fitting.binning import (
     construct,
     is_constructed,
     loads_initial_scores,
     refuse_stale_binary,
+    unbinned,
 )
 from checkrail.lightgbm.fitting.calibration import HeldOut, calibration_set, features_of
-from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of
+from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of, with_categories_of
 from checkrail.lightgbm.fitting.initial_score import TemporaryInitialScore
 from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.parameters import main_names, number
@@ -62,10 +64,9 @@ def train(
     Args:
         params: LightGBM's parameters. `objective` may be a plugin's name, with its options under
             `objective_params`, a function, or a `ChunkedObjective`. `learning_rate` may be a
-            schedule.
-            `max_categories` caps each categorical feature, and `preflight_ignore` lists codes that
-            are not to stop training. `calibrate` fits the probabilities to the first validation
-            set. With `snapshot_freq` or `output_model`, a run that is interrupted is saved.
+            schedule. `max_categories` caps each categorical feature, and `preflight_ignore` lists
+            codes that are not to stop training. `calibrate` fits the probabilities to the first
+            validation set. With `snapshot_freq` or `output_model`, an interrupted run is saved.
         train_set: The training data.
         num_boost_round: The number of rounds.
         valid_sets: Data to evaluate after each round.
@@ -119,15 +120,17 @@ def train_with(
     chosen = calibration_set(train_set, valid) if setup.calibrates else None
     # LightGBM frees a Dataset's raw features when it bins them, so take them first.
     features = None if chosen is None else features_of(chosen)
-    given = train_set
-    run, train_set = _start(setup, use, train_set, valid)
+    given = valid
+    run, train_set, valid = _start(setup, use, train_set, valid)
+    setup = run.setup
+    if chosen is not None:
+        chosen = valid[given.index(chosen)]
     if keep and run.refits:
         raise BAD_OPTION.refusal(
             place="keep_training_booster",
             problem="This loss's leaves are refitted, so a kept booster's scores would be stale.",
             remedy="Leave it out, and continue through init_model.",
         )
-    valid = [train_set if dataset is given else dataset for dataset in valid]
     for dataset in valid:
         if dataset is not train_set and (dataset is chosen or loads_initial_scores(dataset)):
             dataset.free_raw_data &= setup.earlier is None
@@ -151,7 +154,7 @@ def train_with(
                 feval=each.feval(fevals),
                 init_model=setup.init_model,
                 keep_training_booster=keep,
-                callbacks=[initial, snapshots, *each.callbacks(callbacks)],
+                callbacks=[initial, *each.callbacks(callbacks, [snapshots])],
                 **_restated_categories(train_set),
             )
 
@@ -220,7 +223,7 @@ def cv(
         findings.append(finding)
     fevals = _fevals(setup, feval)
     use = Use(has_fevals=bool(fevals), keeps_booster=return_cvbooster, has_folds=True)
-    run, train_set = _start(setup, use, train_set, (), findings)
+    run, train_set, _ = _start(setup, use, train_set, (), findings)
     if eval_train_metric and setup.drops_trees_when_read:
         raise codes.DART_KEPT_BOOSTER.refusal(
             place="eval_train_metric",
@@ -248,7 +251,7 @@ def cv(
             stratified=stratified,
             shuffle=shuffle,
             feval=each.feval(fevals),
-            init_model=setup.init_model,
+            init_model=run.setup.init_model,
             fpreproc=prepare,
             seed=seed,
             callbacks=each.callbacks(callbacks),
@@ -278,8 +281,8 @@ def _start(
     train_set: Dataset,
     valid: Sequence[Dataset],
     findings: Sequence[Finding] = (),
-) -> tuple[Run, Dataset]:
-    """The run and the Dataset to train on, once the preflight has found no error."""
+) -> tuple[Run, Dataset, list[Dataset]]:
+    """The run and the Datasets that it uses, once the preflight has found no error."""
     findings, names = list(findings), names_of(train_set.data)
     if setup.drops_trees_when_read and use.keeps_booster and not use.has_folds:
         finding = codes.DART_KEPT_BOOSTER(
@@ -290,17 +293,24 @@ def _start(
             "or score the booster's predictions.",
         )
         findings.append(finding)
+    own = train_set
     if setup.earlier is not None:
         findings += column_order("train_set", names, setup.earlier.features)
-    train_set = limit_categories(train_set, setup)
-    if setup.earlier is not None and not is_constructed(train_set):
+        data = with_categories_of(train_set.data, setup.earlier.model.pandas_categorical)
+        if data is not train_set.data:
+            own = unbinned(train_set, data)
+    own = limit_categories(own, setup)
+    cure = cured(setup, use, own, [own if dataset is train_set else dataset for dataset in valid])
+    setup, train_set = cure.setup, cure.train_set
+    if setup.init_model is not None and not is_constructed(train_set):
         # LightGBM still has to predict on the raw data, which constructing would free.
         train_set.free_raw_data = False
-    findings += check_bins(setup, use, train_set, "training")[1]
-    for position, dataset in enumerate(valid):
-        wanted = names or train_set.get_feature_name()
-        findings += column_order(f"valid_sets[{position}]", names_of(dataset.data), wanted)
-    return start(setup, use, train_set, findings), train_set
+    valid_names = [names_of(dataset.data) for dataset in valid]
+    findings += [*cure.findings, *check_bins(setup, use, train_set, "training")[1]]
+    wanted = names or train_set.get_feature_name()
+    for position, its_names in enumerate(valid_names):
+        findings += column_order(f"valid_sets[{position}]", its_names, wanted)
+    return start(setup, use, train_set, findings), train_set, cure.valid
 
 
 def _with_columns_of(train_set: Dataset, valid: Dataset) -> Dataset:

@@ -23,7 +23,7 @@ _DOMINANT_SHARE = 0.7
 def describe(dataset: Dataset) -> Table:
     """Shares are those of a sample of the rows."""
     names, rows, infos = dataset.get_feature_name(), dataset.num_data(), feature_infos(dataset)
-    used = [n for n, name in enumerate(names) if name in infos]
+    used = [n for n, info in enumerate(infos) if info != "none"]
     if not used:
         return Table(rows, [], 0, 0)
     count = min(rows, max(100, _SAMPLED_VALUES // len(names)))
@@ -37,17 +37,20 @@ def describe(dataset: Dataset) -> Table:
 
     features, stored = [], np.zeros(count, np.int64)
     for column, values, zero, missing in zip(used, sample.T, zero_bins, missing_bins, strict=True):
-        counts, info = np.bincount(values), infos[names[column]]
+        counts, info = np.bincount(values), infos[column]
+        is_number = info.startswith("[")
         left_out = counts.argmax() if counts.max() >= _DOMINANT_SHARE * count else zero
         stored += values != left_out
         features.append(
             Feature(
                 names[column],
                 bins=dataset.feature_num_bin(column),
-                largest_category=max(info["values"], default=None),
+                largest_category=None if is_number else max(map(int, info.split(":"))),
                 omits_first_bin=bool(left_out == 0),
                 density=float(np.mean(values != left_out)),
-                negative_with_nan=not info["values"] and info["min_value"] < 0 and missing != zero,
+                negative_with_nan=is_number
+                and float(info[1:].split(":")[0]) < 0
+                and missing != zero,
             )
         )
     return Table(rows, features, columns, int(stored.max()))

@@ -16,6 +16,10 @@ _ROWS_PER_THREAD = 400
 _MAX_GRID = 65535
 _BINS_PER_PARTITION = 6144
 _SPARSE_FROM = 0.25
+_OR_CURED = (
+    "checkrail cures this by itself for arrays and frames that are still at hand, but not with "
+    "keep_training_booster, several machines, forced bins or splits, or a continued forest."
+)
 _L1 = ("regression_l1", "l1", "mean_absolute_error", "mae")
 
 
@@ -66,6 +70,10 @@ class Run:
     double_precision: bool = False
     binned_for_cpu: bool = False
     card_bytes: int | None = None
+    gpus: int = 1
+    visible_gpus: int = 0
+    custom: bool = False
+    forest: bool = False
 
 
 def any_device(rows: int, outputs: int, custom: bool) -> Iterator[Finding]:
@@ -97,13 +105,14 @@ def on_cuda(run: Run) -> Iterator[Finding]:
     yield from _features(run)
     yield from _ignored_options(run)
     yield from _broken_options(run)
+    yield from _several_gpus(run)
     yield from _grid(run)
     yield from _sizes(run)
     if run.binned_for_cpu:
         yield codes.CUDA_DATASET_DEVICE(
             place="the Dataset",
             problem="It has no CUDA copy of its columns, as it was constructed for the CPU.",
-            remedy="Make the Dataset again, with device=cuda in its params.",
+            remedy="Make it again, with device=cuda in its params or free_raw_data=False.",
             value="cpu",
         )
 
@@ -111,7 +120,10 @@ def on_cuda(run: Run) -> Iterator[Finding]:
 def _fewer_bins(feature: Feature) -> str:
     if feature.largest_category is None:
         return "Set max_bin to 255 or less."
-    return "max_bin does not cap categories: set max_categories to 254 or less."
+    return (
+        f"max_bin does not cap categories: set max_categories to 254. {_OR_CURED} "
+        "It takes up to 8,000 categories."
+    )
 
 
 def _features(run: Run) -> Iterator[Finding]:
@@ -130,7 +142,7 @@ def _features(run: Run) -> Iterator[Finding]:
             place=f"feature {name}",
             problem=f"Its largest category is {top}. "
             "At a multiple of 32, CUDA fails as soon as a split uses it.",
-            remedy="Give that category the next free number.",
+            remedy=f"Give that category the next free number. {_OR_CURED}",
             value=top,
         )
     names = ", ".join(feature.name for feature in features if feature.negative_with_nan)
@@ -141,7 +153,7 @@ def _features(run: Run) -> Iterator[Finding]:
             place=f"{sum(feature.negative_with_nan for feature in features):,} of the features",
             problem=f"There are both NaN and negative values in {quoted(names)}. "
             f"CUDA scores NaN wrongly, which harms {'the model' if harms_model else 'metrics'}.",
-            remedy="Fill in their NaN, or add a constant so that no value is negative.",
+            remedy=f"Fill in their NaN, or add a constant so that none is negative. {_OR_CURED}",
             value=names,
         )
 
@@ -192,6 +204,27 @@ def _broken_options(run: Run) -> Iterator[Finding]:
             problem="'tweedie' is computed wrongly on CUDA, which also misleads early stopping.",
             remedy="Set another metric, or compute this one in a feval.",
             value="tweedie",
+        )
+
+
+def _several_gpus(run: Run) -> Iterator[Finding]:
+    """From nccl_gbdt_component.hpp and boosting.cpp of 4.7. Earlier versions take one card."""
+    if run.gpus == 1:
+        return
+    problem, remedy = None, "Remove it."
+    if run.custom:
+        problem = "Several cards crash on a custom objective."
+    elif run.dart or run.forest:
+        problem = f"{run.gpus:,} would be ignored, as dart and rf train on one card."
+    elif run.visible_gpus > run.gpus:
+        problem = (
+            f"The rows would be split among all {run.visible_gpus:,} visible cards, "
+            f"and only {run.gpus:,} of those parts trained on."
+        )
+        remedy = f"List {run.gpus:,} cards in CUDA_VISIBLE_DEVICES."
+    if problem is not None:
+        yield codes.CUDA_SEVERAL_GPUS(
+            place="num_gpu", problem=problem, remedy=remedy, value=run.gpus
         )
 
 

@@ -33,8 +33,7 @@ def explained(findings: Iterable[Finding]) -> Iterator[None]:
             found = codes.GPU_TOO_MANY_BINS(
                 place="a bundle of features",
                 problem=f"It takes {int(match[1]):,} bins, past the GPU's 256.",
-                remedy="Set enable_bundle to false, max_bin to 255 "
-                "and max_categories to 254 or less.",
+                remedy="Set enable_bundle to false, and max_bin to 255 or less.",
                 value=int(match[1]),
             )
             raise ExplainedError(found) from cause

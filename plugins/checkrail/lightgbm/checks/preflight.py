@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,13 +14,14 @@ from typing import Any, Literal
 
 from lightgbm import Booster, Dataset
 
-from checkrail.core.findings import Finding
+from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks import cuda_rules
 from checkrail.lightgbm.checks.binned import describe
-from checkrail.lightgbm.fitting.binning import binned_copy, construct, keeps_its_bins
-from checkrail.lightgbm.fitting.parameters import device_of, is_on, listed, number
+from checkrail.lightgbm.cures.cure import cured
+from checkrail.lightgbm.fitting.binning import binned_copy, construct, is_for_the_cpu
+from checkrail.lightgbm.fitting.parameters import device_of, is_on, learning_device, listed, number
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.record import ALIAS
 from checkrail.lightgbm.fitting.run import Run, Use
@@ -29,9 +31,9 @@ _BUILD_PROBE = (
     "import lightgbm as l, numpy as n; "
     "l.Booster({'device': 'cuda'}, l.Dataset(n.eye(9), n.ones(9), params={'device': 'cuda'}))"
 )
-# The CUDA learner reads none of these. Each does nothing at this value.
 logger = logging.getLogger(__name__)
 
+# The CUDA learner reads none of these. Each does nothing at this value.
 _IGNORED_ON_CUDA = {
     "monotone_constraints": 0,
     "max_delta_step": 0,
@@ -67,8 +69,10 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
 
 def dry_run(setup: Setup, use: Use, train_set: Dataset) -> Report:
     """All that `start` would find, on a copy's bins. No training follows."""
-    binned, findings = check_bins(setup, use, limit_categories(train_set, setup), "dry run")
-    run = Run.prepare(setup, use, binned)
+    cure = cured(setup, use, limit_categories(train_set, setup), ())
+    binned, findings = check_bins(cure.setup, use, cure.train_set, "dry run")
+    findings += cure.findings
+    run = Run.prepare(cure.setup, use, binned)
     is_local = device_of(run.params) == "cpu" and number(run.params, "num_machines", 1) == 1
     if run.objective is None and is_local:
         # LightGBM checks the rest, such as ranking groups, when it makes a model.
@@ -101,10 +105,16 @@ def check_bins(
     if setup.objective is not None:
         # Which metrics LightGBM gets is settled later, with the link.
         params["metric"] = "None"
-    # With linear_tree, LightGBM says itself that it goes back to the CPU.
-    device = "cpu" if is_on(params, "linear_tree") else device_of(params)
-    for_cpu = device == "cuda" != device_of(train_set.params or {})
-    for_cpu = for_cpu and keeps_its_bins(train_set, params)
+    device = learning_device(params)
+    if device != device_of(params):
+        finding = codes.OPTION_UNUSED(
+            place="device",
+            problem=f"{quoted(device_of(params))} would be ignored, as it has no linear trees.",
+            remedy="Remove it, or linear_tree.",
+            value=device_of(params),
+        )
+        findings.append(finding)
+    for_cpu = device == "cuda" and is_for_the_cpu(train_set, params)
     train_set = (binned_copy if on_copy else construct)(train_set, params)
     rows, custom = train_set.num_data(), callable(params.get("objective"))
     findings += cuda_rules.any_device(rows, setup.outputs, custom or use.has_fevals)
@@ -159,13 +169,17 @@ def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.Run:
     params = setup.params
     strategies = {str(params.get(key)).lower() for key in ("boosting", "data_sample_strategy")}
     bagging = number(params, "bagging_freq", 0) > 0
+    table, ignored = describe(dataset), dict(_IGNORED_ON_CUDA)
+    if any(feature.largest_category is not None for feature in table.features):
+        # CUDA's split finder is handed it, and never reads it (LightGBM issue 5062).
+        ignored["min_data_per_group"] = 1
     return cuda_rules.Run(
-        table=describe(dataset),
+        table=table,
         objective=str(params.get("objective")).lower(),
         metrics=[name.lower() for name in listed(params.get("metric"))],
         ignored={
             name: params[name]
-            for name, neutral in _IGNORED_ON_CUDA.items()
+            for name, neutral in ignored.items()
             if _has_effect(params.get(name), neutral)
         },
         weighted=dataset.get_field("weight") is not None,
@@ -178,7 +192,11 @@ def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.Run:
         goss="goss" in strategies,
         quantized=is_on(params, "use_quantized_grad"),
         double_precision=is_on(params, "gpu_use_dp"),
-        card_bytes=_card_bytes(),
+        card_bytes=max(_cards(), default=None),
+        gpus=int(number(params, "num_gpu", 1)),
+        visible_gpus=_visible_cards(),
+        custom=callable(params.get("objective")),
+        forest=bool({"rf", "random_forest"} & strategies),
     )
 
 
@@ -194,11 +212,17 @@ def _has_cuda() -> bool:
     return b"was not enabled in this build" not in probe.stderr
 
 
+def _visible_cards() -> int:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return len(_cards() if chosen is None else listed(chosen))
+
+
 @cache
-def _card_bytes() -> int | None:
+def _cards() -> list[int]:
+    """The bytes of each."""
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     try:
         printed = subprocess.run(query, capture_output=True, check=True, timeout=30).stdout
-        return max(map(int, printed.split())) * 2**20
+        return [int(size) * 2**20 for size in printed.split()]
     except (OSError, ValueError, subprocess.SubprocessError):
-        return None
+        return []

@@ -125,12 +125,13 @@ def _store(
 _floats, _results = types.Array(types.f4, 1, "C", readonly=True), types.f4[:, ::1]
 _scores = types.Array(types.f8, 2, "C", readonly=True)
 _SIGNATURE = types.b1(
-    _scores,
-    *[_floats] * 3,
+    _floats,
     types.f4,
     types.b1,
     types.f4,
     types.f4,
+    _scores,
+    *[_floats] * 2,
     *[_results] * 2,
     *[types.i8] * 2,
 )
@@ -138,14 +139,14 @@ _SIGNATURE = types.b1(
 
 @njit(_SIGNATURE, cache=True, **_OPTIONS)
 def focal(
-    scores: Any,
-    labels: Any,
-    weights: Any,
     alpha: Any,
     gamma: float,
     exact: bool,
     lowest_margin: float,
     least_hessian: float,
+    scores: Any,
+    labels: Any,
+    weights: Any,
     gradient: Any,
     hessian: Any,
     start: int,

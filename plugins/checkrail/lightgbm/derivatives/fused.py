@@ -1,17 +1,20 @@
-"""Hand focal loss on large data to the compiled kernel, where numba is installed."""
+"""Hand focal loss or a formula on large data to a compiled kernel, where numba is installed."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Evaluation, GroupSizes
+from checkrail.lightgbm.formula import MOST_COMPILED_STEPS, TracedFormula
 from checkrail.lightgbm.losses import LEAST_HESSIAN, LOWEST_MARGIN, CrossEntropy, Focal
 
 logger = logging.getLogger(__name__)
@@ -21,31 +24,30 @@ LEAST_SCORES = 2**21
 
 
 def fused(evaluation: Evaluation) -> Callable[[slice, GroupSizes | None], None] | None:
-    """What fills a chunk as `evaluation.on_cpu` does, or None if the kernel does not apply."""
-    loss: Any = evaluation.function
-    # A subclass may compute something else.
-    if type(loss) not in (Focal, CrossEntropy) or evaluation.scores.size < LEAST_SCORES:
+    """What fills a chunk as `evaluation.on_cpu` does, or None if no kernel applies."""
+    if evaluation.scores.size < LEAST_SCORES:
         return None
     scores, gradient, hessian = (
         np.atleast_2d(array.T)
         for array in (evaluation.scores, evaluation.gradient, evaluation.hessian)
     )
     weights = np.empty(0, np.float32) if evaluation.weights is None else evaluation.weights
-    alpha = np.asarray(loss.alpha or [1] * max(len(scores), 2), np.float32)
-    # These are LightGBM's layouts. The kernel checks no index, so anything else goes to NumPy.
+    # These are LightGBM's layouts. A kernel checks no index, so anything else goes to NumPy.
     if not (
         _is(scores, np.float64, scores.shape)
         and _is(evaluation.labels, np.float32, scores.shape[1:])
         and (evaluation.weights is None or _is(weights, np.float32, scores.shape[1:]))
-        and len(alpha) == evaluation.classes
-        and (kernel := _kernel())
     ):
         return None
-    inputs = scores, evaluation.labels, weights, alpha
-    options = loss.gamma, loss.exact, LOWEST_MARGIN, LEAST_HESSIAN
+    kernel = _kernel(evaluation.function, len(scores), evaluation.classes)
+    if kernel is None:
+        return None
 
     def fill(rows: slice, groups: GroupSizes | None) -> None:
-        if kernel(*inputs, *options, gradient, hessian, rows.start, rows.stop):
+        if isinstance(evaluation.function, TracedFormula):
+            # The focal kernel finds a bad label itself.
+            evaluation.labels_of(rows)
+        if kernel(scores, evaluation.labels, weights, gradient, hessian, rows.start, rows.stop):
             evaluation.note_hessian(rows)
         else:
             # NumPy's checks name the row.
@@ -54,16 +56,30 @@ def fused(evaluation: Evaluation) -> Callable[[slice, GroupSizes | None], None] 
     return fill
 
 
+def _kernel(loss: Any, outputs: int, classes: int | None) -> Callable[..., bool] | None:
+    if isinstance(loss, TracedFormula) and len(loss.program.steps) <= MOST_COMPILED_STEPS:
+        module = _with_numba("formulas.cpu_kernel")
+        return None if module is None else module.compiled(loss.program)
+    # A subclass may compute something else.
+    if type(loss) not in (Focal, CrossEntropy):
+        return None
+    alpha = np.asarray(loss.alpha or [1] * max(outputs, 2), np.float32)
+    module = _with_numba("derivatives.focal_kernel")
+    if module is None or len(alpha) != classes:
+        return None
+    return partial(module.focal, alpha, loss.gamma, loss.exact, LOWEST_MARGIN, LEAST_HESSIAN)
+
+
 def _is(array: Any, dtype: type, shape: tuple[int, ...]) -> bool:
     return array.dtype == dtype and array.shape == shape and array.flags.c_contiguous
 
 
 @cache
-def _kernel() -> Callable[..., bool] | None:
+def _with_numba(name: str) -> ModuleType | None:
     if find_spec("numba") is None:
         return None
     try:
-        from checkrail.lightgbm.derivatives.focal_kernel import focal
+        return import_module(f"checkrail.lightgbm.{name}")
     except (ImportError, RuntimeError) as cause:
         finding = codes.FAST_UNAVAILABLE(
             place="numba",
@@ -74,4 +90,3 @@ def _kernel() -> Callable[..., bool] | None:
         )
         logger.warning("%s", finding)
         return None
-    return focal

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,9 +58,13 @@ def run_on_device(
     threads: int,
 ) -> int:
     """Evaluate all chunks, halving their size until they fit. Returns that size."""
+    device = torch.device(name)
+    if device.type == "cuda" and device.index is None:
+        # Streams are cached by device, and the current one may be another in the next round.
+        device = torch.device("cuda", torch.cuda.current_device())
     while True:
         try:
-            _stream(evaluation, torch.device(name), chunks_of(chunk_rows), threads)
+            _stream(evaluation, device, chunks_of(chunk_rows), threads)
             return chunk_rows
         except torch.cuda.OutOfMemoryError as cause:
             reason = str(cause)
@@ -96,10 +101,10 @@ class _Buffers:
         self._evaluation, self._threads = evaluation, threads
         self._copier = _CudaCopier(device) if device.type == "cuda" else _Copier(device)
         self._outputs = evaluation.scores.size // len(evaluation.scores)
-        self._inbox, self._outbox = (
-            torch.empty(lines * rows, dtype=torch.float32, pin_memory=device.type == "cuda")
-            for lines in (self._outputs + 1, 2 * self._outputs)
-        )
+        precision = torch.float64 if evaluation.precision is np.float64 else torch.float32
+        pinned = partial(torch.empty, pin_memory=device.type == "cuda")
+        self._inbox = pinned((self._outputs + 1) * rows, dtype=precision)
+        self._outbox = pinned(2 * self._outputs * rows, dtype=torch.float32)
 
     def start(self, rows: slice, groups: GroupSizes | None) -> None:
         evaluation, outputs, count = self._evaluation, self._outputs, rows.stop - rows.start

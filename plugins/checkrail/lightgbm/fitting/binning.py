@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -95,12 +95,42 @@ def binned_copy(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
     return construct(binned, params)
 
 
-def feature_infos(dataset: Dataset) -> dict[str, dict[str, Any]]:
-    """Each feature's range and binned categories. Only a model lists them, so one is made."""
-    quiet = {"device_type": "cpu", "objective": "none", "verbosity": -1, "force_col_wise": True}
+def unbinned(
+    dataset: Dataset, data: Any, reference: Dataset | None = None, without: Collection[str] = ()
+) -> Dataset:
+    """A copy on other features, with any attributes that the user put on it for an objective."""
+    made, dropped = copy.copy(dataset), (*without, "device_type")
+    own = (dataset.params or {}).items()
+    Dataset.__init__(
+        made,
+        data,
+        reference=reference,
+        feature_name=dataset.feature_name,
+        categorical_feature=dataset.categorical_feature,
+        params={key: value for key, value in own if main_names().get(key) not in dropped},
+        **{field: getattr(dataset, field) for field in ("label", *COMPANIONS)},
+    )
+    if data is dataset.data:
+        made.pandas_categorical = dataset.pandas_categorical
+    return made
+
+
+def is_for_the_cpu(dataset: Dataset, params: Mapping[str, Any]) -> bool:
+    """Whether training would keep bins that have no copy for CUDA."""
+    return device_of(dataset.params or {}) != "cuda" and keeps_its_bins(dataset, params)
+
+
+def feature_infos(dataset: Dataset) -> list[str]:
+    """For each feature, "none", "[least:most]" or its binned categories, joined by colons.
+
+    Only a model lists them, so one is made. Its JSON would break on a backslash in a name.
+    """
     if all(dataset.feature_num_bin(n) < 2 for n in range(dataset.num_feature())):
-        return {}
-    return Booster(quiet, dataset.subset([0])).dump_model()["feature_infos"]
+        return ["none"] * dataset.num_feature()
+    quiet = {"device_type": "cpu", "objective": "none", "verbosity": -1, "force_col_wise": True}
+    row = dataset.subset([0]).construct().set_field("init_score", None)
+    text = Booster(quiet, row).model_to_string()
+    return text.partition("\nfeature_infos=")[2].partition("\n")[0].split(" ")
 
 
 def _plain(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -50,3 +50,28 @@ def _columns(data: Any) -> list[Any]:
     if not narwhals.dependencies.is_into_dataframe(data):
         return []
     return list(narwhals.from_native(data, eager_only=True).columns)
+
+
+def with_categories_of(data: Any, earlier: list[list[Any]] | None) -> Any:
+    """A pandas frame whose categories have the codes that an earlier model's trees test for.
+
+    LightGBM would number them anew. Categories that the model does not know come last.
+    """
+    if not earlier or not narwhals.dependencies.is_pandas_dataframe(data):
+        return data
+    columns = [n for n, kind in enumerate(data.dtypes) if kind.name == "category"]
+    if len(columns) != len(earlier):
+        raise codes.COLUMN_ORDER.refusal(
+            place="the training data",
+            problem=f"It has {len(columns):,} category columns, and the model {len(earlier):,}.",
+            remedy="Give the columns the types that they had in the earlier training.",
+            value=len(columns),
+        )
+    recoded = data
+    for column, known in zip(columns, earlier, strict=True):
+        series = data.iloc[:, column]
+        wanted = list(dict.fromkeys([*known, *series.cat.categories]))
+        if wanted != list(series.cat.categories):
+            recoded = data.copy(deep=False) if recoded is data else recoded
+            recoded.isetitem(column, series.cat.set_categories(wanted))
+    return recoded

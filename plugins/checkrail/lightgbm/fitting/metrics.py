@@ -14,8 +14,12 @@ from checkrail.core.options import Options
 from checkrail.lightgbm.derivatives.labels import blocks, check_labels
 from checkrail.lightgbm.fitting.links import Doubles, Link
 from checkrail.lightgbm.fitting.parameters import listed, number
+from checkrail.lightgbm.formula import Formula
 
 Result = tuple[str, float, bool]
+
+LOSS = "loss"
+"""The metric that is a formula's own value."""
 
 _LEAST_PROBABILITY = 1e-15
 _NO_METRIC = {"none", "null", "na", "custom"}
@@ -96,19 +100,28 @@ class Metrics:
     """
 
     def __init__(
-        self, params: Mapping[str, Any], link: Link, stays_open: bool, stale: bool, options: Options
+        self,
+        params: Mapping[str, Any],
+        link: Link,
+        formula: Formula | None,
+        stays_open: bool,
+        stale: bool,
+        options: Options,
     ) -> None:
-        self._link = link
+        self._link, self._formula = link, formula
         if link.classifies:
             self._table = _BINARY if link.outputs == 1 else _MULTICLASS
         else:
             self._table = _of_values(params) if link.outputs == 1 else {}
         names = [_ALIASES.get(name.lower(), name.lower()) for name in listed(params.get("metric"))]
-        self.unasked = next(iter(self._table)) if link.classifies and not names else None
+        own = [] if formula is None else [LOSS]
+        defaults = [*own, *(self._table if link.classifies else ())]
+        self.unasked = defaults[0] if defaults and not names else None
         names = list(dict.fromkeys(names)) or listed(self.unasked)
         self._names = [name for name in names if name not in _NO_METRIC]
         for name in self._names:
-            options.choice("metric", name, [*self._table, *(() if stale else _BY_RANK), "None"])
+            known = [*own, *self._table, *(() if stale else _BY_RANK), "None"]
+            options.choice("metric", name, known)
         self._doubled = [name for name in self._names if stays_open and name in self._table]
         self.for_lightgbm = [n for n in self._names if n in (*_BY_RANK, *self._doubled)] or ["None"]
 
@@ -127,15 +140,19 @@ class Metrics:
     def evaluate(
         self, scores: Doubles, labels: ArrayLike, weights: ArrayLike | None
     ) -> list[Result]:
-        sums = {name: 0.0 for name in self._names if name in self._table}
+        sums = {name: 0.0 for name in self._names if name in self._table or name == LOSS}
         labels = np.asarray(labels)
         weights = None if weights is None else np.asarray(weights)
+        formula = self._formula.traced(self._link.outputs) if self._formula and sums else None
         for rows in blocks(len(scores)) if sums else ():
             if self._link.classifies:
                 check_labels(labels[rows], max(self._link.outputs, 2), rows.start)
             p = self._link(scores[rows])
             for name in sums:
-                losses = self._table[name](p, labels[rows])
+                if name == LOSS and formula is not None:
+                    losses = formula.losses(scores[rows], labels[rows])
+                else:
+                    losses = self._table[name](p, labels[rows])
                 sums[name] += float((losses if weights is None else losses * weights[rows]).sum())
         total = len(scores) if weights is None else float(weights.sum(dtype=np.float64))
         # LightGBM reports the deviance as a sum.

@@ -1,4 +1,4 @@
-"""Every edit of a model's text. LightGBM has no calls for these."""
+"""Edits of a model's text. LightGBM has no calls for these."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ def with_link(text: str, link: Link) -> str:
     options = [f"num_class:{link.outputs}"] if link.outputs > 1 else []
     options += ["sigmoid:1"] if link.name == "logit" else []
     line = " ".join([f"objective={link.built_in}", *options])
-    text = _edit(text, r"^(?:objective=.*\n)?(?=(?:average_output\n)?feature_names=)", f"{line}\n")
-    return _edit(text, r"^\[objective: .*\]$", f"[objective: {link.marker}]")
+    text = edit(text, r"^(?:objective=.*\n)?(?=(?:average_output\n)?feature_names=)", f"{line}\n")
+    return edit(text, r"^\[objective: .*\]$", f"[objective: {link.marker}]")
 
 
 def with_record(text: str, record: Record) -> str:
-    return _edit(text, rf"^\[{KEY}: .*\]$", f"[{KEY}: {encode(record)}]")
+    return edit(text, rf"^\[{KEY}: .*\]$", f"[{KEY}: {encode(record)}]")
 
 
 def rescaled(text: str, scale: float, bias: Sequence[float]) -> str:
@@ -51,7 +51,7 @@ def rescaled(text: str, scale: float, bias: Sequence[float]) -> str:
 
     trees = "\nTree=".join(map(tree, trees.split("\nTree=")))
     # The sizes no longer hold, and LightGBM can do without them.
-    return _edit(head, r"^tree_sizes=.*$", "") + separator + trees + end + tail
+    return edit(head, r"^tree_sizes=.*$", "") + separator + trees + end + tail
 
 
 def replace_model(booster: Booster, text: str, record: Record) -> None:
@@ -59,7 +59,7 @@ def replace_model(booster: Booster, text: str, record: Record) -> None:
     booster.params[ALIAS] = encode(record)
 
 
-def _edit(text: str, pattern: str, new: str) -> str:
+def edit(text: str, pattern: str, new: str) -> str:
     edited, matches = re.subn(pattern, lambda _: new, text, count=1, flags=re.MULTILINE)
     return edited if matches else _unknown_layout(pattern)
 

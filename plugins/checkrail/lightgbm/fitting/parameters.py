@@ -8,10 +8,13 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import lightgbm
+
 from checkrail.core.options import Options
 from checkrail.lightgbm.derivatives.on_threads import THREAD_LIMIT
 from checkrail.lightgbm.fitting import private
 
+VERSION = tuple(map(int, lightgbm.__version__.split(".")[:2]))
 OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories", "calibrate", "feval")
 
 _INT32 = 2**31 - 1
@@ -117,3 +120,10 @@ def with_alpha_by_number(objective_params: Any, classes: Sequence[Any]) -> Any:
 
 def device_of(params: Mapping[str, Any]) -> str:
     return str(params.get("device_type") or params.get("device") or "cpu").lower()
+
+
+def learning_device(params: Mapping[str, Any]) -> str:
+    """For linear trees LightGBM goes back to the CPU, but from 4.6 not from `gpu` (config.cpp)."""
+    device = device_of(params)
+    has_linear_trees = device == "gpu" and VERSION >= (4, 6)
+    return "cpu" if is_on(params, "linear_tree") and not has_linear_trees else device

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lightgbm import Dataset
-from lightgbm.basic import _ConfigAliases
+from lightgbm.basic import _ConfigAliases, _data_from_pandas
 
 
 def aliases() -> dict[str, list[str]]:
@@ -31,3 +31,9 @@ def forget_bins(shallow_copy: Dataset) -> None:
 def write_bins(dataset: Dataset, path: Path) -> None:
     """Nothing public tells which bin a row is in, or how features were bundled."""
     dataset._dump_text(path)
+
+
+def frame_values(frame: Any, categories: Any) -> tuple[Any, Any]:
+    """A pandas frame's numbers as LightGBM sees them, and the categories behind its codes."""
+    values, _, _, categories = _data_from_pandas(frame, "auto", "auto", categories)
+    return values, categories

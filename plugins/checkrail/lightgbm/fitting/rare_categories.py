@@ -15,8 +15,9 @@ from lightgbm import Dataset
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting.binning import binned_copy, feature_infos, is_constructed
-from checkrail.lightgbm.fitting.parameters import device_of, listed, main_names
+from checkrail.lightgbm.fitting.binning import is_constructed
+from checkrail.lightgbm.fitting.frames import names_of
+from checkrail.lightgbm.fitting.parameters import listed, main_names
 from checkrail.lightgbm.fitting.setup import Setup
 
 logger = logging.getLogger(__name__)
@@ -43,38 +44,9 @@ def limit_categories(dataset: Dataset, setup: Setup) -> Dataset:
     else:
         blocks = [block.astype(np.promote_types(block.dtype, np.float32)) for block in blocks]
         limited.data = blocks if isinstance(data, list) else blocks[0]
-    names, is_changed = _categorical(dataset, setup), False
-    for column, name in names.items():
-        rare = _rare(_codes(limited.data, column), most, name)
-        _set_missing(limited.data, column, rare)
-        is_changed |= rare.any()
-    if is_changed and device_of(setup.params) == "cuda":
-        _fit_cuda_bitset(limited, setup, names)
+    for column, name in categorical_columns(dataset, setup).items():
+        _set_missing(limited.data, column, _rare(_codes(limited.data, column), most, name))
     return limited
-
-
-def _fit_cuda_bitset(dataset: Dataset, setup: Setup, names: dict[int, str]) -> None:
-    """CUDA fails if the largest category is a multiple of 32 (LightGBM issue 6784).
-
-    LightGBM leaves out rare categories of its own, so only its bins tell which is the largest.
-    """
-    while True:
-        binned = binned_copy(dataset, setup.params)
-        infos, order = feature_infos(binned), binned.get_feature_name()
-        tops = {n: max(infos.get(order[n], {}).get("values") or [0]) for n in names}
-        column = max(tops, key=tops.__getitem__)
-        if (top := tops[column]) <= 0 or top % 32:
-            return
-        rows = np.trunc(_codes(dataset.data, column)) == top
-        _set_missing(dataset.data, column, rows)
-        finding = codes.RARE_CATEGORIES(
-            place=f"feature {names[column]}",
-            problem=f"It also gives up category {top}, "
-            f"so {rows.sum():,} more rows train as missing.",
-            remedy="On CUDA, the largest category must not be a multiple of 32.",
-            value=rows.sum(),
-        )
-        logger.warning("%s", finding)
 
 
 def _codes(data: Any, column: int) -> Any:
@@ -98,20 +70,21 @@ def _blocks(data: Any) -> list[Any]:
     return data if isinstance(data, list) else [data]
 
 
-def _categorical(dataset: Dataset, setup: Setup) -> dict[int, str]:
+def categorical_columns(dataset: Dataset, setup: Setup) -> dict[int, str]:
+    """Their names by their numbers, however they were declared."""
     data: Any = dataset.data
     names: Any = dataset.feature_name
-    if names == "auto":
-        names = list(getattr(data, "columns", ()))
-    names = list(map(str, names))
+    names = names_of(data) if names == "auto" else [str(name).replace(" ", "_") for name in names]
     given: Any = dataset.categorical_feature
     if given == "auto":
         params = {
             main_names().get(k): v for k, v in {**(dataset.params or {}), **setup.params}.items()
         }
-        typed = [n for n, kind in enumerate(getattr(data, "dtypes", ())) if kind.name == "category"]
-        given = params.get("categorical_feature") or typed
-    entries = [entry.removeprefix("name:") for entry in listed(given)]
+        # LightGBM takes ordered categories as numbers.
+        kinds = data.dtypes if hasattr(data, "iloc") else ()
+        typed = [n for n, kind in enumerate(kinds) if kind.name == "category" and not kind.ordered]
+        given = typed or params.get("categorical_feature")
+    entries = [entry.removeprefix("name:").replace(" ", "_") for entry in listed(given)]
     columns = [
         names.index(e) if e in names else int(e) for e in entries if e in names or e.isdecimal()
     ]

@@ -21,7 +21,7 @@ from checkrail.lightgbm.fitting.metrics import HideFromEarlyStopping, Result
 from checkrail.lightgbm.fitting.parameters import is_on, number
 from checkrail.lightgbm.fitting.record import ALIAS, encode
 from checkrail.lightgbm.fitting.run import Run
-from checkrail.lightgbm.fitting.unfinished import UnfinishedBooster
+from checkrail.lightgbm.fitting.unfinished import RecodedBooster, UnfinishedBooster
 
 Callback = Callable[[CallbackEnv], None]
 
@@ -48,7 +48,13 @@ class Rounds:
         self, run: Run, initial_scores: Sequence[Doubles | None], held_out: HeldOut | None = None
     ) -> None:
         self._run, self._initial_scores, self._held_out = run, initial_scores, held_out
-        self._finishes = run.link is not None or held_out is not None
+        self._fold = run.setup.fold
+        self._edits = run.link is not None or self._fold is not None
+        self._finishes = self._edits or held_out is not None
+        # LightGBM does not see the earlier model of a run on recoded columns. cv counts from 0.
+        self._unseen_rounds = 0
+        if self._fold is not None and run.setup.earlier is not None and not run.use.has_folds:
+            self._unseen_rounds = run.setup.earlier.rounds
         self._is_finished = False
         self._fitters: list[LeafFitter] = []
         self._evaluated: dict[int, Doubles] = {}
@@ -76,10 +82,12 @@ class Rounds:
 
         return evaluate
 
-    def callbacks(self, given: Sequence[Any] | None) -> list[Any]:
+    def callbacks(self, given: Sequence[Any] | None, own: Sequence[Any] = ()) -> list[Any]:
+        """checkrail's `own` callbacks get the booster itself."""
         run, theirs = self._run, list(dict.fromkeys(given or ()))
+        own = [*own, *run.setup.callbacks]
         if not self._finishes:
-            return [*run.setup.callbacks, *theirs]
+            return [*own, *theirs]
         if self._patience is not None and self._patience > 0:
             stop = lightgbm.early_stopping(
                 self._patience,
@@ -89,7 +97,7 @@ class Rounds:
             )
             theirs.append(stop)
         steps: list[Any] = [
-            *run.setup.callbacks,
+            *map(self._counting_all_rounds, own),
             _Step(self._before_round, math.inf, before_iteration=True),
             _Step(self._after_round, -math.inf),
             _Step(self._after_all_callbacks, math.inf),
@@ -103,16 +111,33 @@ class Rounds:
             steps.append(HideFromEarlyStopping(run.metrics.unasked))
         return steps
 
-    def finished_text(self, text: str, fold: int = 0, *, has_first_trees: bool = True) -> str:
+    def finished_text(
+        self, text: str, fold: int = 0, *, has_first_trees: bool = True, importance: str = "split"
+    ) -> str:
         """A model's text during training, as it would be if training ended now."""
         run = self._run
-        if run.link is None or self._is_finished:
+        if self._is_finished:
             return text
-        initial = self._initial_scores[fold]
-        if run.has_linear_leaves and initial is not None and has_first_trees and "\nTree=" in text:
-            # No call sets the constant of a linear leaf.
-            text = model_text.rescaled(text, 1, initial.tolist())
-        return model_text.with_record(model_text.with_link(text, run.link), run.record)
+        if run.link is not None:
+            initial = self._initial_scores[fold]
+            has_first_trees = has_first_trees and "\nTree=" in text
+            if run.has_linear_leaves and initial is not None and has_first_trees:
+                # No call sets the constant of a linear leaf.
+                text = model_text.rescaled(text, 1, initial.tolist())
+            text = model_text.with_record(model_text.with_link(text, run.link), run.record)
+        return text if self._fold is None else self._fold.text(text, importance)
+
+    def _counting_all_rounds(self, callback: Any) -> _Step:
+        is_before = getattr(callback, "before_iteration", False)
+        return _Step(lambda env: callback(self._counted(env)), callback.order, is_before)
+
+    def _counted(self, env: CallbackEnv) -> CallbackEnv:
+        return replace(
+            env,
+            iteration=env.iteration + self._unseen_rounds,
+            begin_iteration=env.begin_iteration + self._unseen_rounds,
+            end_iteration=env.end_iteration + self._unseen_rounds,
+        )
 
     def _before_round(self, env: CallbackEnv) -> None:
         run = self._run
@@ -142,15 +167,16 @@ class Rounds:
 
     def _call(self, callback: Callback, env: CallbackEnv) -> None:
         try:
-            callback(env if self._run.link is None else replace(env, model=self._shown(env)))
+            callback(replace(self._counted(env), model=self._shown(env)) if self._edits else env)
         except EarlyStopException as stop:
-            self._finish(env, stop.best_iteration + 1)
+            self._finish(env, stop.best_iteration + 1 - self._unseen_rounds)
             raise
 
     def _shown(self, env: CallbackEnv) -> Any:
         drops = self._run.setup.drops_trees_when_read
+        kind = UnfinishedBooster if self._fold is None else RecodedBooster
         shown = [
-            UnfinishedBooster(booster, partial(self.finished_text, fold=fold), drops)
+            kind(booster, partial(self.finished_text, fold=fold), drops)
             for fold, booster in enumerate(_boosters(env))
         ]
         if not isinstance(env.model, CVBooster):
@@ -172,6 +198,8 @@ class Rounds:
             elif not stays_open:
                 text = booster.model_to_string(-1 if self._held_out is None else best_rounds)
                 booster.model_from_string(self.finished_text(text, fold))
+            if self._fold is not None:
+                booster.params = self._fold.params(booster.params)
             if link is not None:
                 booster.params |= {"objective": link.marker, ALIAS: encode(run.record)}
             if self._held_out is not None:

@@ -19,7 +19,7 @@ from checkrail.lightgbm.derivatives.labels import class_totals
 from checkrail.lightgbm.fitting import record as records
 from checkrail.lightgbm.fitting.leaves import ForSplits
 from checkrail.lightgbm.fitting.links import Doubles, Link
-from checkrail.lightgbm.fitting.metrics import Metrics, needing_a_link
+from checkrail.lightgbm.fitting.metrics import LOSS, Metrics, needing_a_link
 from checkrail.lightgbm.fitting.parameters import is_on, listed, number
 from checkrail.lightgbm.fitting.pitfalls import check_built_in_labels
 from checkrail.lightgbm.fitting.probing import Probe
@@ -66,6 +66,8 @@ class Run:
         objective = copy.copy(setup.objective)
         stated = objective.stated_link(setup.outputs) or setup.earlier_link
         refits = objective.refit_leaves
+        if setup.formula is not None:
+            setup.formula.check(setup.outputs)
         probe = Probe(objective, data, setup.outputs)
         is_known = getattr(objective.function, "is_known", False)
         if not is_known:
@@ -87,11 +89,13 @@ class Run:
         params["objective"] = ForSplits(objective) if refits else objective
         run = cls(setup, use, params, objective, link, refits)
         run._refuse_conflicts()
-        if refits or link.name != "identity":
+        names = [name.lower() for name in listed(params.get("metric"))]
+        reports_loss = setup.formula is not None and (not names or LOSS in names)
+        if refits or link.name != "identity" or reports_loss:
             with Options("LightGBM parameters") as options:
                 # cv would average LightGBM's wrong values with ours, which have the same names.
                 stays_open = run.stays_open and not use.has_folds
-                metrics = Metrics(params, link, stays_open, refits, options)
+                metrics = Metrics(params, link, setup.formula, stays_open, refits, options)
             run = replace(run, metrics=metrics, params=params | {"metric": metrics.for_lightgbm})
         run.params[records.ALIAS] = records.encode(run.record)
         return replace(run, findings=tuple(run._findings(probe, stated is not None)))
@@ -108,7 +112,7 @@ class Run:
     def stays_open(self) -> bool:
         """Whether the finished booster keeps its datasets. Then its text cannot be edited."""
         needs_edits = self.refits or (self.has_linear_leaves and self.use.has_folds)
-        return self.use.keeps_booster and not needs_edits
+        return self.use.keeps_booster and not needs_edits and self.setup.fold is None
 
     @property
     def _fevals_are_raw(self) -> bool:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import lightgbm
-
 from checkrail.core import discovery
 from checkrail.core.codes import BAD_OPTION, OPTION_IGNORED
 from checkrail.core.errors import BadTypeError
@@ -19,9 +17,11 @@ from checkrail.lightgbm.chunked import WHOLE, ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import Fobj, takes_labels_first
 from checkrail.lightgbm.fitting import record as records
 from checkrail.lightgbm.fitting.continuing import EarlierModel, for_resuming
+from checkrail.lightgbm.fitting.fold_back import FoldBack
 from checkrail.lightgbm.fitting.links import MARKERS
 from checkrail.lightgbm.fitting.parameters import (
     OWN_KEYS,
+    VERSION,
     by_main_name,
     is_on,
     listed,
@@ -32,11 +32,11 @@ from checkrail.lightgbm.fitting.parameters import (
     read_numbers,
 )
 from checkrail.lightgbm.fitting.pitfalls import ignored_options
+from checkrail.lightgbm.formula import Formula
 from checkrail.lightgbm.losses import CrossEntropy, Focal
 from checkrail.lightgbm.objectives import imported, is_import_path, objective
 from checkrail.lightgbm.scheduler import ApplySchedule, read_schedule
 
-_VERSION = tuple(map(int, lightgbm.__version__.split(".")[:2]))
 _CLASSIFIERS = (
     "binary multiclass softmax multiclassova multiclass_ova ova ovr cross_entropy xentropy"
 ).split()
@@ -79,10 +79,18 @@ class Setup:
     earlier_link: str | None = None
     """That of the model which is continued, or whose `params` these are."""
 
+    fold: FoldBack | None = None
+    """Where the run trains on recoded columns, the way back to the user's."""
+
     @property
     def drops_trees_when_read(self) -> bool:
         """Whether reading the training scores starts dart's next round, changing the model."""
         return self.objective is not None and str(self.params.get("boosting")).lower() == "dart"
+
+    @property
+    def formula(self) -> Formula | None:
+        function = getattr(self.objective, "function", None)
+        return function if isinstance(function, Formula) else None
 
     @property
     def calibrates(self) -> bool:
@@ -110,7 +118,7 @@ class Setup:
 
     @property
     def init_model(self) -> Any:
-        return self.earlier and self.earlier.model
+        return None if self.earlier is None or self.fold is not None else self.earlier.model
 
 
 def make_setup(
@@ -205,7 +213,7 @@ def _check_patience(params: dict[str, Any]) -> None:
                 value=rounds,
             )
         )
-    if rounds == 0 and _VERSION < (4, 4):
+    if rounds == 0 and VERSION < (4, 4):
         # A loaded model's parameters say so, and that LightGBM refuses it.
         del params[key]
 
@@ -213,7 +221,7 @@ def _check_patience(params: dict[str, Any]) -> None:
 def _pass_on_overruled(setup: Setup, given: Mapping[str, Any]) -> None:
     """LightGBM warns of these itself. Before 4.6, though, any spelling of the rounds may win."""
     for key, value in overruled(given).items():
-        if _VERSION < (4, 6) and main_names()[key] == "num_iterations":
+        if VERSION < (4, 6) and main_names()[key] == "num_iterations":
             finding = OPTION_IGNORED(
                 place=key,
                 problem=f"{quoted(value)} is overruled, as the rounds are given twice.",
@@ -335,6 +343,9 @@ def _described(chunked: ChunkedObjective, given: Any, setup: Setup) -> records.R
         options = {"gamma": function.gamma} if name == "focal" else {}
         options["alpha"] = "balanced" if function.balanced else function.alpha
         options["hessian"] = "exact" if function.exact else "safe"
+    elif isinstance(function, Formula):
+        called = getattr(function.loss, "__name__", type(function.loss).__name__)
+        name, options = f"formula {called}", {"hessian": "exact" if function.exact else "safe"}
     elif isinstance(given, str):
         name, options = given, dict(setup.own.get("objective_params") or {})
     else:

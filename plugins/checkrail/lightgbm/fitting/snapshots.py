@@ -36,7 +36,7 @@ class Snapshots:
     Making it checks the files that the run could write.
     """
 
-    def __init__(self, run: Run, rounds: int, finished: Callable[[str], str]) -> None:
+    def __init__(self, run: Run, rounds: int, finished: Callable[..., str]) -> None:
         # Before early stopping, which ends the round's callbacks.
         self.order = 29
         setup = self._setup = run.setup
@@ -120,7 +120,8 @@ class Snapshots:
         setup = self._setup
         text = booster.model_to_string(-1, importance_type=setup.importance)
         record = self._record | {"snapshot": True, "params": setup.for_resuming}
-        text = without_unused_categories(with_record(self._finished(text), record))
+        text = self._finished(text, importance=setup.importance)
+        text = without_unused_categories(with_record(text, record))
         output = self._output(rounds)
         with output.open() as file:
             if not output.is_stream:

@@ -58,6 +58,35 @@ class UnfinishedBooster(Booster):
         return self._booster.eval_train(feval)
 
     def _whole(self) -> Booster:
-        whole = Booster(model_str=self.model_to_string(-1))
+        whole = Booster(model_str=self._finished(self._booster.model_to_string(-1)))
         whole.best_iteration = self.best_iteration
         return whole
+
+
+class RecodedBooster(UnfinishedBooster):
+    """That of a run on recoded columns, whose features and earlier trees only its text has."""
+
+    __slots__ = ()
+
+    def model_to_string(
+        self,
+        num_iteration: int | None = None,
+        start_iteration: int = 0,
+        importance_type: str = "split",
+    ) -> str:
+        return self._whole().model_to_string(num_iteration, start_iteration, importance_type)
+
+    def feature_importance(self, *arguments: Any, **options: Any) -> Any:
+        return self._whole().feature_importance(*arguments, **options)
+
+    def feature_name(self) -> list[str]:
+        return self._whole().feature_name()
+
+    def num_feature(self) -> int:
+        return self._whole().num_feature()
+
+    def num_trees(self) -> int:
+        return self._whole().num_trees()
+
+    def current_iteration(self) -> int:
+        return self._whole().current_iteration()

@@ -1,0 +1,1 @@
+"""Train on a recoded copy of the features where a GPU would fail on the user's own."""

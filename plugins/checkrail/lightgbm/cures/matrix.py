@@ -1,0 +1,49 @@
+"""Features in any form that is held in memory, as the numbers that LightGBM would see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v1 as narwhals
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.lightgbm.fitting import private
+
+
+@dataclass(frozen=True)
+class Matrix:
+    blocks: list[NDArray[Any]]
+    pandas_categorical: list[list[Any]] | None = None
+
+    @classmethod
+    def of(cls, data: Any, pandas_categorical: list[list[Any]] | None) -> Matrix | None:
+        """None for a file, a sparse matrix or a Sequence."""
+        if narwhals.dependencies.is_pandas_dataframe(data):
+            values, pandas_categorical = private.frame_values(data, pandas_categorical)
+            return cls([values], pandas_categorical)
+        if narwhals.dependencies.is_into_dataframe(data):
+            frame = narwhals.from_native(data, eager_only=True)
+            kinds = set(frame.schema.dtypes())
+            if not all(kind.is_numeric() or kind == narwhals.Boolean for kind in kinds):
+                return None
+            kind = narwhals.Float32 if kinds == {narwhals.Float32()} else narwhals.Float64
+            data = frame.select(narwhals.all().cast(kind)).to_numpy()
+        blocks = data if isinstance(data, list) else [data]
+        if blocks and all(isinstance(block, np.ndarray) and block.ndim == 2 for block in blocks):
+            # As in LightGBM, any other type becomes float32.
+            floats = [b if b.dtype == np.float64 else np.asarray(b, np.float32) for b in blocks]
+            return cls(floats, pandas_categorical)
+        return None
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.blocks))
+
+    @property
+    def width(self) -> int:
+        return self.blocks[0].shape[1]
+
+    def column(self, number: int) -> NDArray[Any]:
+        return np.concatenate([block[:, number] for block in self.blocks])

@@ -1,0 +1,52 @@
+"""Two ways to recode a column for a GPU. Any split on the result is one on the column."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# CUDA fails where the largest category is a multiple of 32 (LightGBM issue 6784), and on a feature
+# of over 256 bins (7417). Missing values take a bin too.
+CODES = np.array([code for code in range(1, 259) if code % 32][:250])
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Each part is a column of its own, in which the other parts' categories are missing."""
+
+    parts: list[NDArray[np.int64]]
+    """Each is sorted."""
+
+    def encode(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        whole, columns = np.trunc(values), []
+        for part in self.parts:
+            place = np.searchsorted(part, whole).clip(max=len(part) - 1)
+            columns.append(np.where(part[place] == whole, CODES[place], np.nan))
+        return columns
+
+    def decode(self, part: int, codes: NDArray[Any]) -> NDArray[np.int64]:
+        return self.parts[part][np.searchsorted(CODES, codes)]
+
+    @property
+    def info(self) -> str:
+        return ":".join(map(str, [-1, *np.concatenate(self.parts)]))
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Each value becomes the number of edges below it, so none is negative.
+
+    Adding a constant would do that too, but would round small values together.
+    """
+
+    edges: NDArray[np.float64]
+    info: str
+
+    def encode(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        return [np.where(np.isnan(values), np.nan, np.searchsorted(self.edges, values))]
+
+    def decode(self, threshold: float) -> float:
+        return float(self.edges[int(threshold)]) if threshold < len(self.edges) else np.inf

@@ -1,0 +1,137 @@
+"""A loss for one row, in NumPy, as a function that gives the derivatives of many."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from checkrail.core.findings import quoted
+from checkrail.core.options import Options
+from checkrail.lightgbm import codes
+from checkrail.lightgbm.formulas import on_arrays
+from checkrail.lightgbm.formulas.program import Program, for_derivatives, for_loss
+from checkrail.lightgbm.formulas.tracing import Trace, trace
+
+logger = logging.getLogger(__name__)
+
+# Past this, compiling takes longer than most runs would win back.
+MOST_COMPILED_STEPS = 3000
+
+
+class Formula:
+    """Users pickle this."""
+
+    by_group = False
+    row_wise = True
+
+    def __init__(self, loss: Callable[[Any, Any], Any], hessian: str, labels_first: bool) -> None:
+        with Options("the formula") as options:
+            if not callable(loss):
+                problem = f"{quoted(loss)} is no function."
+                options.refuse("loss", loss, problem=problem, remedy="Give loss(score, label).")
+            self.exact = options.choice("hessian", hessian, ("safe", "exact")) == "exact"
+        self.loss, self.labels_first = loss, labels_first
+
+    def traced(self, outputs: int) -> TracedFormula:
+        """Traced anew for each round, as a callback may change a value that the loss reads."""
+        return TracedFormula(trace(self._call, outputs), outputs, self.exact)
+
+    def check(self, outputs: int) -> None:
+        first, second = (self.traced(outputs).trace.losses for _ in range(2))
+        if first != second:
+            raise codes.NOT_A_FORMULA.refusal(
+                place="the formula",
+                problem="It is another in each call, as if it drew random numbers or counted.",
+                remedy="Give its gradient and Hessian to ChunkedObjective.",
+            )
+        if not any(loss.has_score for loss in first):
+            raise codes.NOT_A_FORMULA.refusal(
+                place="the formula",
+                problem="It does not depend on the score.",
+                remedy="Write it as loss(score, label).",
+            )
+
+    def __call__(self, scores: Any, labels: Any) -> tuple[Any, Any]:
+        return self.traced(1 if scores.ndim == 1 else scores.shape[1])(scores, labels)
+
+    def _call(self, score: Any, label: Any) -> Any:
+        return self.loss(label, score) if self.labels_first else self.loss(score, label)
+
+
+@dataclass(frozen=True)
+class TracedFormula:
+    trace: Trace
+    outputs: int
+    exact: bool
+
+    @property
+    def program(self) -> Program:
+        return for_derivatives(self.trace.losses, self.outputs, self.exact)
+
+    def check_labels(self, labels: NDArray[Any]) -> None:
+        classes = len(self.trace.losses)
+        if self.trace.class_line is None:
+            return
+        is_class = (labels >= 0) & (labels < classes) & (labels == np.floor(labels))
+        if not is_class.all():
+            label = labels[np.argmin(is_class)]
+            raise codes.NOT_A_FORMULA.refusal(
+                place=self.trace.class_line,
+                problem=f"Python needs the label's value here, which works for the classes "
+                f"0 to {classes - 1:,}, but there is a label {label:g}.",
+                remedy="Write np.where and NumPy's functions, or number the classes from 0 "
+                "and set num_class.",
+                value=label,
+            )
+
+    def losses(self, scores: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+        self.check_labels(labels)
+        columns, program = scores.reshape(len(labels), -1).T, for_loss(self.trace.losses)
+        with np.errstate(all="ignore"):
+            return on_arrays.run(program, columns, labels.astype(np.float64))[0]
+
+    def __call__(self, scores: Any, labels: Any) -> tuple[Any, Any]:
+        columns = scores.reshape(len(labels), -1).T
+        if isinstance(scores, np.ndarray):
+            results = np.empty((2 * self.outputs, len(labels)), np.float32)
+            for line, values in enumerate(on_arrays.run(self.program, columns, labels)):
+                results[line] = values
+        else:
+            results = _on_device(self.program, columns, labels)
+        gradient, hessian = results[: self.outputs].T, results[self.outputs :].T
+        return gradient.reshape(scores.shape), hessian.reshape(scores.shape)
+
+
+failed_programs: set[Program] = set()
+
+
+def _on_device(program: Program, columns: Any, labels: Any) -> Any:
+    torch = sys.modules["torch"]
+    is_worth_it = len(program.steps) <= MOST_COMPILED_STEPS and program not in failed_programs
+    if columns.is_cuda and is_worth_it and find_spec("triton") is not None:
+        try:
+            from checkrail.lightgbm.formulas import cuda_kernel
+
+            if all(step.op in cuda_kernel.SPELLING for step in program.steps):
+                return cuda_kernel.run(program, columns, labels)
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except Exception as cause:
+            failed_programs.add(program)
+            finding = codes.FAST_UNAVAILABLE(
+                place="Triton",
+                problem=f"It could not compile the formula ({cause}), "
+                "so torch computes it, more slowly.",
+                remedy="Triton needs a C compiler, and the version that torch asks for.",
+                value=str(cause),
+            )
+            logger.warning("%s", finding)
+    results = on_arrays.run(program, columns, labels)
+    return torch.stack([result.expand(len(labels)).float() for result in results])

@@ -1,0 +1,142 @@
+"""Rewrite a loss so that it holds where its arithmetic, as written, would not.
+
+Sigmoids, softmaxes and hyperbolic functions are all ratios of sums of exponentials, however they
+are spelt. In that form `1 - p` cancels exactly, and the largest exponent can be taken out of a sum.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+from checkrail.lightgbm.formulas.functions import exp, log
+from checkrail.lightgbm.formulas.graph import ONE, ZERO, Node, apply, combined, const, in_order
+
+Terms = dict[Node, float]
+"""A sum of `factor * exp(exponent)`, as the factor for each exponent."""
+
+_UNIT: Terms = {ZERO: 1.0}
+# Multiplying sums out is worth it only while they are this short.
+_MOST_PRODUCTS = 4
+# Far above a double's rounding, and far below a float's.
+_NUDGE = 1e-12
+
+
+@dataclass(frozen=True)
+class _Ratio:
+    above: Terms
+    below: Terms
+
+    def value(self) -> Node:
+        if self.below == _UNIT or not self.above:
+            return _total(self.above, ZERO)
+        peak = _peak(self.below)
+        return _total(self.above, peak) * (ONE / _total(self.below, peak))
+
+    def logarithm(self) -> Node:
+        if not self.above:
+            return log(ZERO)
+        upper, lower = _peak(self.above), _peak(self.below)
+        # A quotient, because both sums may be negative.
+        return upper - lower + log(_total(self.above, upper) * (ONE / _total(self.below, lower)))
+
+
+def stabilised(loss: Node) -> Node:
+    ratios: dict[Node, _Ratio | None] = {}
+    rewritten: dict[Node, Node] = {}
+
+    def value(node: Node) -> Node:
+        """Made only when it is needed, as most ratios are steps towards another."""
+        if node not in rewritten:
+            ratio = ratios[node]
+            rewritten[node] = node if ratio is None or node.op == "const" else ratio.value()
+        return rewritten[node]
+
+    for node in in_order([loss]):
+        parts = [ratios[arg] for arg in node.args]
+        ratio = None
+        if node.op == "const":
+            ratio = _Ratio({ZERO: node.value} if node.value else {}, _UNIT)
+        elif node.op == "exp":
+            ratio = _Ratio({value(node.args[0]): 1.0}, _UNIT)
+        elif node.op == "log" and parts[0] is not None:
+            rewritten[node] = parts[0].logarithm()
+        elif node.op in ("add", "sub", "mul", "div") and parts[0] and parts[1]:
+            ratio = _arithmetic(node.op, parts[0], parts[1])
+        ratios[node] = ratio
+        if ratio is None and node.args and node not in rewritten:
+            rewritten[node] = apply(node.op, *map(value, node.args))
+    return value(loss)
+
+
+def _arithmetic(op: str, first: _Ratio, second: _Ratio) -> _Ratio | None:
+    """None where the result would be a longer ratio than is worth computing."""
+    if op == "div":
+        op, second = "mul", _Ratio(second.below, second.above)
+    if op != "mul" and first.below == second.below:
+        return _Ratio(_sum(first.above, second.above, op), first.below)
+    # A product of two ratios loses nothing as it stands.
+    if op == "mul" and first.below != _UNIT and second.below != _UNIT:
+        return None
+    below = _product(first.below, second.below)
+    if op == "mul":
+        above = _product(first.above, second.above)
+    else:
+        left, right = _product(first.above, second.below), _product(second.above, first.below)
+        above = None if left is None or right is None else _sum(left, right, op)
+    return None if above is None or not below else _Ratio(above, below)
+
+
+def _sum(first: Terms, second: Terms, op: str) -> Terms:
+    total = dict(first)
+    for exponent, factor in second.items():
+        total[exponent] = total.get(exponent, 0) + (factor if op == "add" else -factor)
+    return {exponent: factor for exponent, factor in total.items() if factor}
+
+
+def _product(first: Terms, second: Terms) -> Terms | None:
+    if min(len(first), len(second)) > 1 and len(first) * len(second) > _MOST_PRODUCTS:
+        return None
+    total: Terms = {}
+    for (exponent, factor), (other, its_factor) in product(first.items(), second.items()):
+        total[exponent + other] = total.get(exponent + other, 0) + factor * its_factor
+    return total
+
+
+def _peak(terms: Terms) -> Node:
+    return combined(partial(apply, "peak"), list(terms))
+
+
+def _total(terms: Terms, peak: Node) -> Node:
+    """The sum, divided by `exp(peak)`."""
+    values = [
+        const(factor) if exponent is peak else const(factor) * exp(exponent - peak)
+        for exponent, factor in terms.items()
+    ]
+    return combined(operator.add, values or [ZERO])
+
+
+def off_corners(loss: Node) -> Node:
+    """Decide each comparison a little above the scores, so that all agree on one side of a corner.
+
+    `maximum(s, 0) + log1p(exp(-abs(s)))` is smooth at 0, where every run may start. But its
+    derivatives there are right only if `maximum` and `abs` take the same side.
+    """
+    plain: dict[Node, Node] = {}
+    nudged: dict[Node, Node] = {}
+    for node in in_order([loss]):
+        if not node.has_score:
+            plain[node] = nudged[node] = node
+        elif node.op == "score":
+            # Each output moves by another amount, which settles ties between them too.
+            size = apply("peak", node, -node) + ONE
+            plain[node], nudged[node] = node, node + const(_NUDGE * (1 + node.value)) * size
+        else:
+            nudged[node] = apply(node.op, *(nudged[arg] for arg in node.args))
+            if node.op in ("lt", "le"):
+                plain[node] = nudged[node]
+            else:
+                plain[node] = apply(node.op, *(plain[arg] for arg in node.args))
+    return plain[loss]
