@@ -72,6 +72,7 @@ def benchmarks(session: nox.Session) -> None:
     """Run every benchmark, or one: -- NAME [its options]."""
     environments = {name: name for name in FRAMEWORKS}
     environments |= {"readers": "lightgbm", "own_losses": "lightgbm", "formulas": "lightgbm"}
+    environments |= {"cures": "lightgbm"}
     environments |= {"augmentation": "super_gradients", "small_objects": "super_gradients"}
     environments |= {"nemo_adopt": "nemo", "nemo_training": "nemo"}
     for name in _chosen(session, session.posargs[:1], environments):

@@ -234,3 +234,30 @@ def test_the_run_of_issue_6300_loses_no_category():
         for model in (saved, uncapped)
     ]
     assert losses[0] < 1.02 * losses[1]
+
+
+def test_fields_that_were_set_later_and_values_that_lightgbm_takes_for_zero():
+    X, y = table()
+    X[1::3, 0], X[2::3, 0], history = 1e-50, 0, {}
+    y = 100 + y + 5 * (X[:, 0] > 0)
+    data = (
+        lgb.Dataset(X, y * 0, free_raw_data=False, params=QUIET).construct().set_field("label", y)
+    )
+    model = train(QUIET, data, 20, [data], callbacks=[lgb.record_evaluation(history)])
+    assert history["training"]["l2"][-1] == pytest.approx(np.mean((model.predict(X) - y) ** 2))
+
+
+def test_a_custom_metric_gets_the_users_datasets_and_a_callback_cannot_add_one():
+    X, y = table()
+    data, seen = lgb.Dataset(X, y, categorical_feature=[1]), []
+    valid = lgb.Dataset(X[:50], y[:50], reference=data)
+
+    def feval(predicted, dataset):
+        seen.append(dataset)
+        return "least", np.nanmin(dataset.get_data()[:, 0]), False
+
+    for _ in range(2):
+        assert train(QUIET, data, 1, [data, valid], feval=feval).best_score["training"]["least"] < 0
+    assert seen == [data, valid] * 2
+    with refused("bad-call", "valid_sets"):
+        train(QUIET, data, 1, callbacks=[lambda env: env.model.eval(lgb.Dataset(X, y), "new")])

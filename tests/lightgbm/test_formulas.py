@@ -57,7 +57,8 @@ ON_TRITON = """
     from checkrail.lightgbm.formulas import cuda_kernel
     from formulas import FORMULAS, rows_for
     for name, case in FORMULAS.items():
-        program = Formula(case.formula, "exact", False).traced(case.outputs).program
+        formula, labels = Formula(case.formula, "exact", False), rows_for(case, 700)[1]
+        program = formula.traced(case.outputs, labels).program
         if not all(step.op in cuda_kernel.SPELLING for step in program.steps):
             print("unfused:", name)
             continue
@@ -148,11 +149,11 @@ def with_an_if(score, label):
         (lambda s, y: special.i0(s), 1, ["cannot call i0"]),
         (lambda s, y: y * y, 1, ["does not depend"]),
         (lambda s, y: (s - y + np.random.default_rng().random()) ** 2, 1, ["random"]),
-        (lambda s, y: s * s if y > 1 else -s, 1, ["if y > 1", "there is a label 2"]),
+        (lambda s, y: s * s if y > 1 else -s, 1, ["if y > 1", "there is a label 0.5"]),
     ],
 )
 def test_what_cannot_be_traced_is_refused(formula, outputs, words):
-    data = lgb.Dataset(np.arange(90.0)[:, None], np.arange(90) % 3)
+    data = lgb.Dataset(np.arange(90.0)[:, None], np.arange(90) % 3 / 2)
     with refused("not-a-formula", *words):
         train({"objective": from_formula(formula), "num_class": outputs, **QUIET}, data)
 
@@ -228,3 +229,91 @@ def test_a_config_names_a_formula_in_a_file_beside_it():
         "objective: formula\nobjective_params: {loss: 'own_formula:squared'}"
     )
     assert "[2] valid_1 loss" in cli("lightgbm", "train", "job/config.yaml").output
+
+
+def with_a_margin(score, label):
+    doubled, same = 2 * score.copy(), np.zeros_like(score)
+    alias = doubled
+    doubled -= 0.5 * np.eye(3)[label]
+    same[label] = 1
+    weight = 1 + ((score[0] > 0) + (score[1] > 0))
+    return weight * (np.log(np.exp(alias).sum()) - alias @ same)
+
+
+def ordinal(score, label):
+    cuts = np.array([-50, -1, 1, 50])
+    return -np.log(special.expit(cuts[label + 1] - score) - special.expit(cuts[label] - score))
+
+
+@pytest.mark.parametrize(("formula", "shape"), [(with_a_margin, (30, 3)), (ordinal, (30,))])
+def test_it_means_what_it_does_in_numpy(formula, shape):
+    scores, labels = np.random.default_rng(0).normal(size=shape), np.arange(30) % 3
+    traced = from_formula(formula).function.traced(scores.size // 30, labels)
+    np.testing.assert_allclose(traced.losses(scores, labels), list(map(formula, scores, labels)))
+
+
+def test_the_sigmoid_that_is_written_for_each_sign():
+    def formula(score, label):
+        small = np.exp(-abs(score))
+        p = np.where(score >= 0, 1 / (1 + small), small / (1 + small))
+        return -label * np.log(p) - (1 - label) * np.log(1 - p)
+
+    found = exact(formula).derivatives([100.0, -100, 0], [0, 1, 1])
+    np.testing.assert_allclose(found, [[1, -1, -0.5], [0, 0, 0.25]], atol=1e-9)
+
+
+QUANTILES = np.array([0.1, 0.5, 0.9])
+
+
+def uncrossed(s, y):
+    pinball = np.maximum(QUANTILES * (y - s), (QUANTILES - 1) * (y - s))
+    return pinball.mean() + np.sum(np.maximum(s[:-1] - s[1:], 0) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("formula", "as_label"),
+    [
+        (lambda s, y: (np.log1p(s) - np.log1p(y)) ** 2, lambda z: np.exp(12 + 0.3 * z)),
+        (lambda s, y: ((s - y) / y) ** 2, lambda z: np.exp(12 + 0.3 * z)),
+        (lambda s, y: 1 - np.exp(-(((s - y) / 0.02) ** 2)), lambda z: z / 100),
+        (lambda s, y: np.maximum(0, 1 - (2 * y - 1) * s), lambda z: z > 0),
+        (lambda s, y: s - y * np.log(s), lambda z: 20 + z),
+        (uncrossed, lambda z: z),
+    ],
+    ids=["MSLE", "MSPE", "Welsch", "hinge", "Poisson on the mean", "quantiles"],
+)
+def test_it_learns_whatever_its_scale_and_curvature(formula, as_label):
+    X = np.random.default_rng(0).normal(size=(1000, 2))
+    y = as_label(X[:, 0] + X[::-1, 1] / 4) * 1.0
+    params = {"objective": from_formula(formula), "num_class": 3 if formula is uncrossed else 1}
+    predicted = train(params | QUIET, lgb.Dataset(X, y), 40).predict(X).reshape(1000, -1)
+    assert np.corrcoef(predicted.mean(1), y)[0, 1] > 0.8
+
+
+def test_a_label_that_may_come_first_is_asked_about():
+    for make in (from_formula, ChunkedObjective.from_loss):
+        with refused("objective-climbs", "(y_true, y_pred)"):
+            make(lambda actual, forecast: abs(actual - forecast))
+
+
+def test_a_snapshot_knows_its_formula_and_leaves_follow_a_changing_one():
+    X, y = load_diabetes(return_X_y=True)
+    share = {"below": 0.1}
+
+    def pinball(s, y):
+        return np.maximum(share["below"] * (y - s), (share["below"] - 1) * (y - s))
+
+    params = {"objective": from_formula(pinball), **QUIET}
+    train(params | {"snapshot_freq": 1, "output_model": "m"}, lgb.Dataset(X, y), 1)
+    assert train(params, lgb.Dataset(X, y), 1, init_model="m.snapshot_iter_1").num_trees() == 2
+    model = train(params, lgb.Dataset(X, y), callbacks=[lambda env: share.update(below=0.9)])
+    assert (y < model.predict(X)).mean() > 0.8
+    with refused("objective-changed"):
+        train(params, lgb.Dataset(X, y), 1, init_model="m.snapshot_iter_1")
+
+
+def test_a_regressor_of_two_outputs_predicts():
+    X, y = load_diabetes(return_X_y=True)
+    chosen = from_formula(FORMULAS["mean and spread"].formula)
+    model = Regressor(objective=chosen, num_class=2, n_estimators=2, **QUIET).fit(X, y / 100)
+    assert model.predict(X).shape == (len(X), 2)

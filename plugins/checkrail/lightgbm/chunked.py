@@ -17,7 +17,12 @@ from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
-from checkrail.lightgbm.derivatives.fobj import Fobj, LabelsFirst, takes_labels_first
+from checkrail.lightgbm.derivatives.fobj import (
+    Fobj,
+    LabelsFirst,
+    loss_takes_labels_first,
+    takes_labels_first,
+)
 from checkrail.lightgbm.derivatives.fused import fused
 from checkrail.lightgbm.derivatives.labels import blocks, class_totals
 from checkrail.lightgbm.derivatives.on_threads import (
@@ -200,7 +205,7 @@ class ChunkedObjective:
         require_package("torch", extra="torch")
         from checkrail.lightgbm.autograd import Differentiated
 
-        function = Differentiated(loss, exact, classes, takes_labels_first(loss))
+        function = Differentiated(loss, exact, classes, loss_takes_labels_first(loss))
         return cls(function, **{"device": "cpu", **options})
 
     @classmethod
@@ -218,7 +223,7 @@ class ChunkedObjective:
             >>> import numpy as np
             >>> objective = ChunkedObjective.from_formula(lambda s, y: np.log(np.cosh(s - y)))
         """
-        return cls(Formula(loss, hessian, takes_labels_first(loss)), **options)
+        return cls(Formula(loss, hessian, loss_takes_labels_first(loss)), **options)
 
     def __call__(self, scores: NDArray[Any], dataset: Dataset) -> tuple[Floats, Floats]:
         if not hasattr(dataset, "get_label"):
@@ -287,7 +292,7 @@ class ChunkedObjective:
                 function, classes, lambda: class_totals(labels, weights, classes)
             )
         if isinstance(function, Formula):
-            function = function.traced(outputs)
+            function = function.traced(outputs, labels)
             for rows in blocks(len(labels)):
                 function.check_labels(labels[rows])
         evaluation = Evaluation(
@@ -313,7 +318,7 @@ class ChunkedObjective:
             raise codes.HESSIAN_ZERO.refusal(
                 place=f"rows 0 to {len(scores) - 1}",
                 problem="All have a Hessian of zero or less, on which LightGBM cannot split.",
-                remedy="Return a positive Hessian, such as 1.",
+                remedy="Return a positive Hessian, such as 1, or give refit_leaves=True.",
             )
         return gradient, hessian
 

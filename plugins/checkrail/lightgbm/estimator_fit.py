@@ -126,7 +126,7 @@ class EstimatorFit(LGBMModel):
         if self._fit_params is not None:
             return dict(self._fit_params)
         params = super()._process_params(stage)
-        unknown_to_lightgbm = (*OWN_KEYS, SHARED_TOTALS, "learning_rate")
+        unknown_to_lightgbm = (*OWN_KEYS, SHARED_TOTALS, "learning_rate", "metric")
         return {key: value for key, value in params.items() if key not in unknown_to_lightgbm}
 
     def _with_matched_sets(self, X: Any, arguments: dict[str, Any]) -> dict[str, Any]:

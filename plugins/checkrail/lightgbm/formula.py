@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 # Past this, compiling takes longer than most runs would win back.
 MOST_COMPILED_STEPS = 3000
+_TWO_CLASSES = np.arange(2.0)
 
 
 class Formula:
@@ -39,9 +40,19 @@ class Formula:
             self.exact = options.choice("hessian", hessian, ("safe", "exact")) == "exact"
         self.loss, self.labels_first = loss, labels_first
 
-    def traced(self, outputs: int) -> TracedFormula:
+    def __copy__(self) -> Formula:
+        """A test gets no copy of what the loss reads, as tracing changes nothing."""
+        return self
+
+    def traced(self, outputs: int, labels: Any = _TWO_CLASSES) -> TracedFormula:
         """Traced anew for each round, as a callback may change a value that the loss reads."""
-        return TracedFormula(trace(self._call, outputs), outputs, self.exact)
+        return TracedFormula(trace(self._call, outputs, labels), outputs, self.exact)
+
+    def sample(self, outputs: int) -> list[str]:
+        """A few of its values, by which a model's record tells it from another of its name."""
+        scores = np.outer([0.3, 0.6, -1.7, 4.1], 1 + np.arange(outputs) / 3)
+        values = self.traced(outputs).losses(scores, np.array([0, 1, 1, 0]))
+        return [f"{value:.5g}" for value in np.broadcast_to(values, 4)]
 
     def check(self, outputs: int) -> None:
         first, second = (self.traced(outputs).trace.losses for _ in range(2))
@@ -59,7 +70,7 @@ class Formula:
             )
 
     def __call__(self, scores: Any, labels: Any) -> tuple[Any, Any]:
-        return self.traced(1 if scores.ndim == 1 else scores.shape[1])(scores, labels)
+        return self.traced(1 if scores.ndim == 1 else scores.shape[1], labels)(scores, labels)
 
     def _call(self, score: Any, label: Any) -> Any:
         return self.loss(label, score) if self.labels_first else self.loss(score, label)
@@ -84,10 +95,9 @@ class TracedFormula:
             label = labels[np.argmin(is_class)]
             raise codes.NOT_A_FORMULA.refusal(
                 place=self.trace.class_line,
-                problem=f"Python needs the label's value here, which works for the classes "
-                f"0 to {classes - 1:,}, but there is a label {label:g}.",
-                remedy="Write np.where and NumPy's functions, or number the classes from 0 "
-                "and set num_class.",
+                problem=f"Python needs the label's value here, which works for up to 100 "
+                f"classes from 0, but there is a label {label:g}.",
+                remedy="Write np.where and NumPy's functions, or number the classes from 0.",
                 value=label,
             )
 

@@ -14,7 +14,7 @@ from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
-from checkrail.lightgbm.derivatives.fobj import takes_labels_first
+from checkrail.lightgbm.derivatives.fobj import loss_takes_labels_first
 from checkrail.lightgbm.formula import Formula
 
 
@@ -50,7 +50,7 @@ def formula(loss: str | Callable[[Any, Any], Any], hessian: str = "safe") -> For
         >>> params = {"objective": "formula", "objective_params": {"loss": "my_losses:huber"}}
     """
     function = imported("loss", loss) if isinstance(loss, str) else loss
-    return Formula(function, hessian, takes_labels_first(function))
+    return Formula(function, hessian, loss_takes_labels_first(function))
 
 
 def is_import_path(name: object) -> bool:

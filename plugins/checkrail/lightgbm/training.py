@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -125,6 +126,9 @@ def train_with(
     setup = run.setup
     if chosen is not None:
         chosen = valid[given.index(chosen)]
+    originals = {used: own for used, own in zip(valid, given, strict=True) if used is not own}
+    if fevals and originals:
+        fevals = [partial(_on_original, function, originals) for function in fevals]
     if keep and run.refits:
         raise BAD_OPTION.refusal(
             place="keep_training_booster",
@@ -333,6 +337,19 @@ def _as_validation(
     others = [(v, given.get(n, f"valid_{n}")) for n, v in enumerate(valid) if v is not train_set]
     whole = train_set.subset(list(range(train_set.num_data())))
     return [whole, *(v for v, _ in others)], [own, *(name for _, name in others)]
+
+
+def _on_original(
+    function: Function, originals: Mapping[Dataset, Dataset], scores: Any, dataset: Dataset
+) -> Any:
+    """A custom metric gets the user's own Dataset, which it may know by identity or read from."""
+    own = originals.get(dataset, dataset)
+    for each in own.get_ref_chain():
+        if not is_constructed(each):
+            # The next run needs the raw data again.
+            each.free_raw_data = False
+            each.params = {"verbosity": -1, **(each.params or {})}
+    return function(scores, own.construct())
 
 
 def _fevals(setup: Setup, feval: Function | Sequence[Function] | None) -> list[Function]:

@@ -105,7 +105,10 @@ def _recoded(
         return None
     params = by_main_name(train_set.params or {}) | setup.params
     categorical = sorted(categorical_columns(train_set, setup))
-    recodings = recodings_for(matrix, categorical, params, rules)
+    labels = np.ravel(train_set.label)
+    if len(labels) != matrix.rows:
+        return None
+    recodings = recodings_for(matrix, labels.astype(np.float64), categorical, params, rules)
     if not recodings:
         return None
     lists = matrix.pandas_categorical

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.cures.matrix import Matrix
 from checkrail.lightgbm.fitting.parameters import is_on, number
-from checkrail.lightgbm.fitting.recodings import CODES, Categories, Ranks
+from checkrail.lightgbm.fitting.recodings import CODES, Categories, Ranks, as_read
 
 # OpenCL may take one bin more than a feature has, beside that of missing values.
 _MOST_CATEGORIES = 254
@@ -23,11 +23,16 @@ _SAMPLE_ROWS = 200_000
 
 
 def recodings_for(
-    matrix: Matrix, categorical: Collection[int], params: Mapping[str, Any], rules: Collection[str]
+    matrix: Matrix,
+    labels: NDArray[Any],
+    categorical: Collection[int],
+    params: Mapping[str, Any],
+    rules: Collection[str],
 ) -> dict[int, Categories | Ranks]:
     """`rules` are the codes of those that apply to this run."""
     found: dict[int, Categories | Ranks | None] = {
-        column: _for_categories(matrix.column(column), params, rules) for column in categorical
+        column: _for_categories(matrix.column(column), labels, params, rules)
+        for column in categorical
     }
     keeps_nan = is_on(params, "use_missing", True) and not is_on(params, "zero_as_missing")
     if codes.CUDA_MISSING_VALUES.name in rules and keeps_nan:
@@ -38,12 +43,14 @@ def recodings_for(
 
 
 def _for_categories(
-    values: NDArray[Any], params: Mapping[str, Any], rules: Collection[str]
+    values: NDArray[Any], labels: NDArray[Any], params: Mapping[str, Any], rules: Collection[str]
 ) -> Categories | None:
-    known = np.trunc(values[(values > -1) & (values < 2**31)]).astype(np.int64)
-    categories, counts = np.unique(known, return_counts=True)
+    is_known = (values > -1) & (values < 2**31)
+    known = np.trunc(values[is_known]).astype(np.int64)
+    categories, which, counts = np.unique(known, return_inverse=True, return_counts=True)
+    means = np.bincount(which, labels[is_known]) / counts
     by_count = np.argsort(-counts, kind="stable")
-    categories, counts = categories[by_count], counts[by_count]
+    categories, counts, means = categories[by_count], counts[by_count], means[by_count]
     # LightGBM bins a category that has min_data_in_bin rows in its sample.
     share = min(1, number(params, "bin_construct_sample_cnt", _SAMPLE_ROWS) / len(values))
     least = number(params, "min_data_in_bin", 3)
@@ -53,22 +60,24 @@ def _for_categories(
     is_early = np.arange(len(counts)) < number(params, "max_bin", 255) - 2
     is_binned &= is_early | (np.cumsum(counts) < 0.95 * len(known))
 
-    kept = categories[may_be_binned]
+    kept = np.flatnonzero(may_be_binned)
     too_many = {codes.CUDA_TOO_MANY_BINS.name, codes.GPU_TOO_MANY_BINS.name} & set(rules)
     may_be_top = categories[categories >= categories[is_binned].max(initial=1)]
     breaks_bitset = codes.CUDA_CATEGORY_BITSET.name in rules and (may_be_top % 32 == 0).any()
     if len(kept) == 0 or not (too_many if len(kept) > _MOST_CATEGORIES else breaks_bitset):
         return None
     if len(kept) > MOST_PARTS * len(CODES):
-        kept = categories[counts * share >= least]
+        kept = np.flatnonzero(counts * share >= least)
     if not 0 < len(kept) <= MOST_PARTS * len(CODES):
         return None
+    # A split takes the categories of the most alike gradients, which should be in one part.
+    kept = categories[kept[np.argsort(means[kept], kind="stable")]]
     parts = [kept[start : start + len(CODES)] for start in range(0, len(kept), len(CODES))]
     return Categories([np.sort(part) for part in parts])
 
 
 def _for_numbers(values: NDArray[Any]) -> Ranks | None:
-    values = values[~np.isnan(values)]
+    values = as_read(values[~np.isnan(values)])
     if not (values < 0).any():
         return None
     info = f"[{float(values.min())!r}:{float(values.max())!r}]"

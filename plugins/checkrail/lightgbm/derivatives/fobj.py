@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
 
 _LABEL_NAMES = ("y_true", "ytrue", "y", "label", "labels", "target", "targets")
+_LABEL_WORDS = {*_LABEL_NAMES, *"t true truth actual actuals obs observed gt real".split()}
 _FIELDS = ("label", "weight", "group")
 
 
@@ -90,6 +92,22 @@ def takes_labels_first(function: Any) -> bool:
     if len(names) < 2 or names[0] not in _LABEL_NAMES:
         return False
     return any(word in names[1] for word in ("pred", "score", "hat", "logit", "output"))
+
+
+def loss_takes_labels_first(loss: Any) -> bool:
+    """No test tells a loss's order, as its derivatives are right for either. So names must."""
+    if takes_labels_first(loss):
+        return True
+    names = [parameter.name for parameter in _parameters(loss)[:2]]
+    is_label = [set(name.lower().split("_")) <= _LABEL_WORDS for name in names]
+    if is_label == [True, False]:
+        raise codes.OBJECTIVE_CLIMBS.refusal(
+            place="the loss",
+            problem=f"Its arguments {quoted(names)} look as if the label came first.",
+            remedy="Name them (y_true, y_pred) if it does, and otherwise (score, label).",
+            value=names,
+        )
+    return False
 
 
 def _parameters(function: Any) -> list[inspect.Parameter]:

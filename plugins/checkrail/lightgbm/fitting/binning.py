@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightgbm import Booster, Dataset
 from lightgbm.basic import LightGBMError
 
@@ -108,11 +109,19 @@ def unbinned(
         feature_name=dataset.feature_name,
         categorical_feature=dataset.categorical_feature,
         params={key: value for key, value in own if main_names().get(key) not in dropped},
-        **{field: getattr(dataset, field) for field in ("label", *COMPANIONS)},
+        **{field: _field(dataset, field) for field in ("label", *COMPANIONS)},
     )
     if data is dataset.data:
         made.pandas_categorical = dataset.pandas_categorical
     return made
+
+
+def _field(dataset: Dataset, name: str) -> Any:
+    """`set_field` writes past the attributes."""
+    if not is_constructed(dataset):
+        return getattr(dataset, name)
+    values = dataset.get_field(name)
+    return np.diff(values) if name == "group" and values is not None else values
 
 
 def is_for_the_cpu(dataset: Dataset, params: Mapping[str, Any]) -> bool:

@@ -143,7 +143,9 @@ class Metrics:
         sums = {name: 0.0 for name in self._names if name in self._table or name == LOSS}
         labels = np.asarray(labels)
         weights = None if weights is None else np.asarray(weights)
-        formula = self._formula.traced(self._link.outputs) if self._formula and sums else None
+        formula = None
+        if self._formula is not None and LOSS in sums:
+            formula = self._formula.traced(self._link.outputs, labels)
         for rows in blocks(len(scores)) if sums else ():
             if self._link.classifies:
                 check_labels(labels[rows], max(self._link.outputs, 2), rows.start)

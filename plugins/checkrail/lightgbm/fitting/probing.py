@@ -18,6 +18,7 @@ from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.derivatives.captured import scratch_copy
 from checkrail.lightgbm.derivatives.fobj import Fobj
 from checkrail.lightgbm.fitting.links import Doubles
+from checkrail.lightgbm.losses import LEAST_HESSIAN
 
 _DOUBLINGS = 100
 
@@ -34,13 +35,28 @@ class Probe:
         self._shape = (len(self._labels), outputs) if outputs > 1 else self._labels.shape
         self._has_groups = data.get_group() is not None
 
+    def require_a_start(self) -> None:
+        """Raise the function's own faults. A loss may hold only near its labels, as log(score)."""
+        try:
+            self.gradient(0)
+        except CheckrailError as refusal:
+            if refusal.findings[0].code != codes.OBJECTIVE_NOT_FINITE.name:
+                raise
+            with suppress(CheckrailError):
+                self.gradient(self.mean_label)
+                return
+            raise
+
     def gradient(self, scores: Any) -> NDArray[Any]:
+        return self._derivatives(scores)[0].copy()
+
+    def _derivatives(self, scores: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         full = np.array(np.broadcast_to(scores, self._shape), np.float64, order="F")
         # A function with a memory, such as a momentum, has to start afresh each time.
         function = self.objective.function
         self.objective.function = scratch_copy(function)
         try:
-            return self.objective(full, self._data)[0].copy()
+            return self.objective(full, self._data)
         finally:
             if isinstance(function, Fobj):
                 function.weighs = getattr(self.objective.function, "weighs", None)
@@ -162,13 +178,30 @@ class Probe:
             return bool(turns and np.abs(further).sum() <= 2 * np.abs(near).sum())
         return False
 
-    def best_constant(self) -> Doubles | None:
-        """The score at which the gradients add up to zero. Hessians are often made up."""
-        score = np.zeros(self._outputs)
-        if not self.gradient(score).any():
-            # A robust loss may let go of every row that is far away.
-            score += np.median(self._labels)
+    def is_flat_at(self, scores: Any) -> bool:
+        """Whether most of the gradient is on scores with no curvature, where Newton has no step."""
+        gradient, hessian = self._derivatives(scores)
+        size = np.abs(gradient)
+        return bool(size[hessian <= 2 * LEAST_HESSIAN].sum() > size.sum() / 2)
 
+    def mean_hessian(self, scores: Any) -> float:
+        return float(self._derivatives(scores)[1].mean(dtype=np.float64))
+
+    def best_constant(self, near_labels: bool = False) -> Doubles | None:
+        """The score at which the gradients add up to zero. Hessians are often made up.
+
+        A robust loss lets go of rows that are far away, so the search has to start `near_labels`.
+        """
+        if near_labels and self._spread and not self._has_groups:
+            with suppress(CheckrailError):
+                for start in (np.median(self._labels), self.mean_label):
+                    if self.gradient(start).any():
+                        found = self._root(np.full(self._outputs, start), self._spread / 8)
+                        if found is not None:
+                            return found
+        return self._root(np.zeros(self._outputs), 1)
+
+    def _root(self, score: Doubles, step: float) -> Doubles | None:
         def slope(value: float, output: int) -> float:
             score[output] = value
             gradient = self.gradient(score).reshape(len(self._labels), -1)[:, output]
@@ -180,19 +213,23 @@ class Probe:
             near = score[output]
             side = np.sign(slope(near, output))
             for doubling in range(_DOUBLINGS if side else 0):
-                far = near - side * 2.0**doubling
+                far = near - side * step * 2.0**doubling
                 try:
                     is_beyond = slope(far, output) * side <= 0
                 except CheckrailError:
                     return None
                 if is_beyond:
-                    score[output] = brentq(slope, near, far, (output,), xtol=1e-9, rtol=1e-9)
+                    score[output] = brentq(slope, near, far, (output,), xtol=1e-9 * step, rtol=1e-9)
                     break
                 near = far
             else:
                 if side:
                     return None
         return score
+
+    @property
+    def mean_label(self) -> float:
+        return float(self._labels.mean())
 
     @property
     def _has_classes(self) -> bool:

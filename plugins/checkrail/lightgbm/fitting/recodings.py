@@ -13,6 +13,11 @@ from numpy.typing import NDArray
 CODES = np.array([code for code in range(1, 259) if code % 32][:250])
 
 
+def as_read(values: NDArray[Any]) -> NDArray[Any]:
+    """LightGBM takes a value within its kZeroThreshold for zero."""
+    return np.where(np.abs(values) <= np.float32(1e-35), 0, values)
+
+
 @dataclass(frozen=True)
 class Categories:
     """Each part is a column of its own, in which the other parts' categories are missing."""
@@ -46,7 +51,7 @@ class Ranks:
     info: str
 
     def encode(self, values: NDArray[Any]) -> list[NDArray[Any]]:
-        return [np.where(np.isnan(values), np.nan, np.searchsorted(self.edges, values))]
+        return [np.where(np.isnan(values), np.nan, np.searchsorted(self.edges, as_read(values)))]
 
     def decode(self, threshold: float) -> float:
         return float(self.edges[int(threshold)]) if threshold < len(self.edges) else np.inf

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from checkrail.core.codes import BAD_OPTION
+from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
@@ -24,8 +26,11 @@ from checkrail.lightgbm.fitting.parameters import is_on, listed, number
 from checkrail.lightgbm.fitting.pitfalls import check_built_in_labels
 from checkrail.lightgbm.fitting.probing import Probe
 from checkrail.lightgbm.fitting.setup import Setup
+from checkrail.lightgbm.losses import LEAST_HESSIAN
 
 _LEAST_SHARE = 1e-15
+# LightGBM's default for min_sum_hessian_in_leaf.
+_LEAST_SUM = 1e-3
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class Run:
         is_known = getattr(objective.function, "is_known", False)
         if not is_known:
             # The first call's faults are the function's own. Later ones may come of the tests.
-            probe.gradient(0)
+            probe.require_a_start()
             probe.require_descent()
             probe.require_minimum()
             probe.require_shaped_scores()
@@ -80,6 +85,8 @@ class Run:
         objective.link = link.name
         if refits is None:
             refits = link.name == "identity" and probe.lacks_curvature()
+        if link.name == "identity" and not refits and data.get_group() is None:
+            refits = _mend_curvature(probe, params, objective, setup)
         objective.needs_hessian = not refits
         if link.name == "softmax" and not is_known and probe.has_exact_diagonal():
             # All classes step at once, and overshoot. LightGBM's `multiclass` has this factor too.
@@ -136,7 +143,9 @@ class Run:
             return None
         if link.classifies:
             return _logits_of_shares(objective, _totals(data, self.use, link), link)
-        score = Probe(objective, data, link.outputs).best_constant()
+        score = Probe(objective, data, link.outputs).best_constant(
+            near_labels=link.name == "identity"
+        )
         if score is None and is_asked:
             raise BAD_OPTION.refusal(
                 place="boost_from_average",
@@ -222,6 +231,26 @@ class Run:
                 problem="It gets probabilities, as under a built-in objective, and not raw scores.",
                 remedy="If it applies a softmax or a sigmoid itself, take that out.",
             )
+
+
+def _mend_curvature(
+    probe: Probe, params: dict[str, Any], objective: ChunkedObjective, setup: Setup
+) -> bool:
+    """On too small a Hessian LightGBM finds no split, and stops. Returns whether to refit."""
+    with suppress(CheckrailError):
+        start = probe.best_constant(near_labels=True) if setup.formula else probe.mean_label
+        if start is None:
+            return False
+        if setup.formula and objective.refit_leaves is None and probe.is_flat_at(start):
+            return True
+        hessian = probe.mean_hessian(start)
+        # That limit is meant for Hessians near 1. Those of a relative error are 1 / label^2.
+        if (
+            2 * LEAST_HESSIAN < hessian < _LEAST_SUM
+            and params.get("min_sum_hessian_in_leaf") is None
+        ):
+            params["min_sum_hessian_in_leaf"] = hessian * _LEAST_SUM
+    return False
 
 
 def _link(name: str, setup: Setup, use: Use) -> Link:

@@ -192,7 +192,9 @@ def _stated(setup: Setup) -> list[str]:
     """What the user said of the loss. The rest comes from defaults."""
     stated = ["objective", *(setup.own.get("objective_params") or ())]
     if isinstance(setup.params.get("objective"), ChunkedObjective):
-        stated += ["gamma", "alpha", "hessian"]
+        stated += ["gamma", "alpha", "hessian", "sample"]
+    if "loss" in stated:
+        stated.append("sample")
     if _favours_rare_class(setup.params):
         stated.append("alpha")
     return stated
@@ -346,6 +348,7 @@ def _described(chunked: ChunkedObjective, given: Any, setup: Setup) -> records.R
     elif isinstance(function, Formula):
         called = getattr(function.loss, "__name__", type(function.loss).__name__)
         name, options = f"formula {called}", {"hessian": "exact" if function.exact else "safe"}
+        options["sample"] = function.sample(setup.outputs)
     elif isinstance(given, str):
         name, options = given, dict(setup.own.get("objective_params") or {})
     else:

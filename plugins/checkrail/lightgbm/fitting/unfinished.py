@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from lightgbm import Booster
 
+from checkrail.core.codes import BAD_CALL
 from checkrail.lightgbm import codes
 
 
@@ -90,3 +91,11 @@ class RecodedBooster(UnfinishedBooster):
 
     def current_iteration(self) -> int:
         return self._whole().current_iteration()
+
+    def add_valid(self, data: Any, name: str) -> NoReturn:
+        """`eval` comes here with a Dataset that is new to the run."""
+        raise BAD_CALL.refusal(
+            place=f"the Dataset {name}",
+            problem="This run trains on recoded columns, and that Dataset is not recoded.",
+            remedy="Put it in valid_sets, or score the model's predictions.",
+        )

@@ -43,8 +43,23 @@ class _Ratio:
         return upper - lower + log(_total(self.above, upper) * (ONE / _total(self.below, lower)))
 
 
+@dataclass(frozen=True)
+class _Cases:
+    """A choice between ratios, as in the sigmoid that is written apart for each sign."""
+
+    condition: Node
+    then: _Ratio | _Cases
+    otherwise: _Ratio | _Cases
+
+    def value(self) -> Node:
+        return apply("where", self.condition, self.then.value(), self.otherwise.value())
+
+    def logarithm(self) -> Node:
+        return apply("where", self.condition, self.then.logarithm(), self.otherwise.logarithm())
+
+
 def stabilised(loss: Node) -> Node:
-    ratios: dict[Node, _Ratio | None] = {}
+    ratios: dict[Node, _Ratio | _Cases | None] = {}
     rewritten: dict[Node, Node] = {}
 
     def value(node: Node) -> Node:
@@ -56,7 +71,7 @@ def stabilised(loss: Node) -> Node:
 
     for node in in_order([loss]):
         parts = [ratios[arg] for arg in node.args]
-        ratio = None
+        ratio: _Ratio | _Cases | None = None
         if node.op == "const":
             ratio = _Ratio({ZERO: node.value} if node.value else {}, _UNIT)
         elif node.op == "exp":
@@ -64,11 +79,32 @@ def stabilised(loss: Node) -> Node:
         elif node.op == "log" and parts[0] is not None:
             rewritten[node] = parts[0].logarithm()
         elif node.op in ("add", "sub", "mul", "div") and parts[0] and parts[1]:
-            ratio = _arithmetic(node.op, parts[0], parts[1])
+            ratio = _in_each_case(node.op, parts[0], parts[1])
+        elif node.op == "where" and parts[1] and parts[2] and node.args[0].has_score:
+            ratio = _Cases(value(node.args[0]), parts[1], parts[2])
         ratios[node] = ratio
         if ratio is None and node.args and node not in rewritten:
             rewritten[node] = apply(node.op, *map(value, node.args))
     return value(loss)
+
+
+def _in_each_case(
+    op: str, first: _Ratio | _Cases, second: _Ratio | _Cases
+) -> _Ratio | _Cases | None:
+    if isinstance(first, _Ratio) and isinstance(second, _Ratio):
+        return _arithmetic(op, first, second)
+    if isinstance(first, _Cases) and _is_constant(second):
+        cases, pairs = first, [(first.then, second), (first.otherwise, second)]
+    elif isinstance(second, _Cases) and _is_constant(first):
+        cases, pairs = second, [(first, second.then), (first, second.otherwise)]
+    else:
+        return None
+    then, otherwise = (_in_each_case(op, *pair) for pair in pairs)
+    return None if then is None or otherwise is None else _Cases(cases.condition, then, otherwise)
+
+
+def _is_constant(ratio: _Ratio | _Cases) -> bool:
+    return isinstance(ratio, _Ratio) and {*ratio.above, *ratio.below} == {ZERO}
 
 
 def _arithmetic(op: str, first: _Ratio, second: _Ratio) -> _Ratio | None:

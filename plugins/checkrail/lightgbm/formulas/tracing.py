@@ -21,6 +21,8 @@ from checkrail.lightgbm.formulas.functions import FUNCTIONS, maximum, minimum
 from checkrail.lightgbm.formulas.graph import LABEL, Node, combined, const
 
 _ONE_ROW = "Write the loss of one row. checkrail takes the mean, and applies the weights."
+_MOST_CLASSES = 100
+_OF_TRUTH = ("less", "greater", "equal", "not_equal", "logical")
 _LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
 _JOINS = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
 
@@ -42,16 +44,22 @@ class Trace:
     """Where the function needs the label to be a class."""
 
 
-def trace(loss: Callable[[Any, Any], Any], outputs: int) -> Trace:
+def trace(loss: Callable[[Any, Any], Any], outputs: int, labels: Any) -> Trace:
+    """`labels` tell how many classes there are, if the function needs them."""
     scores = [graph.score(output) for output in range(outputs)]
-    score = Traced(scores if outputs > 1 else scores[0])
+
+    def traced_for(label: Node) -> Node:
+        # New stand-ins each time, as the function may write into them.
+        return _result(loss(Traced(scores if outputs > 1 else scores[0]), Traced(label)))
+
     try:
         try:
-            return Trace((_result(loss(score, Traced(LABEL))),))
+            return Trace((traced_for(LABEL),))
         except _NeedsClassError as cause:
             line = _line_of(cause)
-        labels = (Traced(const(label)) for label in range(max(outputs, 2)))
-        return Trace(tuple(_result(loss(score, label)) for label in labels), line)
+        largest = float(labels.max())
+        classes = int(largest) + 1 if 0 <= largest < max(outputs, _MOST_CLASSES) else 2
+        return Trace(tuple(traced_for(const(label)) for label in range(classes)), line)
     except _UntraceableError as cause:
         raise _refusal(cause, *cause.args) from None
     except Exception as cause:
@@ -100,13 +108,15 @@ def _nodes(value: Any) -> np.ndarray[Any, Any]:
 
 def _each(name: str, *values: Any) -> Traced:
     function = FUNCTIONS[name]
-    return Traced(np.frompyfunc(function, len(values), 1)(*map(_nodes, values)))
+    nodes = np.frompyfunc(function, len(values), 1)(*map(_nodes, values))
+    return Traced(nodes, is_truth=name.startswith(_OF_TRUTH))
 
 
 def _reduce(name: str, values: Any, axis: Any = None, keepdims: Any = False) -> Traced:
     nodes = _nodes(values)
     if nodes.ndim == 0 or (axis is not None and not -nodes.ndim <= axis < nodes.ndim):
-        raise _UntraceableError(f"It takes a {name} over rows.", _ONE_ROW)
+        remedy = _ONE_ROW + " For several outputs, set num_class." * (nodes.ndim == 0)
+        raise _UntraceableError(f"It takes a {name} over rows.", remedy)
     if name == "mean":
         count = nodes.size if axis is None else nodes.shape[axis]
         return _reduce("sum", values, axis, keepdims) / count
@@ -147,23 +157,32 @@ _ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": partial(_each, "where"),
     "clip": _clip,
     "dot": _dot,
-    "zeros_like": lambda like: np.zeros(like.shape),
-    "ones_like": lambda like: np.ones(like.shape),
+    "zeros_like": lambda like: Traced(_nodes(np.zeros(like.shape))),
+    "ones_like": lambda like: Traced(_nodes(np.ones(like.shape))),
+    "copy": lambda values: Traced(values.nodes.copy()),
 }
 
 
 class Traced(NDArrayOperatorsMixin):
     """Acts as a NumPy number or array, and holds an expression for each of its values."""
 
-    def __init__(self, nodes: Any) -> None:
-        self.nodes = np.asarray(nodes, object)
+    def __init__(self, nodes: Any, is_truth: bool = False) -> None:
+        self.nodes, self.is_truth = np.asarray(nodes, object), is_truth
         self.shape, self.ndim, self.size = self.nodes.shape, self.nodes.ndim, self.nodes.size
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Traced:
         name = _LOGICAL.get(ufunc.__name__, ufunc.__name__)
-        # `x += y` names x as the output. The name gets a new value, as it would for a number.
-        if isinstance(options.get("out", (None,))[0], Traced) and options["out"][0] is inputs[0]:
+        target = options.get("out", (None,))[0]
+        if isinstance(target, Traced):
             del options["out"]
+            result = self.__array_ufunc__(ufunc, method, *inputs, **options)
+            # As in NumPy, `x += y` writes into an array, but makes a new number.
+            if target.ndim == 0:
+                return result
+            target[...] = result
+            return target
+        if name == "add" and all(getattr(value, "is_truth", False) for value in inputs):
+            name = "logical_or"
         if name == "matmul" and not options:
             return _dot(*inputs)
         if name == "logaddexp" and method == "reduce":
@@ -181,14 +200,14 @@ class Traced(NDArrayOperatorsMixin):
         return _ARRAY_FUNCTIONS[function.__name__](*args, **options)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("sum", "prod", "max", "min", "mean", "clip", "dot", "cumsum"):
+        if name in ("sum", "prod", "max", "min", "mean", "clip", "dot", "cumsum", "copy"):
             return partial(_ARRAY_FUNCTIONS[name], self)
         raise AttributeError(f"a formula's values have no {name}")
 
     def astype(self, dtype: Any) -> Traced:
         if np.issubdtype(dtype, np.integer):
             return _each("where", self < 0, _each("ceil", self), _each("floor", self))
-        return _each("not_equal", self, 0) if np.issubdtype(dtype, np.bool_) else self
+        return _each("not_equal", self, 0) if np.issubdtype(dtype, np.bool_) else self.copy()
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -202,15 +221,21 @@ class Traced(NDArrayOperatorsMixin):
         if self.ndim == 0:
             problem = "It indexes a single number."
             raise _UntraceableError(problem, "For several outputs, set num_class.")
+        return Traced(self.nodes[self._place(index)], self.is_truth)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        nodes = _nodes(value)
+        self.nodes[self._place(index)] = nodes if nodes.ndim else nodes.item()
+
+    def _place(self, index: Any) -> Any:
         if isinstance(index, Traced) and index.ndim:
             values = np.array(
                 [each._known("It picks by value.", "Use np.where.") for each in index]
             )
-            is_mask = len(values) == len(self) and set(values) <= {0, 1}
-            return Traced(self.nodes[values.astype(bool if is_mask else int)])
+            return values.astype(bool if index.is_truth else int)
         if isinstance(index, tuple) and sum(each is not None for each in index) > self.ndim:
             raise _UntraceableError("It indexes rows.", "Write score[k], for one row.")
-        return Traced(self.nodes[operator.index(index) if isinstance(index, Traced) else index])
+        return operator.index(index) if isinstance(index, Traced) else index
 
     def _known(self, problem: str, remedy: str) -> float:
         if any(node.has_score for node in self.nodes.flat):
