@@ -94,24 +94,27 @@ def round_rows(rows: int) -> Iterator[list[str]]:
     data = lgb.Dataset(X, y, params=params)
     formula = ChunkedObjective.from_formula(pseudo_huber, threads=1)
     works = {
-        "built-in": lgb.Booster(params | {"objective": "fair"}, data).update,
+        "built-in": lgb.Booster(params | {"objective": "l2"}, data).update,
         "own": partial(lgb.Booster(params | {"objective": "none"}, data).update, fobj=formula),
     }
     built_in, own = (got["wall"] for got in measuring.alternate(works, ROUNDS + 1).values())
     yield ["LightGBM, `from_formula`", f"{built_in:.2f} s", f"{own:.2f} s", f"{own / built_in:.2f}"]
     pool = catboost.Pool(X, y)
-    built_in, own = (catboost_round(pool, loss) for loss in ("LogCosh", PseudoHuber()))
+    built_in, own = (catboost_round(pool, loss) for loss in ("RMSE", PseudoHuber()))
     yield ["CatBoost, compiled", f"{built_in:.2f} s", f"{own:.2f} s", f"{own / built_in:.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    rows = parser.parse_args().rows
+    parser.add_argument("--round-rows", type=int, default=2_500_000)
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
     header = ["ns a row", "`from_loss`", "NumPy", "Compiled", "Faster by", "By hand", "The floor"]
-    measuring.table(header, derivative_rows(rows))
-    measuring.table(["A round", "Built-in loss", "Pseudo-Huber", "Ratio"], round_rows(rows))
+    measuring.table(header, derivative_rows(arguments.rows))
+    measuring.table(
+        ["A round", "Built-in L2", "Pseudo-Huber", "Ratio"], round_rows(arguments.round_rows)
+    )
 
 
 if __name__ == "__main__":

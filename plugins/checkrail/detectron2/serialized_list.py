@@ -172,6 +172,7 @@ def view_of(store: Store, selection: Selection = None) -> SerializedList:
     """The records of an open store, or those whose numbers are in `selection`."""
     records = SerializedList.__new__(SerializedList)
     records._attach(store, selection)
+    store.release_metadata()
     return records
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -22,6 +24,18 @@ from checkrail.detectron2.storage.codec import pack_json
 from checkrail.detectron2.storage.locations import cached_store
 from checkrail.detectron2.storage.store import Store, write_store
 from checkrail.detectron2.storage.summary import Images
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Packing makes millions of lists and no cycles. Looking for them took a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,7 @@ class CocoSource:
         source = str(self.json_file.resolve())
         return cached_store(build, source=source, options=astuple(self)[1:], content=digest)
 
+    @_without_collections()
     def write(self, file: BinaryIO) -> None:
         report = Report(skip_bad=self.skip_bad)
         # The scratch file is larger than the store, and the system's temporary folder may be RAM.

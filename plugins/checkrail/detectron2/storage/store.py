@@ -10,6 +10,7 @@ import threading
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -109,6 +110,17 @@ class Store:
     def __len__(self) -> int:
         return self._length
 
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """It has entries for each image, so a worker must not hold it."""
+        try:
+            return dict(Decoder()(self._map[self._about_at : self._index]))
+        except _MALFORMED as cause:
+            raise self._damaged("its metadata", cause) from None
+
+    def release_metadata(self) -> None:
+        vars(self).pop("metadata", None)
+
     def read(self, number: int) -> Any:
         """Record `number`, which the caller has checked."""
         try:
@@ -165,7 +177,7 @@ class Store:
         if checksum.intdigest() != self.identity:
             raise ValueError("wrong checksum")
         self._dictionary = self._map[tail_at:about_at]
-        self.metadata: dict[str, Any] = dict(Decoder()(self._map[about_at : self._index]))
+        self._about_at = about_at
 
     def _damaged(self, part: str, cause: Exception) -> CheckrailError:
         return codes.STORE_DAMAGED.refusal(

@@ -18,8 +18,9 @@ from checkrail.lightgbm.formulas.program import ARITHMETIC, Program
 
 f64, i64, u64 = np.float64, np.int64, np.uint64
 
-# A block stays in the cache. At a power of two, its columns would compete for the same lines.
-_ROWS = 576
+# Short blocks let the prefetcher work during the arithmetic. At a power of two, their columns would
+# compete for the same lines of the cache.
+_ROWS = 192
 # The loop runs on to a multiple of this, so no row is left to scalar code that may round otherwise.
 _LANES = 64
 _OPTIONS = {"error_model": "numpy", "nogil": True}
