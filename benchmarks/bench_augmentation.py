@@ -62,12 +62,15 @@ def milliseconds_an_image(loader: Any, images: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="holds images/ and labels/")
+    parser.add_argument("folder", type=Path, nargs="?", help="holds images/ and labels/")
     parser.add_argument("--classes", type=int, default=80)
     parser.add_argument("--size", type=int, default=640)
     parser.add_argument("--images", type=int, default=128, help="in each round")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    if arguments.folder is None:
+        print("Give a folder of photographs: nox -s benchmarks -- augmentation FOLDER")
+        return
     logging.disable(logging.WARNING)
     folder, size = arguments.folder, arguments.size
     params = {"data_dir": str(folder), "images_dir": "images", "labels_dir": "labels"}

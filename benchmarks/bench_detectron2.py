@@ -250,12 +250,15 @@ def past_4_gib() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sample", type=Path, help="a COCO file with polygons and crowds")
+    parser.add_argument("sample", type=Path, nargs="?", help="a COCO file with polygons and crowds")
     parser.add_argument("--images", type=int, default=118_000)
     parser.add_argument("--rounds", type=int, default=3)
     parts = [*PER_IMAGE, "others", "peers", "huge"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
+    if arguments.sample is None:
+        print("Give a COCO file: nox -s benchmarks -- detectron2 COCO_JSON")
+        return
     made = partial(repeated, arguments.sample, arguments.images)
     for part in arguments.parts:
         header = [part, "Stock", "checkrail", "Ratio"]
