@@ -255,3 +255,22 @@ def test_new_workers_of_ones_own_loader_make_new_draws():
     torch.manual_seed(0)
     loader = DataLoader(open_dataset(mix_of(edited(dict), edited(dict))), None, num_workers=2)
     assert len({tuple(record["image_id"] for record in loader) for _ in range(3)}) == 3
+
+
+class Candidates(list):
+    add = discard = staticmethod(lambda index: None)
+
+
+def test_a_batch_keeps_its_source_with_a_mappers_retries_and_without_stocks_reader():
+    cfg = config(mix_of(edited(dict), edited(dict), more="source_field: s, batch_by_source: true"))
+    cfg.SOLVER.IMS_PER_BATCH, cfg.DATALOADER.ASPECT_RATIO_GROUPING = 4, False
+    np.random.seed(0)
+    loader = build_detection_train_loader(cfg, mapper=lambda r: r if r["image_id"] != 1 else None)
+    # 0.6 samples a retry's index from a set, which Python 3.11 and later refuse.
+    loader.dataset.dataset._fallback_candidates = Candidates([0])
+    retried = [batch for _, batch in zip(range(40), loader, strict=False)]
+    # Read directly, there is no calling frame that could tell of a retry.
+    mix = loader.dataset.dataset._dataset
+    direct = [[mix[0] for _ in range(4)] for _ in range(40)]
+    for batches in (retried, direct):
+        assert {tuple({record["s"] for record in batch}) for batch in batches} == {(0,), (1,)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from itertools import chain, islice
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -102,10 +102,11 @@ class MixedRecords(Dataset):
                 # torch gives each set of workers a new first seed, and counts up from it.
                 drawing = replace(drawing, seed=drawing.seed + worker.seed - worker.id)
             runs = _runs(self._pools, drawing)
-            if self._drawing.workers_fill_batches:
+            draws: Iterator[Draw]
+            if drawing.workers_fill_batches:
                 draws = chain.from_iterable(islice(runs, first, None, step))
             else:
-                draws = islice(chain.from_iterable(runs), first, None, step)  # type: ignore[assignment]
+                draws = islice(chain.from_iterable(runs), first, None, step)
             self._stream = os.getpid(), draws
         return self._stream[1]
 
@@ -129,6 +130,6 @@ def _runs(pools: Sequence[Pool], drawing: Drawing) -> Iterator[list[Draw]]:
 def _passes(pool: Pool, seed: list[int]) -> Iterator[Any]:
     """Shuffled passes, each of which holds an image as often as its factor, rounded at random."""
     rng = np.random.default_rng(seed)
-    for _ in count():
+    while True:
         repeats = (pool.factors + rng.random(len(pool.factors))).astype(np.int64)
         yield from rng.permutation(np.repeat(pool.images, repeats))

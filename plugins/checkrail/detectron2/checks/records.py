@@ -14,9 +14,10 @@ from checkrail.core.codes import BAD_CONFIG, EMPTY_BOX, LABEL_CLASS, ErrorCode
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
+from checkrail.detectron2.checks.classes import classes_of
 from checkrail.detectron2.checks.images import faulty_images, faulty_labels
 from checkrail.detectron2.checks.needs import Needs
-from checkrail.detectron2.sources import data, open_store, reads_own_files, source_of
+from checkrail.detectron2.sources import open_store, reads_own_files, source_of
 from checkrail.detectron2.storage import summary as traits
 from checkrail.detectron2.storage.store import Store
 from checkrail.detectron2.storage.summary import Summary
@@ -123,7 +124,7 @@ def _check_against_config(split: Split, needs: Needs, report: Report, training: 
             remedy="Turn on DATALOADER.FILTER_EMPTY_ANNOTATIONS, or turn off INPUT.CROP.",
         )
         report.add(finding)
-    names = data().MetadataCatalog.get(split.name).as_dict().get("keypoint_names")
+    names = classes_of(split.name, "keypoint_names")
     if needs.keypoints is not None and names is not None and len(names) != needs.keypoints:
         finding = codes.KEYPOINT_COUNT(
             place=split.name,
@@ -186,7 +187,7 @@ def _object_faults(split: Split, needs: Needs, training: bool) -> Iterator[tuple
 
 
 def _check_labels(split: Split, needs: Needs, report: Report, training: bool) -> None:
-    names = data().MetadataCatalog.get(split.name).as_dict().get("thing_classes")
+    names = classes_of(split.name)
     least, most = split.summary.label_range.T
     limits: list[tuple[Any, str, str]] = []
     if names is not None:

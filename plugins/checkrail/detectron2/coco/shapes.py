@@ -103,27 +103,26 @@ class Shapes:
         heights, widths = np.array(sizes, float).T
         outside = (boxes[:, 0] >= widths[image_of]) | (boxes[:, 1] >= heights[image_of])
         outside |= (boxes[:, 0] < -boxes[:, 2]) | (boxes[:, 1] < -boxes[:, 3])
-        for number in np.flatnonzero(outside & (image_of >= 0)).tolist():
-            box = boxes[number].tolist()
-            self._report.add(
-                EMPTY_BOX(
-                    place=place(number),
-                    problem=f"The bbox {box} is outside its image, so training leaves it out.",
-                    remedy="Correct it, or the image's size.",
-                    value=box,
-                )
-            )
         in_fractions = (boxes[:, :2] + boxes[:, 2:]).max(1, initial=0) <= 1.01
-        for number in np.flatnonzero(in_fractions & ~outside & (boxes[:, 2:] > 0).all(1)).tolist():
-            box = boxes[number].tolist()
-            self._report.add(
-                EMPTY_BOX(
-                    place=place(number),
-                    problem=f"The bbox {box} is within its image's first pixel.",
-                    remedy="Give it in pixels, and not in fractions.",
-                    value=box,
+        faults = [
+            (
+                outside & (image_of >= 0),
+                "is outside its image, so training leaves it out",
+                "Correct it, or the image's size.",
+            ),
+            (
+                in_fractions & ~outside & (boxes[:, 2:] > 0).all(1),
+                "is within its image's first pixel",
+                "Give it in pixels, and not in fractions.",
+            ),
+        ]
+        for is_faulty, fault, remedy in faults:
+            for number in np.flatnonzero(is_faulty).tolist():
+                box = boxes[number].tolist()
+                problem = f"The bbox {box} {fault}."
+                self._report.add(
+                    EMPTY_BOX(place=place(number), problem=problem, remedy=remedy, value=box)
                 )
-            )
 
     def _add_runs(self, entry: Entry, mask: Mapping[str, Any], crowd: int) -> None:
         # Training leaves crowds out, so COCO's own run-length masks do no harm.

@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 from lightgbm import Booster
 
-from checkrail.lightgbm.fitting.model_text import edit
+from checkrail.lightgbm.fitting.model_text import CATEGORY_LISTS, categories_in, edit
 from checkrail.lightgbm.fitting.parameters import listed, main_names
 from checkrail.lightgbm.fitting.recodings import Categories, Ranks
 
 # In a split's decision_type.
 _CATEGORICAL, _DEFAULT_LEFT, _NAN_IS_MISSING = 1, 2, 8
-_CATEGORY_LISTS = "\npandas_categorical:"
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class FoldBack:
             line = f"[{name}: {','.join(listed(value)).replace(' ', '')}]"
             tail = edit(tail, rf"^\[{name}: .*\]$", line)
         lists = json.dumps(self.pandas_categorical, default=lambda value: value.item())
-        return f"{tail.rpartition(_CATEGORY_LISTS)[0]}{_CATEGORY_LISTS}{lists}\n"
+        return f"{tail.rpartition(CATEGORY_LISTS)[0]}{CATEGORY_LISTS}{lists}\n"
 
     def _tree(self, tree: str) -> str:
         lines = {key: value.split() for key, value in re.findall(r"(?m)^(\w+)=(.*)$", tree)}
@@ -90,7 +89,7 @@ class FoldBack:
             if isinstance(recoding, Categories) and kind & _CATEGORICAL:
                 # A categorical split's threshold numbers a bitset of the categories that go left.
                 number = int(thresholds[node])
-                bitsets[number] = _bitset(recoding.decode(part, _members(bitsets[number])))
+                bitsets[number] = _bitset(recoding.decode(part, categories_in(bitsets[number])))
             elif isinstance(recoding, Ranks):
                 thresholds[node] = repr(recoding.decode(float(thresholds[node])))
                 if not kind & _NAN_IS_MISSING:
@@ -111,10 +110,6 @@ def _parts(text: str) -> tuple[str, list[str], str]:
     front, _, tail = text.partition("end of trees\n")
     head, *trees = re.split(r"(?m)^Tree=\d+\n", front)
     return head, trees, tail
-
-
-def _members(bitset: Any) -> Any:
-    return np.flatnonzero(np.unpackbits(bitset.view(np.uint8), bitorder="little"))
 
 
 def _bitset(members: Any) -> Any:

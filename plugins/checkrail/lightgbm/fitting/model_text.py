@@ -6,11 +6,15 @@ import re
 from collections.abc import Sequence
 from itertools import count
 
+import numpy as np
 from lightgbm import Booster
+from numpy.typing import NDArray
 
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.links import Link
 from checkrail.lightgbm.fitting.record import ALIAS, KEY, Record, encode
+
+CATEGORY_LISTS = "\npandas_categorical:"
 
 
 def with_link(text: str, link: Link) -> str:
@@ -57,6 +61,11 @@ def rescaled(text: str, scale: float, bias: Sequence[float]) -> str:
 def replace_model(booster: Booster, text: str, record: Record) -> None:
     booster.model_from_string(with_record(text, record))
     booster.params[ALIAS] = encode(record)
+
+
+def categories_in(bitset: NDArray[np.uint32]) -> NDArray[np.intp]:
+    """Those that a categorical split sends left."""
+    return np.flatnonzero(np.unpackbits(bitset.view(np.uint8), bitorder="little"))
 
 
 def edit(text: str, pattern: str, new: str) -> str:

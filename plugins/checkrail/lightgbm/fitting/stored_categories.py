@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from checkrail.lightgbm.fitting.cells import likeness
+from checkrail.lightgbm.fitting.model_text import CATEGORY_LISTS, categories_in
 from checkrail.lightgbm.fitting.record import record_in
-
-_LISTS = "\npandas_categorical:"
 
 
 def vacant(code: int) -> str:
@@ -25,13 +24,13 @@ def without_unused_categories(text: str) -> str:
     features = record_in(text).get("coded_features")
     if not features:
         return text
-    model, _, stored = text.rpartition(_LISTS)
+    model, _, stored = text.rpartition(CATEGORY_LISTS)
     tested, by_order = _tested_codes(model)
     lists = [
         known if feature in by_order else _only(known, tested[feature])
         for feature, known in zip(features, json.loads(stored), strict=True)
     ]
-    return f"{model}{_LISTS}{json.dumps(lists)}\n"
+    return f"{model}{CATEGORY_LISTS}{json.dumps(lists)}\n"
 
 
 def _only(known: list[Any], tested: set[int]) -> list[Any]:
@@ -54,8 +53,7 @@ def _tested_codes(model: str) -> tuple[dict[int, set[int]], set[int]]:
             # A categorical split has the lowest bit set, and its threshold numbers a bitset.
             if int(kind) & 1:
                 bitset = words[bounds[int(threshold)] : bounds[int(threshold) + 1]]
-                bits = np.unpackbits(bitset.view(np.uint8), bitorder="little")
-                tested[int(feature)].update(np.flatnonzero(bits).tolist())
+                tested[int(feature)].update(categories_in(bitset).tolist())
             else:
                 by_order.add(int(feature))
     return tested, by_order
