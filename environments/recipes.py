@@ -32,12 +32,16 @@ _TRITON = "triton==3.6.0"
 
 _FOR_MODELS = ("onnxmltools", "onnxruntime", "polars")
 
+_CHECKERS = ("import-linter", "mypy", "ruff")
+_TYPES = ("types-PyYAML", "types-tabulate", "types-tqdm")
+_PUBLISHING = ("build", "mkdocs", "mkdocs-material", "mkdocstrings[python]", "twine")
+
 RECIPES = {
     # No framework, and the newest Python.
     "core": Recipe(
         ("python=3.13",),
         extras="plot",
-        pip=("build", "hydra-core", "import-linter", "mypy", "ruff", "types-PyYAML", "types-tqdm"),
+        pip=("hydra-core", *_CHECKERS, *_TYPES, *_PUBLISHING),
     ),
     "super_gradients": Recipe(
         ("python=3.12", "pytorch-cpu=2.10", "torchvision * cpu*"),
@@ -51,7 +55,7 @@ RECIPES = {
     ),
     "lightgbm": Recipe(
         ("python=3.12", "pytorch-cpu=2.10"),
-        extras="lightgbm,fast",
+        extras="lightgbm,fast,dask",
         pip=(
             "lightgbm==4.7.0",
             "imlightgbm==0.1.2",
@@ -59,7 +63,6 @@ RECIPES = {
             _TRITON,
             "build",
             "hydra-core",
-            "dask[dataframe,distributed]",
             "pandas",
             "scikit-learn",
             "shap",
@@ -93,12 +96,11 @@ RECIPES = {
     ),
     "lightgbm_oldest": Recipe(
         ("python=3.10", "pytorch-cpu=2.10", "numpy=1.26"),
-        extras="lightgbm,fast",
+        extras="lightgbm,fast,dask",
         pip=(
             "lightgbm==4.3.0",
             "build",
             "hydra-core",
-            "dask[dataframe,distributed]",
             "pandas",
             "numba==0.59.1",
             _TRITON,

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from tabulate import tabulate
 
 from checkrail.core import discovery
 from checkrail.core.console.check_output import json_option
@@ -88,11 +89,13 @@ def list_plugins(name: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps([asdict(listing) for listing in listings], indent=2))
         return
-    rows = [("NAME", "FRAMEWORK", "INSTALLED", "CONFIG LINE")]
-    rows += [(p.name, p.framework, "yes" if p.installed else "no", p.config_line) for p in listings]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        click.echo(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+    rows = []
+    for plugin in listings:
+        installed = "yes" if plugin.installed else "no"
+        cells = (plugin.name, plugin.framework, installed, plugin.config_line)
+        rows.append([printable(cell) for cell in cells])
+    headers = ("NAME", "FRAMEWORK", "INSTALLED", "CONFIG LINE")
+    click.echo(tabulate(rows, headers, tablefmt="plain", disable_numparse=True))
 
 
 @main.command()
@@ -101,10 +104,13 @@ def configs(name: str | None) -> None:
     """Print the paths of the shipped configs, or of the one called NAME."""
     folder = Path(str(files("checkrail_configs")))
     shipped = {path.stem: path for path in sorted(folder.glob("checkrail_*"))}
-    if name is not None and Path(name).stem not in shipped:
+    if name is None:
+        for path in shipped.values():
+            click.echo(path)
+    elif Path(name).stem in shipped:
+        click.echo(shipped[Path(name).stem])
+    else:
         raise click.UsageError(f"No config {name!r}. {suggest(name, shipped)}")
-    for path in shipped.values() if name is None else [shipped[Path(name).stem]]:
-        click.echo(path)
 
 
 @main.command("cache")
@@ -122,6 +128,7 @@ def show_cache(clear: bool) -> None:
         if clear and not cache.remove_unused(entry.folder):
             click.echo("  kept: it is in use, or it cannot be locked or removed here")
         else:
-            count, size = count + 1, size + entry.size
+            count += 1
+            size += entry.size
     verb = "Removed" if clear else "Found"
     click.echo(printable(f"{verb} {count:,} in {cache_folder()}: {size / 2**20:,.1f} MiB"))

@@ -16,6 +16,8 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from typing import Any
 
+import lazy_loader
+
 from checkrail.core import codes
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, quoted
@@ -65,21 +67,23 @@ class Framework:
             )
         import_module(self.module)
 
-    def exporter(
-        self, package: str, modules: Mapping[str, str], torch_only: Collection[str] = ()
-    ) -> Callable[[str], Any]:
-        """A package `__getattr__` that imports a public name, and the framework, on first use."""
+    def lazy_exports(
+        self, package: str, file: str, torch_only: Collection[str] = ()
+    ) -> tuple[Callable[[str], object], list[str]]:
+        """A package's `__getattr__` and `__all__`, for the names in the stub beside `file`.
 
-        def export(name: str) -> Any:
-            if name not in modules:
-                raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        A name is imported on first use, after the framework. Those in `torch_only` need only torch.
+        """
+        import_name, _, names = lazy_loader.attach_stub(package, file)
+
+        def export(name: str) -> object:
             if name in torch_only:
                 require_package("torch", extra=self.module)
-            else:
+            elif name in names:
                 self.require()
-            return getattr(import_module(f"{package}.{modules[name]}"), name)
+            return import_name(name)
 
-        return export
+        return export, names
 
 
 def register(framework: str) -> None:
@@ -98,7 +102,7 @@ def register(framework: str) -> None:
     found.require()
     for kind, entry in _unregistered(found):
         # A refusal from one of checkrail's own plugins is about the user's files: it must be seen.
-        with reporting_failure(entry, unless=CheckrailError if is_own(entry) else ()):
+        with reporting_failure(entry, raise_refusals=is_own(entry)):
             _register(kind, entry)
 
 
@@ -132,9 +136,11 @@ def require_package(name: str, *, extra: str) -> None:
 def declared(group: str) -> dict[str, EntryPoint]:
     """A group's entry points by name. Where two share a name, checkrail's own wins."""
     chosen: dict[str, EntryPoint] = {}
-    for entry in sorted(entry_points(group=group), key=lambda e: (not is_own(e), e.name, e.value)):
-        if chosen.setdefault(entry.name, entry) != entry:
-            _report(entry, f"its name is taken by {chosen[entry.name].value}")
+    own_first = sorted(entry_points(group=group), key=lambda e: (not is_own(e), e.name, e.value))
+    for entry in own_first:
+        winner = chosen.setdefault(entry.name, entry)
+        if winner != entry:
+            _report(entry, f"its name is taken by {winner.value}")
     return chosen
 
 
@@ -171,15 +177,13 @@ def broken(entry: EntryPoint, reason: str, code: codes.Code = codes.PLUGIN_SKIPP
 
 
 @contextmanager
-def reporting_failure(
-    entry: EntryPoint, unless: type[Exception] | tuple[()] = ()
-) -> Iterator[None]:
+def reporting_failure(entry: EntryPoint, *, raise_refusals: bool = False) -> Iterator[None]:
     """Log a plugin's failure once, and let the other plugins go on."""
     try:
         yield
-    except unless:
-        raise
     except (Exception, SystemExit) as cause:
+        if raise_refusals and isinstance(cause, CheckrailError):
+            raise
         _report(entry, _describe(cause))
 
 

@@ -137,8 +137,11 @@ def checked_cast(array: ArrayLike, dtype: DTypeLike, *, what: str = "array") -> 
     lost = _lost_in_cast(source, target)
     if lost.any():
         first = np.unravel_index(int(np.argmax(lost)), source.shape)
+        place = what
+        if source.ndim > 0:
+            place += str([int(i) for i in first])
         raise codes.CAST_LOSES_VALUE.refusal(
-            place=f"{what}{[int(i) for i in first] or ''}",
+            place=place,
             problem=f"{quoted(source[first])} does not fit {target} "
             f"({int(lost.sum())} of {source.size} values do not).",
             remedy="Correct the value, or use a type that holds it.",
@@ -159,12 +162,14 @@ def _lost_in_cast(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[np.boo
             cast = source.astype(target)
             if source.dtype.kind == "f":
                 return np.isinf(cast) & np.isfinite(source)
+            # An integer survives if it comes back from the float unchanged.
             return _lost_in_cast(cast, source.dtype) | (cast.astype(source.dtype) != source)
         low, high = np.iinfo(target).min, np.iinfo(target).max
         if source.dtype.kind == "f":
             # high + 1 is a power of two, so a float holds it exactly; high itself may round up.
             wide = source.astype(np.promote_types(source.dtype, np.float64), copy=False)
             return ~((wide >= float(low)) & (wide < float(high + 1)) & (np.trunc(wide) == wide))
+        # The bounds are compared in the source's type, in which nothing is rounded.
         own, scalar = np.iinfo(source.dtype), source.dtype.type
         return (source < scalar(max(low, own.min))) | (source > scalar(min(high, own.max)))
 
@@ -179,9 +184,13 @@ def _objects_lost(source: NDArray[Any], target: np.dtype[Any]) -> NDArray[np.boo
 
 def _object_is_lost(value: object, target: np.dtype[Any]) -> bool:
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
-        return target.kind != "f" or value.bit_length() > 1023 or float(target.type(value)) != value
+        # No NumPy integer holds it, but a float may.
+        if target.kind != "f" or value.bit_length() > 1023:
+            return True
+        return float(target.type(value)) != value
     plain = np.asarray(value)
-    return plain.ndim > 0 or plain.dtype.kind not in "biuf" or bool(_lost_in_cast(plain, target))
+    is_number = plain.ndim == 0 and plain.dtype.kind in "biuf"
+    return not is_number or bool(_lost_in_cast(plain, target))
 
 
 def _count(value: Any, what: str, minimum: int = 0) -> int:
@@ -193,7 +202,9 @@ def _count(value: Any, what: str, minimum: int = 0) -> int:
         remedy=f"Give a whole number of at least {minimum}.",
         value=value,
     )
-    raise BadValueError(finding) if is_integer(value) else BadTypeError(finding)
+    if is_integer(value):
+        raise BadValueError(finding)
+    raise BadTypeError(finding)
 
 
 def _within(result: int, bits: int, what: str, formula: str) -> int:

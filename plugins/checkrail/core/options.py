@@ -64,8 +64,10 @@ class Options:
     ) -> int:
         if is_integer(value) and minimum <= operator.index(value) <= maximum:
             return operator.index(value)
-        wanted = f"from {minimum} to {maximum}"
-        if maximum == _LARGEST_INTEGER and not (is_integer(value) and value > maximum):
+        is_too_large = is_integer(value) and value > maximum
+        if is_too_large or maximum != _LARGEST_INTEGER:
+            wanted = f"from {minimum} to {maximum}"
+        else:
             wanted = f"of at least {minimum}"
         self._expected(name, value, "a valid integer", f"Give a whole number {wanted}.")
         return minimum
@@ -99,36 +101,36 @@ class Options:
     def sequence(self, name: str, value: Any) -> list[Any]:
         if hasattr(value, "tolist"):
             value = value.tolist()
-        if isinstance(value, Iterable) and not isinstance(value, (str, bytes, Mapping, set)):
-            if entries := list(value):
-                return entries
-            self.refuse(name, entries, problem="It is empty.", remedy="Give at least one entry.")
-        else:
+        if not isinstance(value, Iterable) or isinstance(value, (str, bytes, Mapping, set)):
             self._expected(name, value, "a list", "Give a list, as in [1, 2].")
-        return []
+            return []
+        entries = list(value)
+        if not entries:
+            self.refuse(name, entries, problem="It is empty.", remedy="Give at least one entry.")
+        return entries
 
     def numbers(self, name: str, value: Any, **bounds: float) -> tuple[float, ...]:
         entries = enumerate(self.sequence(name, value))
         return tuple(self.number(f"{name}[{i}]", entry, **bounds) for i, entry in entries)
 
-    def mapping(self, name: str, value: Any) -> dict[str, Any]:
+    def mapping(self, name: str, value: object) -> dict[str, Any]:
         if isinstance(value, Mapping):
             return {str(key): entry for key, entry in value.items()}
         self._expected(name, value, "a mapping", "Give keys and values, as in {key: value}.")
         return {}
 
-    def flag(self, name: str, value: Any) -> bool:
+    def flag(self, name: str, value: object) -> bool:
         if not isinstance(value, bool):
             self._expected(name, value, "a boolean", "Give true or false.")
         return value is True
 
-    def choice(self, name: str, value: Any, known: Collection[str]) -> str:
+    def choice(self, name: str, value: object, known: Collection[str]) -> str:
         if isinstance(value, str) and value in known:
             return value
         self._expected(name, value, "a known choice", suggest(value, known))
         return next(iter(known))
 
-    def path(self, name: str, value: Any) -> Path:
+    def path(self, name: str, value: object) -> Path:
         if isinstance(value, (str, os.PathLike)) and os.fspath(value) and "\0" not in str(value):
             return Path(os.path.expanduser(value))
         self._expected(name, value, "a path", "Give a path.")
@@ -148,17 +150,19 @@ class Options:
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             self.only(given, [*parameters, *also_known])
             given = {key: value for key, value in given.items() if key in parameters}
-        missing = [
-            name
-            for name, p in parameters.items()
-            if p.default is p.empty and name not in given and p.kind < p.VAR_POSITIONAL
-        ]
+        required = [name for name, parameter in parameters.items() if _is_required(parameter)]
+        missing = [name for name in required if name not in given]
         for name in missing:
             self.refuse(name, None, problem="It is not set.", remedy="Give it.")
         if not missing:
             with self.including():
                 return factory(**given)
         return cast(T, None)
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    return is_positional and parameter.default is parameter.empty
 
 
 def _is_finite(value: numbers.Real) -> bool:
@@ -176,4 +180,6 @@ def suggest(name: object, known: Collection[str]) -> str:
     guess = f"Did you mean {by_lower[close[0]]!r}? " if close else ""
     if len(known) > _MOST_LISTED:
         return f"{guess}There are {len(known)} known ones."
-    return f"{guess}Known: {', '.join(sorted(set(known))) or 'none'}."
+    if not known:
+        return "Known: none."
+    return f"{guess}Known: {', '.join(sorted(set(known)))}."

@@ -21,7 +21,7 @@ class Logger(Protocol):
 
 
 class Report:
-    """With `skip_bad`, the error of an entry that a reader can leave out counts as a warning."""
+    """The findings of one check. With `skip_bad`, a rejected entry is a warning, not an error."""
 
     def __init__(self, *, skip_bad: bool = False) -> None:
         self.skip_bad = skip_bad
@@ -36,12 +36,16 @@ class Report:
 
     def reject(self, finding: Finding) -> None:
         """Record the error of one entry, which the caller then leaves out."""
-        self.add(finding.skipped() if self.skip_bad else finding)
+        if self.skip_bad:
+            finding = finding.skipped()
+        self.add(finding)
 
     def merge(self, other: Report) -> None:
         for finding in other.findings:
             self.add(finding)
-        self.counts += other.counts - Counter((f.severity, f.code) for f in other.findings)
+        # The other report has also counted findings that it did not keep.
+        kept = Counter((finding.severity, finding.code) for finding in other.findings)
+        self.counts += other.counts - kept
 
     def to_plain(self) -> dict[str, Any]:
         return {

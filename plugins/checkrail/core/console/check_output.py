@@ -37,7 +37,7 @@ def checking(as_json: bool) -> Iterator[Check]:
     try:
         yield check
     except CheckrailError as refusal:
-        # `raise_errors` raises what the report has already.
+        # A refusal from `raise_errors` repeats findings that the report has.
         for finding in [found for found in refusal.findings if found not in report.findings]:
             report.add(finding)
     errors, warnings = report.total("error"), report.total("warning")

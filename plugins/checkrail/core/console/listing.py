@@ -59,6 +59,10 @@ def _failure(entry: EntryPoint, framework: Framework) -> str | None:
         return f"its import took over {_PROBE_SECONDS} s"
     if probe.returncode == 0:
         return None
-    reason = (probe.stderr.strip().splitlines() or [f"exit status {probe.returncode}"])[-1]
-    waits_for_framework = f"No module named '{framework.module}'" in reason
-    return None if waits_for_framework else reason
+    lines = probe.stderr.strip().splitlines()
+    if not lines:
+        return f"exit status {probe.returncode}"
+    if f"No module named '{framework.module}'" in lines[-1]:
+        # The plugin is sound, and will load once its framework is installed.
+        return None
+    return lines[-1]

@@ -43,6 +43,7 @@ _TEMPORARY = "checkrail-scratch-"
 
 _logger = logging.getLogger("checkrail")
 _kept: dict[Path, Entry] = {}
+# The cache folders whose size this process has checked.
 _bounded: set[Path] = set()
 
 
@@ -52,8 +53,8 @@ class Entry:
     def __init__(self, folder: Path, lock_file: BinaryIO, *, is_cached: bool) -> None:
         self.folder = folder
         self.is_cached = is_cached
-        """False for a temporary folder. A build clears it if its result rests on a passing state,
-        such as a missing permission, and that result is then moved out of the cache."""
+        """False for a temporary folder. A build sets it to False if its result may soon be wrong,
+        as when a file lacked a permission. The result is then moved out of the cache."""
 
         self.release = weakref.finalize(self, lock_file.close)
 
@@ -147,12 +148,16 @@ def entry_at(folder: Path) -> Entry | None:
 
 def listings() -> list[Listing]:
     """This user's entries, and the shared ones."""
-    return [found for at in (own_folder(), shared_folder()) if at for found in _listings(at)]
+    found = _listings(own_folder())
+    shared = shared_folder()
+    if shared is not None:
+        found += _listings(shared)
+    return found
 
 
 def remove_unused(folder: Path) -> bool:
     """Remove an entry. False if a job may be using it, or if it is not ours to remove."""
-    # Under a new name, a job that starts now cannot find half of it.
+    # Rename it first, so that a job that starts now does not find a half-removed entry.
     doomed = folder.with_name(folder.name[:-16] + secrets.token_hex(8))
     with suppress(OSError), (folder / _IN_USE).open("ab") as file:
         if lock_if_free(file) and not is_removed(file):
@@ -198,19 +203,28 @@ def _build_once(
         build(entry)
         with writing(folder):
             if not entry.is_cached:
-                moved = temporary()
-                for path in folder.glob("[!.]*"):
-                    shutil.move(path, moved.folder)
-                return moved
-            sizes = {}
-            for path in folder.rglob("[!.]*"):
-                set_mode(path, mode)
-                if path.is_file():
-                    sizes[str(path.relative_to(folder))] = path.stat().st_size
-            with atomic_write(folder / _RECORD) as file:
-                set_mode(Path(file.name), mode)
-                file.write(json.dumps({"sources": sources, "sizes": sizes}).encode())
+                return _move_out_of_cache(folder)
+            _write_record(folder, sources, mode)
     return entry
+
+
+def _move_out_of_cache(folder: Path) -> Entry:
+    moved = temporary()
+    for path in folder.glob("[!.]*"):
+        shutil.move(path, moved.folder)
+    return moved
+
+
+def _write_record(folder: Path, sources: list[str], mode: int) -> None:
+    """Mark an entry as finished. Its files' sizes later show whether it is still whole."""
+    sizes = {}
+    for path in folder.rglob("[!.]*"):
+        set_mode(path, mode)
+        if path.is_file():
+            sizes[str(path.relative_to(folder))] = path.stat().st_size
+    with atomic_write(folder / _RECORD) as file:
+        set_mode(Path(file.name), mode)
+        file.write(json.dumps({"sources": sources, "sizes": sizes}).encode())
 
 
 def _hold(folder: Path, mode: int) -> BinaryIO:
@@ -248,7 +262,7 @@ def _make_room(new: Path) -> None:
     for older in new.parent.glob(f"{new.stem}.*"):
         if older != new:
             remove_unused(older)
-    # A config may have thousands of small sources, and each survey reads the whole cache.
+    # A config may have thousands of small sources, and each size check reads the whole cache.
     if new.parent in _bounded and _size(new) < _LEAST_BYTES:
         return
     _bounded.add(new.parent)
@@ -256,8 +270,9 @@ def _make_room(new: Path) -> None:
     for found in _listings(new.parent):
         size = max(found.size, _LEAST_BYTES)
         unwanted = found.sources is None or total + size > MAX_BYTES
-        if not (unwanted and found.folder != new and remove_unused(found.folder)):
-            total += size
+        if unwanted and found.folder != new and remove_unused(found.folder):
+            continue
+        total += size
 
 
 def _listings(parent: Path) -> list[Listing]:
@@ -276,7 +291,8 @@ def _size(folder: Path) -> int:
     total = 0
     for path in folder.rglob("*"):
         with suppress(OSError):
-            total += path.stat().st_size if path.is_file() else 0
+            if path.is_file():
+                total += path.stat().st_size
     return total
 
 

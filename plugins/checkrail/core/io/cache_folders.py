@@ -48,7 +48,8 @@ def shared_folder(sources: Iterable[str] = ()) -> Path | None:
     if parent.st_mode & stat.S_IWOTH:
         # In a folder such as /tmp, anybody could have made it to collect other people's data.
         trusted = is_own(folder) or folder.lstat().st_uid == parent.st_uid
-        return folder if trusted else None
+        if not trusted:
+            return None
     return folder
 
 
@@ -61,7 +62,10 @@ def is_own(path: Path) -> bool:
 def set_mode(path: Path, folder_mode: int) -> None:
     """Give a path the permissions of the cache's folder, whatever the umask. Only its owner can."""
     with suppress(OSError):
-        path.chmod(folder_mode if path.is_dir() else folder_mode & 0o666)
+        if path.is_dir():
+            path.chmod(folder_mode)
+        else:
+            path.chmod(folder_mode & 0o666)
 
 
 def _is_private(source: str) -> bool:

@@ -35,7 +35,9 @@ def reading(path: object) -> Iterator[None]:
 
 def encoding_of(head: bytes) -> str:
     """The encoding of a text that begins with `head`: UTF-8, unless a BOM says UTF-16."""
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig"
 
 
 def read_text(path: Path, max_bytes: int) -> str:

@@ -44,19 +44,22 @@ def orientation(image: Image.Image) -> int:
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Height and width after the EXIF rotation."""
     width, height = image.size
-    if tags := getattr(image, "tag_v2", None):
+    tags = getattr(image, "tag_v2", None)
+    if tags:
         # Whether a TIFF's size is already turned depends on Pillow's version.
         width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
-    return (width, height) if orientation(image) in _QUARTER_TURNS else (height, width)
+    if orientation(image) in _QUARTER_TURNS:
+        return width, height
+    return height, width
 
 
 def load_if_cut_short(image: Image.Image, path: Path) -> None:
-    """Decode an image unless it has its format's ending. That fails for one that is cut short."""
-    ending, is_whole = _ENDINGS.get(str(image.format)), False
+    """Raise if an image is cut short. Only a file that lacks its format's ending is decoded."""
+    ending = _ENDINGS.get(str(image.format))
     if ending is not None:
         with path.open("rb") as file:
             file.seek(-len(ending), os.SEEK_END)
-            is_whole = file.read() == ending
-    if not is_whole:
-        image.draft(None, (1, 1))
-        image.load()
+            if file.read() == ending:
+                return
+    image.draft(None, (1, 1))
+    image.load()

@@ -1,7 +1,7 @@
 """Read JSON one value at a time, in memory bounded by the largest value.
 
-The standard library decides what is JSON, as it does for the frameworks. Faster parsers stop at
-NaN, where a useful message has to name the entry that holds it, so msgspec is only a short cut.
+The standard library decides what is JSON, as it does for the frameworks. msgspec is tried first
+for speed. It refuses NaN, so such an entry goes to the standard library, and a message can name it.
 """
 
 from __future__ import annotations
@@ -39,14 +39,18 @@ class JsonStream:
     ) -> None:
         self._file, self._name, self._on_read = file, name, on_read
         self._decoder: codecs.IncrementalDecoder | None = None
-        self._text, self._at, self._ended = "", 0, False
+        # The text that has been read, and the position of the parser in it.
+        self._text, self._at = "", 0
+        self._ended = False
+        # The number of the line that the position `_counted` is on.
         self._line, self._counted = 1, 0
         self.has_bom = False
 
     @property
     def line(self) -> int:
         # Finding is much faster than counting, and most large files are one line.
-        if (first := self._text.find("\n", self._counted, self._at)) >= 0:
+        first = self._text.find("\n", self._counted, self._at)
+        if first >= 0:
             self._line += self._text.count("\n", first, self._at)
         self._counted = self._at
         return self._line
@@ -54,7 +58,8 @@ class JsonStream:
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
         # Most calls find it at once. Every blank is below "!", and a BOM above "~".
-        if "!" <= (first := self._text[self._at : self._at + 1]) <= "~":
+        first = self._text[self._at : self._at + 1]
+        if "!" <= first <= "~":
             return first
         while not (token := _TOKEN.search(self._text, self._at)):
             self._at = len(self._text)
@@ -64,9 +69,11 @@ class JsonStream:
         return token.group()
 
     def take(self, expected: str) -> bool:
-        found = self.peek() == expected
-        self._at += found
-        return found
+        """Step over the next character if it is `expected`."""
+        if self.peek() != expected:
+            return False
+        self._at += 1
+        return True
 
     def value(self) -> Any:
         self.peek()
@@ -75,7 +82,8 @@ class JsonStream:
                 value, end = _decode(self._text, self._at)
             except json.JSONDecodeError as cause:
                 open_ended = cause.pos == len(self._text) or cause.msg.startswith("Unterminated")
-                if self._ended or not (open_ended or cause.pos > len(self._text) - _MARGIN):
+                may_go_on = open_ended or cause.pos > len(self._text) - _MARGIN
+                if self._ended or not may_go_on:
                     reason = "the file ends early" if open_ended else cause.msg
                     raise self.refusal(reason.removesuffix(" at"), cause.pos) from None
             except (RecursionError, ValueError):
@@ -89,9 +97,9 @@ class JsonStream:
             self._read_more()
 
     def object_lines(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The numbered lines from here on that hold one object each, as far as they are read.
+        """A fast path for JSON Lines: each line's number and object, up to the end of the buffer.
 
-        This is only a short cut: whatever stops it is left for `value`.
+        It stops at a line that holds anything else, which `value` then reads.
         """
         self.peek()
         text, line = self._text, self.line
@@ -101,7 +109,8 @@ class JsonStream:
             except (RecursionError, ValueError):
                 return
             stop = text.find("\n", self._at, end + 2)
-            if stop != end and (stop < end or text[end] != "\r"):
+            ends_its_line = stop == end or (stop == end + 1 and text[end] == "\r")
+            if not ends_its_line:
                 return
             self._at = stop + 1
             yield line, value
@@ -116,13 +125,17 @@ class JsonStream:
 
         A batch whose objects all fit `shape`, a msgspec Struct, comes as instances of it.
         """
-        decoders = [msgspec.json.Decoder(list[kind]) for kind in (shape, Any) if kind]  # type: ignore[valid-type]
+        decoders = [msgspec.json.Decoder(list)]
+        if shape is not None:
+            decoders.insert(0, msgspec.json.Decoder(list[shape]))
+        # A buffer on which the fast parser failed is read one value at a time.
         tried = None
         for _ in self.entries():
             if self._text is not tried:
                 if len(self._text) - self._at < _BATCH_BYTES:
                     self._read_more(_BATCH_BYTES)
-                if objects := self._objects(decoders):
+                objects = self._objects(decoders)
+                if objects:
                     yield objects
                     continue
                 tried = self._text
@@ -146,10 +159,13 @@ class JsonStream:
         self._at = end + 1
 
     def refusal(self, reason: str, position: int | None = None) -> CheckrailError:
-        position = self._at if position is None else position
+        if position is None:
+            position = self._at
         first = self.line
         last = first + self._text.count("\n", self._at, position)
-        place = f"{self._name}, line {first}" + (f" to {last}" if last > first else "")
+        place = f"{self._name}, line {first}"
+        if last > first:
+            place += f" to {last}"
         excerpt = self._text[max(self._at, position - 80) : position + 80].strip()
         return codes.BAD_JSON.refusal(
             place=place,
@@ -159,8 +175,12 @@ class JsonStream:
         )
 
     def _objects(self, decoders: list[msgspec.json.Decoder[Any]]) -> list[Any]:
-        """A cut inside an entry, or past the array's end, leaves text that does not parse."""
-        if whole := _WHOLE_OBJECTS.match(self._text, self._at):
+        """The whole objects in the buffer, or none if the guess at where they end is wrong.
+
+        A wrong guess is safe, because text that is cut at such a place does not parse.
+        """
+        whole = _WHOLE_OBJECTS.match(self._text, self._at)
+        if whole is not None:
             for decoder in decoders:
                 with suppress(msgspec.DecodeError, RecursionError):
                     objects = decoder.decode(f"[{whole.group()}]")

@@ -70,8 +70,12 @@ class Output:
         with writing(self.path):
             # Another file may have taken the path while the work went on.
             self._check()
-            with self.path.open("ab") if self.is_stream else atomic_write(self.path) as file:
-                yield file
+            if self.is_stream:
+                with self.path.open("ab") as file:
+                    yield file
+            else:
+                with atomic_write(self.path) as file:
+                    yield file
 
     def write(self, text: str) -> None:
         with self.open() as file:
@@ -173,7 +177,7 @@ def _is_within(path: Path, source: Path) -> bool:
 
 
 def _new_draft(path: Path) -> BinaryIO:
-    """An empty file, whose lock tells other writers that its own is alive."""
+    """An empty, locked file. The lock tells other writers that the draft is not abandoned."""
     # Nobody may open the draft of a private file before it has that file's permissions.
     mode = 0o600 if path.exists() else 0o666
     while True:

@@ -40,7 +40,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        # PyYAML keeps the last of two equal keys without a word.
+        # PyYAML keeps the last of two equal keys: https://github.com/yaml/pyyaml/issues/165
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
@@ -72,10 +72,12 @@ def _as_typed(node: yaml.Node) -> yaml.Node:
     if isinstance(node, yaml.MappingNode):
         pairs = [(key, _as_typed(value)) for key, value in node.value]
         return yaml.MappingNode(node.tag, pairs, node.start_mark)
-    return yaml.ScalarNode(_TEXT if node.value else node.tag, node.value, node.start_mark)
+    if not node.value:
+        return node
+    return yaml.ScalarNode(_TEXT, node.value, node.start_mark)
 
 
-# PyYAML reads 1e-3 as a string.
+# PyYAML reads 1e-3 as a string: https://github.com/yaml/pyyaml/issues/173
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float",
     re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
@@ -84,8 +86,7 @@ _Loader.add_implicit_resolver(
 
 
 def parse_yaml(text: str, place: object, as_text: Collection[str] = ()) -> Any:
-    """Whatever stands under a key of `as_text`, at any depth, is a name and stays as typed."""
-    remedy = "Make its no-break spaces plain ones." if "\xa0" in text else "Correct the YAML."
+    """Parse YAML. Values under a key in `as_text`, at any depth, stay the text that was typed."""
     try:
         return _Loader(text, as_text).get_single_data()
     except yaml.MarkedYAMLError as cause:
@@ -96,6 +97,9 @@ def parse_yaml(text: str, place: object, as_text: Collection[str] = ()) -> Any:
         reason = "nested too deeply"
     except (yaml.YAMLError, ValueError) as cause:
         reason = str(cause)
+    remedy = "Correct the YAML."
+    if "\xa0" in text:
+        remedy = "Make its no-break spaces plain ones."
     raise codes.BAD_YAML.refusal(
         place=place, problem=f"It is not valid YAML ({reason}).", remedy=remedy, value=reason
     )
