@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
@@ -33,12 +35,34 @@ def _add_tests(environment: str, folder: str, *, opt_in: bool = False) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and mypy and the layer check on the source."""
+    """Run ruff on all code, mypy and the layer check on the source, and build the site."""
     core = Environment(session, "core")
     core.python("-m", "ruff", "check", ".")
     core.python("-m", "ruff", "format", "--check", ".")
     core.python("-m", "mypy")
     core.python(".nox/envs/core/bin/lint-imports", "--no-cache")
+    core.python("-m", "mkdocs", "build", "--strict")
+
+
+@nox.session(default=False)
+def docs(session: nox.Session) -> None:
+    """Serve the manual on this machine, and build it again at each change."""
+    Environment(session, "core").python("-m", "mkdocs", "serve", *session.posargs)
+
+
+@nox.session(default=False)
+def wheel(session: nox.Session) -> None:
+    """Build the sdist and the wheel into dist, and try the wheel in an empty environment."""
+    core = Environment(session, "core")
+    shutil.rmtree("dist", ignore_errors=True)
+    core.python("-m", "build")
+    core.python("-m", "twine", "check", "--strict", "dist/*")
+    (built,) = Path("dist").glob("*.whl")
+    with tempfile.TemporaryDirectory() as empty:
+        core.python("-m", "venv", empty)
+        session.run(f"{empty}/bin/pip", "install", "--quiet", built)
+        for command in ("--version", "list", "configs"):
+            session.run(f"{empty}/bin/checkrail", command)
 
 
 for _name in ("core", *FRAMEWORKS):
@@ -70,11 +94,20 @@ def demo(session: nox.Session) -> None:
 @nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """Run every benchmark, or one: -- NAME [its options]."""
-    environments = {name: name for name in FRAMEWORKS}
-    environments |= {"readers": "lightgbm", "own_losses": "lightgbm", "formulas": "lightgbm"}
-    environments |= {"cures": "lightgbm"}
-    environments |= {"augmentation": "super_gradients", "small_objects": "super_gradients"}
-    environments |= {"nemo_adopt": "nemo", "nemo_training": "nemo"}
+    environments = {
+        "super_gradients": "super_gradients",
+        "augmentation": "super_gradients",
+        "small_objects": "super_gradients",
+        "detectron2": "detectron2",
+        "lightgbm": "lightgbm",
+        "formulas": "lightgbm",
+        "cures": "lightgbm",
+        "own_losses": "lightgbm",
+        "readers": "lightgbm",
+        "nemo": "nemo",
+        "nemo_adopt": "nemo",
+        "nemo_training": "nemo",
+    }
     for name in _chosen(session, session.posargs[:1], environments):
         script = f"benchmarks/bench_{name}.py"
         Environment(session, environments[name]).python(script, *session.posargs[1:])
