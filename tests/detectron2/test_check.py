@@ -47,8 +47,9 @@ def must_work(faults, task, classes, skips):
     for split, fault in faults:
         is_skipped = skips and (split == "train" or fault in IMAGE_FAULTS)
         stops = {
-            "a class fewer": split == "train",
-            "an unused class 0": split == "train" and classes == 3,
+            "reversed classes": ("train", fault) not in faults or ("test", fault) not in faults,
+            "a class fewer": True,
+            "an unused class 0": True,
             "another name": True,
             "a run-length mask": task == "polygon" and split == "train",
             "a keypoint fewer": task == "keypoints" and not is_skipped,
@@ -139,7 +140,7 @@ def test_a_test_set_without_the_prefix_is_held_to_the_models_classes_if_it_is_th
     train, content = wrap_dataset(register(sound("train"), "file")), sound("test")
     reverse_classes(content)
     test = register(content, "file")
-    with refused("metadata-conflict", "checkrail/ name"):
+    with refused("metadata-conflict", "--classes-of"):
         build_detection_train_loader(config(train, test))
     absent = build_detection_train_loader(config(train, "coco_2017_val"))
     assert len(next(iter(absent))) == 1
@@ -211,10 +212,12 @@ def test_a_lazy_config_is_checked_as_its_loader_is_built():
     cfg.dataloader.train.num_workers = 0
     cfg.dataloader.train.dataset.names = wrap_dataset(register(sound("train"), "file"))
     content = sound("test")
-    reverse_classes(content)
-    cfg.dataloader.test.dataset.names = test = wrap_dataset(register(content, "file"))
+    cfg.dataloader.test.dataset.names = wrap_dataset(register(content, "file"))
     instantiate(cfg.dataloader.train)
-    assert MetadataCatalog.get(test).thing_dataset_id_to_contiguous_id == {1: 2, 2: 1, 3: 0}
+    reverse_classes(content)
+    cfg.dataloader.test.dataset.names = wrap_dataset(register(content, "file"))
+    with refused("metadata-conflict", "['owl', 'dog', 'cat']"):
+        instantiate(cfg.dataloader.train)
     cfg.model.num_classes = 2
     for start in (lambda: instantiate(cfg.dataloader.train), lambda: check_config(cfg)):
         with refused("label-class", "model.num_classes is 2"):

@@ -34,7 +34,6 @@ from faulty_datasets import (
     scores,
     skipping,
     sound,
-    without_dogs,
 )
 from helpers import refused
 
@@ -91,8 +90,10 @@ def voc(classes):
     return name
 
 
-def test_voc_classes_are_matched_by_name():
-    test = wrap_dataset(voc(list(LEFT)[::-1]))
+def test_a_voc_test_set_must_have_the_training_sets_order():
+    with refused("metadata-conflict"):
+        check_config(config(voc(list(LEFT)), wrap_dataset(voc(list(LEFT)[::-1]))))
+    test = wrap_dataset(voc(list(LEFT)))
     loader = build_detection_test_loader(config(wrap_dataset(voc(list(LEFT))), test), test)
     evaluator = PascalVOCDetectionEvaluator(test)
     evaluator.reset()
@@ -113,27 +114,16 @@ def test_no_image_is_left_out_of_a_voc_test_set():
         check_config(config(shared, shared))
 
 
-@pytest.mark.parametrize("fault", [reverse_classes, without_dogs])
-def test_a_matched_test_set_has_the_models_numbers_for_every_reader(fault):
-    content = sound("test")
-    fault(content)
-    train, test = (wrap_dataset(register(c, "file")) for c in (sound("train"), content))
-    cfg = config(train, test)
-    (batch,) = next(iter(build_detection_test_loader(cfg, test, mapper=dict)))
-    assert MetadataCatalog.get(test).thing_classes == list(LEFT)
-    for record in (batch, DatasetCatalog.get(test)[0]):
-        assert all(PERFECT[a["bbox"][0]] == a["category_id"] for a in record["annotations"])
-
-
-def test_a_config_whose_training_set_is_not_here_does_not_renumber_the_model():
+def test_a_config_that_still_names_cocos_training_set_is_told_so():
     content = sound("test")
     for category, name in zip(content["categories"], ["car", "person", "dog"], strict=True):
         category["name"] = name
     test = wrap_dataset(register(content, "file"))
-    with refused("metadata-conflict", "checkrail/coco_2017_train"):
-        build_detection_test_loader(config("coco_2017_train", test, 80), test)
-    build_detection_test_loader(config(wrap_dataset("coco_2017_train"), test, 80), test)
-    assert MetadataCatalog.get(test).thing_dataset_id_to_contiguous_id[2] == 0
+    cfg = config("coco_2017_train", test, 80)
+    with refused("metadata-conflict", "not trained on coco_2017_train"):
+        build_detection_test_loader(cfg, test)
+    cfg.DATASETS.TRAIN = ()
+    assert scores(cfg, PERFECT, evaluator_first=False)["AP"] == pytest.approx(100)
 
 
 def test_without_a_config_images_and_the_order_of_classes_are_still_checked():
@@ -141,10 +131,8 @@ def test_without_a_config_images_and_the_order_of_classes_are_still_checked():
     reverse_classes(content)
     train, test = (wrap_dataset(register(c, "file")) for c in (sound("train"), content))
     assert len(get_detection_dataset_dicts(train)) == IMAGES
-    with refused("metadata-conflict", "check_config"):
+    with refused("metadata-conflict", "--classes-of"):
         get_detection_dataset_dicts(test, filter_empty=False)
-    check_config(config(train, test))
-    assert len(get_detection_dataset_dicts(test, filter_empty=False)) == IMAGES
     image_of(content, 0).unlink()
     with refused("missing-image"):
         get_detection_dataset_dicts(test)
@@ -214,6 +202,20 @@ def test_a_test_set_must_be_the_same_in_each_call():
     name = edited(lambda record: record.update(image_id=random.random()))
     with refused("bad-record", "each call"):
         check_config(config(name, name))
+
+
+def test_a_test_sets_function_is_called_a_second_time_only_once():
+    calls = []
+    test = edited(calls.append)
+    cfg = config(edited(dict), test)
+    for _ in range(3):
+        build_detection_test_loader(cfg, test)
+    assert len(calls) == (3 + 1) * IMAGES
+    source = test.removeprefix("checkrail/")
+    records = DatasetCatalog.pop(source)()
+    DatasetCatalog.register(source, lambda: [r | {"image_id": random.random()} for r in records])
+    with refused("bad-record", "each call"):
+        build_detection_test_loader(cfg, test)
 
 
 def test_faults_of_the_config_cost_no_image():

@@ -141,6 +141,7 @@ def config(train, test=None, classes=3, task="boxes"):
     cfg.MODEL.MASK_ON = task in ("polygon", "bitmask")
     cfg.INPUT.MASK_FORMAT = "bitmask" if task == "bitmask" else "polygon"
     cfg.MODEL.KEYPOINT_ON, cfg.MODEL.ROI_KEYPOINT_HEAD.NUM_KEYPOINTS = task == "keypoints", 2
+    cfg.TEST.KEYPOINT_OKS_SIGMAS = [0.1, 0.1]
     return cfg
 
 

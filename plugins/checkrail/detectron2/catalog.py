@@ -10,7 +10,7 @@ from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes, serving
-from checkrail.detectron2.checks.classes import MATCHES, check_same_order
+from checkrail.detectron2.checks.classes import MODEL_CLASSES, TO_RENUMBER, check_same_order
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.records import Split, checked_split
 from checkrail.detectron2.checks.whole import check_test, check_training, conclude, trained_on
@@ -138,8 +138,7 @@ def _records(name: str) -> Any:
         )
         records = _as_list(name, Needs() if call is None else call.needs)
         _check_order(name, is_training=call is not None and call.needs.filter_empty)
-        matched = serving.as_matched(name, records)
-        return records if matched is records else list(matched)
+        return records
     ours = [other for other in call.names if other in SOURCES]
     if name == ours[0]:
         _checked.clear()
@@ -147,7 +146,7 @@ def _records(name: str) -> Any:
     try:
         if isinstance(source, Mix):
             return serving.mixed(name, source, _checked, call.needs)
-        records = serving.as_matched(name, serving.view(_checked[name]))
+        records = serving.view(_checked[name])
     finally:
         if name == ours[-1]:
             _checked.clear()
@@ -179,12 +178,12 @@ def _check(call: StockCall) -> dict[str, Split]:
 
 
 def _check_order(name: str, is_training: bool) -> None:
-    """With no config to tell which is the test set, classes cannot be matched."""
+    """With no config, a test set is held against the training set that was last asked for."""
     if is_training:
         _last_trained[:] = [name]
-    elif _last_trained and name not in MATCHES:
-        report, remedy = Report(), "Name it in DATASETS.TEST, and call check_config(cfg) first."
-        check_same_order(name, _last_trained[0], "thing_classes", remedy, report)
+    elif _last_trained and name not in MODEL_CLASSES:
+        report = Report()
+        check_same_order(name, _last_trained[0], "thing_classes", TO_RENUMBER, report)
         conclude(report)
 
 

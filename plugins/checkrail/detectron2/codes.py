@@ -101,16 +101,17 @@ LVIS_FREQUENCY = WarningCode(
     "An LVIS category has no frequency group",
     outcome="Training does without it. As a test set, the file is refused.",
 )
-CLASSES_MATCHED = WarningCode(
-    "classes-matched",
-    "A test set numbers its classes in another way than the training set",
-    outcome="They are matched by name, so each class is scored against its own objects.",
-)
 
 NUMBER_AS_TEXT = InfoCode("number-as-text", "A number or id is written as text, and read as meant")
 COCO_BOM = InfoCode("coco-bom", "A file starts with a byte order mark, which is ignored")
 COCO_EVALUATION = InfoCode(
     "coco-evaluation", "A field that only evaluation needs is missing; the corrected copy has it"
+)
+COCO_NO_SIZE = InfoCode(
+    "coco-no-size", "An image's width or height is 0, and is read from the image"
+)
+TEST_BOXES_ONLY = InfoCode(
+    "test-boxes-only", "A test set has none of the masks or keypoints that the model predicts"
 )
 COCO_RUN_LENGTH = InfoCode("coco-run-length", "A file has masks that need the bitmask format")
 COCO_UNUSED_CLASS = InfoCode(

@@ -28,6 +28,7 @@ from checkrail.detectron2.storage.codec import Decoder
 from checkrail.detectron2.storage.locations import STORE, output_store
 from checkrail.detectron2.storage.store import Store
 
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _format_option = click.option(
     "--format",
     "file_format",
@@ -48,7 +49,7 @@ def group() -> None:
 @click.option("--config-file", type=EXISTING_FILE, help="Check this config's datasets instead.")
 @click.option(
     "--image-root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=_FOLDER,
     help="Also check that each image is in this folder, and has the size that the file gives.",
 )
 @click.option(
@@ -91,7 +92,13 @@ def _check_coco(
     as_json: bool,
 ) -> None:
     with checking(as_json) as check:
-        coco = CocoFile(coco_json, check.report, mask_format=mask_format, file_format=file_format)
+        coco = CocoFile(
+            coco_json,
+            check.report,
+            mask_format=mask_format,
+            file_format=file_format,
+            image_root=_as_root(image_root),
+        )
         if image_root is not None:
             with progress("Checking images", len(coco.images), "image") as bar:
                 for image_id, image in coco.images.items():
@@ -123,14 +130,32 @@ def _check_coco(
 @click.argument("coco_json", type=EXISTING_FILE)
 @click.option("--output", "-o", type=NEW_FILE, required=True, help="Write the corrected file here.")
 @click.option("--skip-bad", is_flag=True, help="Leave out and list bad entries.")
+@click.option(
+    "--classes-of",
+    type=EXISTING_FILE,
+    help="Take the categories of this file, such as the training set's, matched by name.",
+)
+@click.option("--image-root", type=_FOLDER, help="Read sizes of 0 from the images in this folder.")
 @_format_option
 @json_option
-def repair(coco_json: Path, output: Path, skip_bad: bool, file_format: str, as_json: bool) -> None:
+def repair(
+    coco_json: Path,
+    output: Path,
+    skip_bad: bool,
+    classes_of: Path | None,
+    image_root: Path | None,
+    file_format: str,
+    as_json: bool,
+) -> None:
     """Write a copy of COCO_JSON that evaluates correctly, and list each change."""
     with _keeping_stdout_for(output), checking(as_json) as check:
         check.report.skip_bad = skip_bad
-        with Output(output, REPAIRED, [coco_json]).open() as file:
-            write_repaired(coco_json, file, check.report, file_format)
+        inputs = [path for path in (coco_json, classes_of) if path is not None]
+        with Output(output, REPAIRED, inputs).open() as file:
+            root = _as_root(image_root)
+            write_repaired(
+                coco_json, file, check.report, file_format, image_root=root, classes_of=classes_of
+            )
         changed = check.report.counts["info", codes.COCO_CHANGED.name]
         removed = check.report.counts["info", codes.COCO_REMOVED.name]
         check.summary = {"path": str(output), "changed": changed, "removed": removed}
@@ -201,6 +226,11 @@ def verify(store_file: Path, as_json: bool) -> None:
             )
         check.summary = {"records": len(store), "bytes": store.size, "format": store.format}
         check.text.append(_describe(store.path, store))
+
+
+def _as_root(folder: Path | None) -> str | None:
+    """With the closing slash that LVIS's paths need."""
+    return None if folder is None else os.path.join(folder, "")
 
 
 def _keeping_stdout_for(output: Path | None) -> AbstractContextManager[object]:

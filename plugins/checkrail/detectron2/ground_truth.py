@@ -47,7 +47,7 @@ def json_file_of(name: str, given: Any) -> str | None:
     kind = "lvis" if metadata.get("evaluator_type") == "lvis" else "coco"
     # Only its own loader and evaluator may be able to read such a file.
     with suppress(CheckrailError):
-        about = coco_store(given, "", None, file_format=kind).metadata
+        about = coco_store(given, metadata.get("image_root") or "", None, file_format=kind).metadata
         return path_for_evaluators(given, about, skipped)
     return None
 
@@ -72,7 +72,7 @@ def _converted(name: str, metadata: dict[str, Any]) -> str | None:
 
     def build(entry: Entry) -> None:
         kept = np.flatnonzero(~np.isin(np.array(summary.image_ids, object), skipped))
-        # The name itself may have been given the model's class numbers for scoring.
+        # The conversion takes a name, and the dataset's own has the model's further classes.
         data().DatasetCatalog.register(_SCRATCH_NAME, lambda: map(_with_size, view_of(store, kept)))
         data().MetadataCatalog.get(_SCRATCH_NAME).set(**classes)
         try:

@@ -7,7 +7,7 @@ from typing import Any
 from detectron2.data import Metadata, MetadataCatalog
 
 from checkrail.core.callers import callers
-from checkrail.detectron2.checks.classes import MATCHES
+from checkrail.detectron2.checks.classes import ID_MAP, MODEL_CLASSES
 from checkrail.detectron2.datasets_file import Mix, Wrapped
 from checkrail.detectron2.ground_truth import json_file_of
 from checkrail.detectron2.sources import SOURCES, part_names
@@ -25,12 +25,12 @@ class FollowingMetadata(Metadata):
 
     def __getattribute__(self, key: str) -> Any:
         name = super().__getattribute__("__dict__").get("name")
-        match = MATCHES.get(name)
-        if match is not None and key in match.metadata:
-            is_scoring = any(caller.endswith("._eval_predictions") for caller, _ in callers())
-            return (
-                match.names_by_id if key == "thing_classes" and is_scoring else match.metadata[key]
-            )
+        if name in MODEL_CLASSES and key == ID_MAP:
+            return MODEL_CLASSES[name].id_map
+        if name in MODEL_CLASSES and key == "thing_classes":
+            if any(caller.endswith("._eval_predictions") for caller, _ in callers()):
+                return MODEL_CLASSES[name].names_by_id
+            return MODEL_CLASSES[name].names
         if key == "json_file" and name in SOURCES:
             path = json_file_of(name, self.as_dict().get("json_file"))
             if path is not None:
@@ -47,7 +47,7 @@ class FollowingMetadata(Metadata):
         self.__dict__.update(vars(Metadata(**vars(self)).set(**{key: value})))
 
     def as_dict(self) -> dict[str, Any]:
-        """As registered: with the user's own `json_file`, and the dataset's own class numbers."""
+        """As registered: with the user's own `json_file`, and the dataset's own classes."""
         source, inherited = SOURCES.get(self.name), {}
         if isinstance(source, Wrapped) and source.dataset in MetadataCatalog:
             inherited = MetadataCatalog.get(source.dataset).as_dict()

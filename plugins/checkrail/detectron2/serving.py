@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
 
 from checkrail.core.codes import BAD_OPTION, TOO_LARGE
 from checkrail.core.findings import printable
 from checkrail.core.integers import checked_cast
 from checkrail.detectron2 import codes
-from checkrail.detectron2.checks.classes import MATCHES
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.records import Split
 from checkrail.detectron2.codes import logger
@@ -32,29 +30,6 @@ def view(split: Split) -> SerializedList:
     counts = f"{len(kept)} images, after {len(store) - len(kept)} without usable annotations"
     logger.info(printable(f"{split.name}: {counts}, memory-mapped from {store.path}"))
     return view_of(store, kept if len(kept) < len(store) else None)
-
-
-class Renumbered(Dataset):
-    """A test set's records with the model's class numbers, as a validation loss needs them."""
-
-    def __init__(self, records: Any, numbers: list[int]) -> None:
-        self._records, self._numbers = records, numbers
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def __getitem__(self, index: Any) -> Any:
-        record = self._records[index]
-        annotations = [
-            each | {"category_id": self._numbers[each["category_id"]]}
-            for each in record.get("annotations", ())
-        ]
-        return record | {"annotations": annotations}
-
-
-def as_matched(name: str, records: Any) -> Any:
-    match = MATCHES.get(name)
-    return Renumbered(records, match.numbers) if match and match.moves_classes else records
 
 
 def mixed(name: str, mix: Mix, splits: Mapping[str, Split], needs: Needs) -> MixedRecords:

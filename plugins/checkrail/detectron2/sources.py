@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import pickle
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import quoted
 from checkrail.core.options import suggest
 from checkrail.detectron2 import codes
+from checkrail.detectron2.coco.sizes import measured
 from checkrail.detectron2.coco_loader import coco_store, registered_lvis_store
 from checkrail.detectron2.datasets_file import CocoDeclaration, Declaration, Mix, Wrapped
 from checkrail.detectron2.read_only import SharedRecords
@@ -95,11 +97,33 @@ def file_format(name: str) -> str | None:
     return _STOCK_FORMATS.get(getattr(loader, "__qualname__", "").partition(".")[0])
 
 
+def has_own_loader(name: str) -> bool:
+    """Whether its records come from any function but detectron2's for a COCO or LVIS file."""
+    source = source_of(name)
+    return isinstance(source, Wrapped) and file_format(source.dataset) is None
+
+
+def registered_metadata(name: str) -> dict[str, Any]:
+    """With the user's own `json_file` and classes, whatever evaluators are given."""
+    return data().MetadataCatalog.get(name).as_dict()
+
+
 def reads_own_files(name: str) -> bool:
     """Whether its evaluator is not COCO's or LVIS's, whose file checkrail can correct."""
-    metadata = data().MetadataCatalog.get(name).as_dict()
+    metadata = registered_metadata(name)
     is_voc = "dirname" in metadata and "split" in metadata
     return is_voc or metadata.get("evaluator_type") not in (None, "coco", "lvis", "sem_seg")
+
+
+def _with_real_size(record: Any) -> Any:
+    """The record, or a copy of it if its height or its width is 0."""
+    if not isinstance(record, dict) or not isinstance(record.get("file_name"), (str, os.PathLike)):
+        return record
+    height, width = record.get("height"), record.get("width")
+    if height is None or width is None or (height and width):
+        return record
+    height, width = measured(record["file_name"], height, width)
+    return record | {"height": height, "width": width}
 
 
 def _stored(records: Any, name: str, shared_name: str) -> Store:
@@ -113,6 +137,8 @@ def _stored(records: Any, name: str, shared_name: str) -> Store:
         )
     if isinstance(records, SharedRecords):
         records = copy.deepcopy(records)
+    if isinstance(records, (list, tuple)):
+        records = [_with_real_size(record) for record in records]
 
     def build(encode: Encoder, file: BinaryIO) -> None:
         payloads = (encode(record, f"{name}, record {n}") for n, record in enumerate(records))

@@ -46,7 +46,10 @@ def stock_call() -> StockCall | None:
         needs = of_config(given["cfg"]).with_mapper(given["mapper"])
         if given.get("sampler") is not None:
             needs = replace(needs, sampler=type(given["sampler"]).__name__, repeat_threshold=None)
-        return replace(call, needs=needs, is_test=user == _TEST_FROM_CONFIG)
+        is_test = user == _TEST_FROM_CONFIG
+        if is_test and getattr(given["mapper"], "is_train", False):
+            needs = replace(needs, tests_with_labels=True)
+        return replace(call, needs=needs, is_test=is_test)
     # The LazyConfig node that gets the records.
     outer = _variables(chain, _INSTANTIATE) if user == _INSTANTIATE else None
     node = None if outer is None else outer.get("cfg")

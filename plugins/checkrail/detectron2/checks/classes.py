@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, product
-from typing import Any
 
 import numpy as np
 
@@ -15,36 +14,42 @@ from checkrail.core.findings import quoted
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
 from checkrail.detectron2.checks.needs import Needs
+from checkrail.detectron2.coco.entries import Id, Name, id_order
+from checkrail.detectron2.coco.renumbering import class_key
 from checkrail.detectron2.coco_loader import coco_store
-from checkrail.detectron2.datasets_file import Wrapped
-from checkrail.detectron2.sources import SOURCES, data, file_format, open_store, reads_own_files
+from checkrail.detectron2.sources import (
+    SOURCES,
+    has_own_loader,
+    reads_own_files,
+    registered_metadata,
+)
 from checkrail.detectron2.storage.store import Store
 
-_ID_MAP = "thing_dataset_id_to_contiguous_id"
+ID_MAP = "thing_dataset_id_to_contiguous_id"
 _SHARED_KEYS = ("thing_classes", "stuff_classes", "keypoint_names", "keypoint_flip_map")
+
+TO_RENUMBER = (
+    "Give it the training set's classes, in their order. For a COCO or LVIS file, "
+    "`checkrail detectron2 repair TEST_JSON --classes-of TRAIN_JSON --output NEW_JSON` does that."
+)
 
 
 @dataclass(frozen=True)
-class Match:
-    """A test set under the model's class numbers."""
+class ModelClasses:
+    """A test set's metadata, extended to every class that the model can predict."""
 
-    numbers: list[int]
-    """For each of the test set's own."""
-
-    metadata: dict[str, Any]
-    names_by_id: list[Any]
-    """COCO's and LVIS's scores by class come in the order of the file's ids."""
-
-    @property
-    def moves_classes(self) -> bool:
-        return self.numbers != list(range(len(self.numbers)))
+    id_map: dict[Id, int]
+    names: list[Name]
+    names_by_id: list[Name]
+    """The file's classes alone, in the order of its ids, in which COCO and LVIS list scores."""
 
 
-MATCHES: dict[str, Match] = {}
+MODEL_CLASSES: dict[str, ModelClasses] = {}
+"""For each `checkrail/` test set that has passed the check."""
 
 
-def classes_of(name: str, key: str = "thing_classes") -> list[Any] | None:
-    names = data().MetadataCatalog.get(name).as_dict().get(key)
+def classes_of(name: str, key: str = "thing_classes") -> list[Name] | None:
+    names = registered_metadata(name).get(key)
     return None if names is None else list(names)
 
 
@@ -63,8 +68,9 @@ def check_same_classes(names: Sequence[str], report: Report) -> None:
 
 
 def check_same_order(test: str, train: str, key: str, remedy: str, report: Report) -> None:
-    """For what cannot be matched by name: the same names must not stand in another order."""
-    tested, trained = (list(map(_key, classes_of(name, key) or ())) for name in (test, train))
+    """Two datasets that have the same names must have them in the same order."""
+    tested = _keys(classes_of(test, key) or [])
+    trained = _keys(classes_of(train, key) or [])
     if tested != trained and sorted(tested) == sorted(trained):
         finding = codes.METADATA_CONFLICT(
             place=test,
@@ -77,7 +83,8 @@ def check_same_order(test: str, train: str, key: str, remedy: str, report: Repor
 
 def check_against_file(name: str, store: Store, report: Report) -> None:
     """Names of the user's own may replace the file's, but not change their places or number."""
-    given, listed = classes_of(name), [label for _, label in store.metadata.get("categories", ())]
+    given = classes_of(name)
+    listed = [label for _, label in store.metadata.get("categories", ())]
     if given is None or not listed or store.metadata["format"] == "lvis":
         return
     moved = any(
@@ -93,118 +100,86 @@ def check_against_file(name: str, store: Store, report: Report) -> None:
         report.add(finding)
 
 
-def match_to_model(test: str, store: Store, train: str, needs: Needs, report: Report) -> None:
-    """Have evaluators read the model's class numbers as those of the training set.
+def check_against_model(test: str, store: Store, train: str, needs: Needs, report: Report) -> None:
+    """Each class that has test objects must have the number that it has in the training set.
 
-    They turn a predicted number into the file's id by the id map, so the file stays as it is.
+    Renumbering the test set here would not be safe. An evaluator may be built on its plain name or
+    on its file, which checkrail does not serve, and would then give a wrong score without a word.
     """
-    MATCHES.pop(test, None)
-    tested, trained = classes_of(test), classes_of(train)
+    MODEL_CLASSES.pop(test, None)
+    tested = classes_of(test)
     if tested is None:
         return
-    metadata, trained = data().MetadataCatalog.get(test).as_dict(), trained or tested
-    if not needs.stock_model and sorted(map(_key, tested)) != sorted(map(_key, trained)):
+    trained = classes_of(train) or tested
+    if not needs.stock_model and sorted(_keys(tested)) != sorted(_keys(trained)):
         return
-    used = set(np.unique(store.metadata["classes"]).tolist())
-    numbers = _model_numbers(tested, trained, used)
-    is_moved = numbers is None or any(numbers[n] != n for n in used if 0 <= n < len(numbers))
-    # Such an evaluator goes by thing_classes, and fails on a class that has no object.
-    can_match = not reads_own_files(test) or sorted(numbers or ()) == list(range(len(trained)))
-    if numbers is None or (is_moved and not (test in SOURCES and can_match)):
-        remedy = "Give it the training set's classes, in their order."
-        if numbers is not None and can_match:
-            remedy = f"Serve it under a checkrail/ name, which matches them by name. Or: {remedy}"
+    pairs = enumerate(zip(_keys(tested), _keys(trained), strict=False))
+    agreeing = {number for number, (ours, theirs) in pairs if ours == theirs}
+    # Labels that have no name are reported by the check of the records.
+    used = set(np.unique(store.metadata["classes"]).tolist()) & set(range(len(tested)))
+    if not used <= agreeing:
         finding = codes.METADATA_CONFLICT(
             place=test,
             problem=f"Its classes are {quoted(tested)}, but those of {train} {quoted(trained)}.",
-            remedy=remedy,
+            remedy=f"{TO_RENUMBER} If the model was not trained on {train}, "
+            "correct or empty DATASETS.TRAIN.",
             value=tested,
         )
         report.add(finding)
-    elif is_moved and train not in SOURCES and not _is_here(train):
-        finding = codes.METADATA_CONFLICT(
-            place=test,
-            problem=f"Its classes are {quoted(tested)}, and have other numbers in {train}. "
-            "That is not on this machine, so the model may not be of it.",
-            remedy=f"If it is, name it checkrail/{train} in DATASETS.TRAIN. If not, empty that.",
-            value=tested,
-        )
-        report.add(finding)
-    elif test in SOURCES and can_match:
-        outputs = max(max(numbers) + 1, len(trained), (needs.classes or 0) * needs.stock_model)
-        match = _match(tested, trained, _file_ids(test, metadata), numbers, outputs)
-        if match is not None:
-            MATCHES[test] = match
-        if is_moved:
-            finding = codes.CLASSES_MATCHED(
-                place=test,
-                problem=f"It numbers its classes in another way than {train}.",
-                remedy="They are matched by name. Give evaluators this name, with its prefix.",
-            )
-            report.add(finding)
+        return
+    # An evaluator with files of its own goes by thing_classes, and fails on a class with no object.
+    if test in SOURCES and (not reads_own_files(test) or _keys(tested) == _keys(trained)):
+        _extend_to_model(test, tested, trained, needs)
 
 
-def _is_here(name: str) -> bool:
-    with suppress(Exception):
-        open_store(name)
-        return True
-    return False
+def _extend_to_model(test: str, tested: list[Name], trained: list[Name], needs: Needs) -> None:
+    """`COCOEvaluator` fails on a predicted class that has no id, but ignores an id that is unknown.
 
-
-def _key(name: Any) -> str:
-    return str(name).strip().casefold()
-
-
-def _model_numbers(tested: list[Any], trained: list[Any], used: set[int]) -> list[int] | None:
-    """For each tested class. None if the names do not settle it for one that has objects."""
-    ours, theirs = list(map(_key, tested)), list(map(_key, trained))
-    if ours == theirs[: len(ours)]:
-        return list(range(len(ours)))
-    number_of, unpredicted, numbers = (
-        {key: n for n, key in enumerate(theirs)},
-        count(len(theirs)),
-        [],
+    https://github.com/facebookresearch/detectron2/blob/v0.6/detectron2/evaluation/coco_evaluation.py
+    """
+    file_ids = _file_ids(test, tested)
+    if sorted(file_ids.values()) != list(range(len(tested))):
+        return
+    outputs = len(trained)
+    if needs.stock_model and needs.classes is not None:
+        outputs = max(outputs, needs.classes)
+    largest_id = max((file_id for file_id in file_ids if isinstance(file_id, int)), default=0)
+    spare_ids = dict(zip(count(largest_id + 1), range(len(tested), outputs), strict=False))
+    names_by_id = [tested[file_ids[file_id]] for file_id in sorted(file_ids, key=id_order)]
+    MODEL_CLASSES[test] = ModelClasses(
+        id_map=file_ids | spare_ids,
+        names=trained + tested[len(trained) :],
+        names_by_id=_distinct(names_by_id),
     )
-    for number, key in enumerate(ours):
-        is_certain = theirs.count(key) == 1 and ours.count(key) == 1
-        if not is_certain and number in used:
-            return None
-        numbers.append(number_of[key] if is_certain else next(unpredicted))
-    return numbers
 
 
-def _file_ids(test: str, metadata: dict[str, Any]) -> dict[Any, int]:
+def _file_ids(test: str, names: list[Name]) -> dict[Id, int]:
     """The test set's class number for each category id of the file that evaluators read."""
-    names, source = list(map(_key, metadata["thing_classes"])), SOURCES[test]
+    metadata = registered_metadata(test)
     is_lvis = metadata.get("evaluator_type") == "lvis"
-    has_own_loader = isinstance(source, Wrapped) and file_format(source.dataset) is None
-    if has_own_loader and "json_file" in metadata and not is_lvis:
+    if has_own_loader(test) and "json_file" in metadata and not is_lvis:
         # Such a loader may number the classes in its own way, and not say how.
         with suppress(CheckrailError):
             listed = coco_store(metadata["json_file"], "", None).metadata["categories"]
-            if sorted(_key(name) for _, name in listed) == sorted(set(names)) == sorted(names):
-                return {file_id: names.index(_key(name)) for file_id, name in listed}
-    return metadata.get(_ID_MAP) or {n + is_lvis: n for n in range(len(names))}
+            keys = _keys(names)
+            listed_keys = _keys([name for _, name in listed])
+            if len(set(keys)) == len(keys) and sorted(listed_keys) == sorted(keys):
+                return {file_id: keys.index(class_key(name)) for file_id, name in listed}
+    if metadata.get(ID_MAP):
+        return dict(metadata[ID_MAP])
+    first_id = 1 if is_lvis else 0
+    return {first_id + number: number for number in range(len(names))}
 
 
-def _match(
-    tested: list[Any],
-    trained: list[Any],
-    file_ids: dict[Any, int],
-    numbers: list[int],
-    outputs: int,
-) -> Match | None:
-    if sorted(file_ids.values()) != list(range(len(tested))):
-        return None
-    id_map = {file_id: numbers[number] for file_id, number in file_ids.items()}
-    # An evaluator fails on a class that has no id, and ignores an id that the file lacks.
-    spare = count(max((key for key in file_ids if isinstance(key, int)), default=0) + 1)
-    id_map |= {next(spare): n for n in sorted(set(range(outputs)) - set(numbers))}
-    by_number = dict(enumerate(trained)) | dict(zip(numbers, tested, strict=True))
-    metadata = {_ID_MAP: id_map, "thing_classes": [by_number[n] for n in range(len(by_number))]}
-    # Scores by class are keyed by name.
-    in_order = sorted(file_ids, key=lambda file_id: (isinstance(file_id, str), file_id))
-    names = [tested[file_ids[file_id]] for file_id in in_order]
-    last = {name: n for n, name in enumerate(names)}
-    names = [name if last[name] == n else f"{name} ({n})" for n, name in enumerate(names)]
-    return Match(numbers, metadata, names)
+def _distinct(names: list[Name]) -> list[Name]:
+    """Scores are keyed by name, so a class whose name a later one has too gets its number added."""
+    last_number = {name: number for number, name in enumerate(names)}
+    distinct = list(names)
+    for number, name in enumerate(names):
+        if last_number[name] != number:
+            distinct[number] = f"{name} ({number})"
+    return distinct
+
+
+def _keys(names: Sequence[Name]) -> list[str]:
+    return [class_key(name) for name in names]

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 from xxhash import xxh3_128
 
 from checkrail.core.codes import LABEL_CLASS, MISSING_IMAGE, UNREADABLE_IMAGE
@@ -19,6 +18,7 @@ from checkrail.core.io.cache import Entry, cached
 from checkrail.core.io.images import load_if_cut_short, opened, orientation, upright_size
 from checkrail.core.io.outputs import atomic_write
 from checkrail.detectron2 import codes
+from checkrail.detectron2.coco.sizes import file_states
 from checkrail.detectron2.codes import logger
 from checkrail.detectron2.storage.summary import Summary
 
@@ -75,7 +75,7 @@ def _verdicts(
             file.write(json.dumps(verdicts).encode())
 
     digest = xxh3_128(ascii((numbers, files, limits)).encode() + sizes.tobytes())
-    digest.update(_states(files))
+    digest.update(file_states(files))
     entry = cached(
         "image-verdicts",
         build,
@@ -141,14 +141,3 @@ def _label_fault(
         remedy="Correct SEM_SEG_HEAD.NUM_CLASSES, or save the class numbers as a grey PNG.",
         value=beyond[-1],
     )
-
-
-def _states(files: Sequence[str]) -> bytes:
-    states = []
-    for file in files:
-        try:
-            status = os.stat(file)
-            states.append((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        except (OSError, ValueError):
-            states.append((-1, -1, -1))
-    return np.array(states, np.int64).tobytes()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,19 @@ from checkrail.detectron2.sources import data
 _STOCK_MODELS = ("GeneralizedRCNN", "PanopticFPN", "RetinaNet")
 _SEMANTIC = ("PanopticFPN", "SemanticSegmentor")
 _WITHOUT_CLASSES = ("ProposalNetwork", "SemanticSegmentor")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The settings of a `COCOEvaluator` or an `LVISEvaluator`."""
+
+    tasks: tuple[str, ...]
+    """With none, it scores all that the model predicts."""
+
+    sigmas: Sequence[float] | None
+
+    def scores(self, task: str) -> bool:
+        return not self.tasks or task in self.tasks
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,15 @@ class Needs:
 
     mask_format: str | None = None
     keypoints: int | None = None
+    sigmas: Sequence[float] | None = None
+    """`TEST.KEYPOINT_OKS_SIGMAS`. A LazyConfig has no such key."""
+
+    scorers: tuple[Scorer, ...] | None = None
+    """Only a LazyConfig names its evaluators."""
+
+    tests_with_labels: bool = False
+    """The test loader has a training mapper, as it has for a validation loss."""
+
     semantic: tuple[int, int] | None = None
     """The classes of semantic segmentation, and the label that is ignored."""
 
@@ -77,6 +99,7 @@ def of_config(cfg: Any) -> Needs:
         stock_model=is_stock and not model.get("RESET_CLS_TESTS"),
         mask_format=cfg.INPUT.MASK_FORMAT if model.MASK_ON else None,
         keypoints=keypoints.NUM_KEYPOINTS if model.KEYPOINT_ON else None,
+        sigmas=list(cfg.TEST.KEYPOINT_OKS_SIGMAS),
         semantic=(head.NUM_CLASSES, head.IGNORE_VALUE) if architecture in _SEMANTIC else None,
         crops_masks=cfg.INPUT.CROP.ENABLED and model.MASK_ON,
         reads_images=True,
@@ -114,6 +137,7 @@ def of_lazy_config(root: Any, loader: Any = None) -> Needs:
         stock_model=target_of(get(root, "model")).startswith("detectron2."),
         mask_format=masks if get(loader, "mapper.use_instance_mask") else None,
         keypoints=get(root, "model.roi_heads.keypoint_head.num_keypoints"),
+        scorers=_lazy_scorers(get(root, "dataloader.evaluator")),
         semantic=semantic,
         crops_masks=get(loader, "mapper.recompute_boxes", False),
         reads_images=True,
@@ -130,6 +154,22 @@ def target_of(node: Any) -> str:
     if target is None or isinstance(target, str):
         return target or ""
     return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}"
+
+
+def _lazy_scorers(node: Any) -> tuple[Scorer, ...] | None:
+    """None unless all of a LazyConfig's evaluators are detectron2's for COCO or LVIS."""
+    if target_of(node).endswith(".DatasetEvaluators"):
+        node = node.get("evaluators")
+    scorers = []
+    for evaluator in node if isinstance(node, Sequence) else [node]:
+        target = target_of(evaluator)
+        if not target.endswith((".COCOEvaluator", ".LVISEvaluator")):
+            return None
+        tasks = tuple(evaluator.get("tasks") or ())
+        if target.endswith(".LVISEvaluator") and not tasks:
+            tasks = ("bbox", "segm")
+        scorers.append(Scorer(tasks, list(evaluator.get("kpt_oks_sigmas") or ())))
+    return tuple(scorers)
 
 
 def _names(given: Any) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from checkrail.detectron2 import codes
 from checkrail.detectron2.checks.classes import classes_of
 from checkrail.detectron2.checks.images import faulty_images, faulty_labels
 from checkrail.detectron2.checks.needs import Needs
+from checkrail.detectron2.checks.scoring import known_scorers
 from checkrail.detectron2.sources import open_store, reads_own_files, source_of
 from checkrail.detectron2.storage import summary as traits
 from checkrail.detectron2.storage.store import Store
@@ -26,6 +27,10 @@ Mask = NDArray[np.bool_]
 
 _MOST_LOST = 0.25
 
+_TO_SCORE_BOXES = (
+    'To score boxes only, give tasks=("bbox",) to the evaluator of the trainer or the LazyConfig. '
+    "With a loop of your own, name the test set without checkrail/."
+)
 TO_SKIP = (
     "To leave such images out, give the dataset skip_bad: true in the datasets file, "
     "as in `mine: {wraps: my_dataset, skip_bad: true}`."
@@ -38,6 +43,16 @@ class Split:
     store: Store
     summary: Summary
     kept: Mask
+
+
+@dataclass(frozen=True)
+class _Rule:
+    faulty: Mask
+    """Which images break it."""
+
+    code: ErrorCode
+    problem: str
+    remedy: str
 
 
 def checked_split(name: str, needs: Needs, report: Report, *, training: bool) -> Split:
@@ -55,6 +70,7 @@ def checked_split(name: str, needs: Needs, report: Report, *, training: bool) ->
         _check_boxes(split, report)
     if not training:
         _check_for_scoring(split, report)
+        needs = _without_unscored(split, needs, report)
     _check_against_config(split, needs, report, training)
     found = list(_image_faults(split, needs, skips))
     for number, finding in _object_faults(split, needs, training):
@@ -153,37 +169,101 @@ def _image_faults(split: Split, needs: Needs, skips: bool) -> Iterator[tuple[int
     yield from ((number, finding) for number, finding in faults.items() if split.kept[number])
 
 
+def _without_unscored(split: Split, needs: Needs, report: Report) -> Needs:
+    """A test set needs masks and keypoints only if they are scored."""
+    if needs.tests_with_labels:
+        return needs
+    if any(rule.faulty.any() for rule in _mask_rules(split, needs)):
+        has_masks = bool(_having(split, traits.HAS_MASK).any())
+        if not _is_scored(split.name, "segm", has_masks, needs, report):
+            needs = replace(needs, mask_format=None)
+    if any(rule.faulty.any() for rule in _keypoint_rules(split, needs)):
+        has_keypoints = bool((split.summary.keypoint_range[:, 1] > 0).any())
+        if not _is_scored(split.name, "keypoints", has_keypoints, needs, report):
+            needs = replace(needs, keypoints=None)
+    return needs
+
+
+def _is_scored(name: str, task: str, is_labelled: bool, needs: Needs, report: Report) -> bool:
+    """Where the evaluators are not known, a test set is taken to be for what it has labels of."""
+    scorers = known_scorers(name, needs)
+    if scorers is not None:
+        return any(scorer.scores(task) for scorer in scorers)
+    if not is_labelled:
+        finding = codes.TEST_BOXES_ONLY(
+            place=name,
+            problem=f"It has no labels for the task {task!r}, which therefore cannot be scored.",
+            remedy='Give COCOEvaluator tasks=("bbox",).',
+        )
+        report.add(finding)
+    return is_labelled
+
+
 def _object_faults(split: Split, needs: Needs, training: bool) -> Iterator[tuple[int, Finding]]:
-    summary, stock = split.summary, needs.stock_mapper
+    """The images that have an object which cannot be trained on or scored, by their number."""
+    labels = _mask_rules(split, needs) + _keypoint_rules(split, needs)
+    if not training and not needs.tests_with_labels:
+        labels = [replace(rule, remedy=f"{rule.remedy} {_TO_SCORE_BOXES}") for rule in labels]
+    for rule in _box_rules(split, needs, training) + labels:
+        for number in np.flatnonzero(rule.faulty).tolist():
+            place = _place(split, number)
+            yield number, rule.code(place=place, problem=rule.problem, remedy=rule.remedy)
 
-    def has(trait: int) -> Mask:
-        return split.kept & (summary.traits & trait > 0)
 
-    rules: list[tuple[Mask, ErrorCode, str, str]] = []
-    if stock:
-        problem = "It has no annotations, or one lacks a finite bbox in pixels or a category_id."
-        rules.append((has(traits.BROKEN), codes.BAD_RECORD, problem, "Correct the record."))
-    if stock and training:
-        problem = "It has a rotated box, which detectron2's own mapper cannot take."
-        remedy = "Give a mapper that calls annotations_to_instances_rotated."
-        rules.append((has(traits.ROTATED), codes.BAD_RECORD, problem, remedy))
-    # A fork may learn masks from boxes alone.
-    if needs.mask_format is not None and (stock or has(traits.HAS_MASK).any()):
-        problem, remedy = "An object has no mask.", "Add one, or train boxes only."
-        if not training:
-            remedy += " To score boxes only, name the test set without checkrail/."
-        rules.append((has(traits.NO_MASK), codes.COCO_NO_MASK, problem, remedy))
-        problem = "A polygon is not three or more whole points, or a mask does not fit the image."
-        rules.append((has(traits.BAD_MASK), codes.COCO_MASK, problem, "Encode the mask again."))
-    if needs.keypoints is not None:
-        least, most = summary.keypoint_range.T
-        other = split.kept & ((least < needs.keypoints) | (most > needs.keypoints))
-        problem = f"An object does not have the model's {needs.keypoints:,} keypoints."
-        remedy = "Pad them with 0, 0, 0, or correct the model's number of keypoints."
-        rules.append((other, codes.KEYPOINT_COUNT, problem, remedy))
-    for faulty, code, problem, remedy in rules:
-        for number in np.flatnonzero(faulty).tolist():
-            yield number, code(place=_place(split, number), problem=problem, remedy=remedy)
+def _box_rules(split: Split, needs: Needs, training: bool) -> list[_Rule]:
+    if not needs.stock_mapper:
+        return []
+    broken = _Rule(
+        _having(split, traits.BROKEN),
+        codes.BAD_RECORD,
+        problem="It has no annotations, or one lacks a finite bbox in pixels or a category_id.",
+        remedy="Correct the record.",
+    )
+    rotated = _Rule(
+        _having(split, traits.ROTATED),
+        codes.BAD_RECORD,
+        problem="It has a rotated box, which detectron2's own mapper cannot take.",
+        remedy="Give a mapper that calls annotations_to_instances_rotated.",
+    )
+    return [broken, rotated] if training else [broken]
+
+
+def _mask_rules(split: Split, needs: Needs) -> list[_Rule]:
+    if needs.mask_format is None:
+        return []
+    if not needs.stock_mapper and not _having(split, traits.HAS_MASK).any():
+        # A fork may learn masks from boxes alone.
+        return []
+    missing = _Rule(
+        _having(split, traits.NO_MASK),
+        codes.COCO_NO_MASK,
+        problem="An object has no mask.",
+        remedy="Add one, or train boxes only.",
+    )
+    faulty = _Rule(
+        _having(split, traits.BAD_MASK),
+        codes.COCO_MASK,
+        problem="A polygon is not three or more whole points, or a mask does not fit the image.",
+        remedy="Encode the mask again.",
+    )
+    return [missing, faulty]
+
+
+def _keypoint_rules(split: Split, needs: Needs) -> list[_Rule]:
+    if needs.keypoints is None:
+        return []
+    least, most = split.summary.keypoint_range.T
+    other_number = _Rule(
+        split.kept & ((least < needs.keypoints) | (most > needs.keypoints)),
+        codes.KEYPOINT_COUNT,
+        problem=f"An object does not have the model's {needs.keypoints:,} keypoints.",
+        remedy="Pad them with 0, 0, 0, or correct the model's number of keypoints.",
+    )
+    return [other_number]
+
+
+def _having(split: Split, trait: int) -> Mask:
+    return split.kept & (split.summary.traits & trait > 0)
 
 
 def _check_labels(split: Split, needs: Needs, report: Report, training: bool) -> None:

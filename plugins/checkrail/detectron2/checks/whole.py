@@ -12,12 +12,23 @@ from checkrail.detectron2 import codes
 from checkrail.detectron2.checks import classes
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.records import TO_SKIP, Split, checked_split
+from checkrail.detectron2.checks.scoring import check_sigmas
 from checkrail.detectron2.codes import logger
-from checkrail.detectron2.datasets_file import Mix
-from checkrail.detectron2.sources import SOURCES, open_store, part_names, source_of
+from checkrail.detectron2.datasets_file import Mix, Wrapped
+from checkrail.detectron2.sources import (
+    SOURCES,
+    data,
+    has_own_loader,
+    open_store,
+    part_names,
+    source_of,
+)
 
 _OF_ONE_IMAGE = (MISSING_IMAGE, UNREADABLE_IMAGE, codes.IMAGE_SIZE, codes.COCO_NO_MASK)
 _MIX_SAMPLERS = ("TrainingSampler", "RepeatFactorTrainingSampler")
+
+# By a dataset's name, its function, once that has given the same images twice.
+_repeatable: dict[str, object] = {}
 
 
 def check_training(needs: Needs, report: Report, *, every_name: bool = False) -> dict[str, Split]:
@@ -30,22 +41,24 @@ def check_training(needs: Needs, report: Report, *, every_name: bool = False) ->
     parts = [part for name in needs.train for part in part_names(name)]
     if needs.reads_images:
         for part in parts:
-            classes.MATCHES.pop(part, None)
+            classes.MODEL_CLASSES.pop(part, None)
     splits = {part: _split(part, needs, report, training=True) for part in parts}
     if splits and (splits[parts[0]].summary.annotated or needs.semantic is not None):
         classes.check_same_classes(parts, report)
     train = parts[0] if parts else None
     for name in needs.test:
         if name in SOURCES or every_name:
-            check_test(name, train, needs, report)
+            check_test(name, train, needs, report, before_training=True)
         elif train is not None:
             # It is not checkrail's, and its files need not be on this machine.
             with suppress(Exception):
-                classes.match_to_model(name, open_store(name), train, needs, report)
+                classes.check_against_model(name, open_store(name), train, needs, report)
     return splits
 
 
-def check_test(name: str, train: str | None, needs: Needs, report: Report) -> Split | None:
+def check_test(
+    name: str, train: str | None, needs: Needs, report: Report, *, before_training: bool = False
+) -> Split | None:
     if isinstance(source_of(name), Mix):
         report.add(
             _misuse(name, "It is drawn from without end, so it is no test set.", "its parts")
@@ -53,7 +66,9 @@ def check_test(name: str, train: str | None, needs: Needs, report: Report) -> Sp
         return None
     split = _split(name, needs, report, training=False)
     if split.summary.annotated:
-        classes.match_to_model(name, split.store, train or name, needs, report)
+        classes.check_against_model(name, split.store, train or name, needs, report)
+        if (split.summary.keypoint_range[:, 1] > 0).any():
+            check_sigmas(name, needs, report, before_training=before_training)
         _check_repeatable(split, report)
     keys = ["stuff_classes"] * bool(needs.semantic) + ["keypoint_names"] * bool(needs.keypoints)
     if train is not None:
@@ -63,12 +78,21 @@ def check_test(name: str, train: str | None, needs: Needs, report: Report) -> Sp
 
 
 def _check_repeatable(split: Split, report: Report) -> None:
-    """The loader and the evaluator each call a dataset's function."""
-    if "format" in split.store.metadata:
+    """The loader and the evaluator each call a dataset's function, and must get the same images.
+
+    That takes a second call, so a function that has passed is not tried again.
+    """
+    source = source_of(split.name)
+    if not isinstance(source, Wrapped) or not has_own_loader(split.name):
+        return
+    function = data().DatasetCatalog[source.dataset]
+    if _repeatable.get(source.dataset) is function:
         return
     again = open_store(split.name).metadata
     pairs = set(zip(again["files"], again["image_ids"], strict=True))
-    if pairs != set(zip(split.summary.files, split.summary.image_ids, strict=True)):
+    if pairs == set(zip(split.summary.files, split.summary.image_ids, strict=True)):
+        _repeatable[source.dataset] = function
+    else:
         finding = codes.BAD_RECORD(
             place=split.name,
             problem="Its function gives other images or ids in each call, so it cannot be scored.",

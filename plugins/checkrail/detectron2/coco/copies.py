@@ -8,6 +8,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from xxhash import xxh3_128_hexdigest
+
 from checkrail.core.findings import printable
 from checkrail.core.io.cache import Entry, cached
 from checkrail.core.io.files import content_digest
@@ -35,12 +37,16 @@ def path_for_evaluators(
     if not (about["misleads_evaluators"] or needs_info or without):
         return os.fspath(given)
     source = Path(about["source"])
-    digest, options = content_digest(source), (about["skip_bad"], about["format"], tuple(without))
+    digest = content_digest(source)
+    # Sizes that were read from the images are not in the file's digest.
+    sizes = xxh3_128_hexdigest(about["sizes"].tobytes())
+    options = about["skip_bad"], about["format"], tuple(without), sizes
 
     def build(entry: Entry) -> None:
         with atomic_write(entry.folder / _FILE) as file:
             report = Report(skip_bad=about["skip_bad"])
-            write_repaired(source, file, report, about["format"], without)
+            root = about["image_root"]
+            write_repaired(source, file, report, about["format"], image_root=root, without=without)
             require_unchanged(source, digest)
 
     key = source, digest, options

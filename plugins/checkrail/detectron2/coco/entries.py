@@ -7,12 +7,20 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec import UNSET
+
 from checkrail.core.codes import EMPTY_BOX
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.plain import Plain, PlainCoco, at_pixel_centres
+from checkrail.detectron2.coco import rules
+from checkrail.detectron2.coco.plain import Plain, PlainCoco
+from checkrail.detectron2.coco.rules import Fields
+
+Id = int | float | str
+Name = str | int
+"""Of a class. detectron2 also takes a number."""
 
 KINDS = {"images": "image", "categories": "category", "annotations": "annotation"}
 
@@ -91,11 +99,12 @@ class Entry:
         value = self.fields.get("name")
         return value if type(value) is int else self.text("name")
 
-    def pixels(self, key: str) -> Any:
+    def pixels(self, key: str) -> float:
+        """0 stands for a size that the image itself has to give."""
         value = self.fields.get(key)
         if value is not None:
             (value,) = self.numbers(key, [value])
-        if value is None or value < 1 or value != int(value):
+        if value is None or value < 0 or value != int(value):
             raise self.invalid(key, value, remedy="Give it in whole pixels.")
         return value
 
@@ -129,8 +138,8 @@ class Entry:
         self._report.add(number_as_text(self.place, key, value))
         return meant
 
-    def annotation(self, extra_keys: Sequence[str]) -> dict[str, Any] | None:
-        """The annotation as `load_coco_json` gives it, or None where that leaves it out."""
+    def annotation(self, extra_keys: Sequence[str]) -> Fields | None:
+        """The annotation as `load_coco_json` gives it, or None if it marks nothing."""
         fields = self.fields
         if "ignore" in fields and self.flag("ignore"):
             raise codes.COCO_IGNORE.refusal(
@@ -138,28 +147,34 @@ class Entry:
                 problem="It is marked with ignore, which detectron2 refuses.",
                 remedy="Remove the annotation, or mark it with iscrowd.",
             )
-        result = {"iscrowd": self.flag("iscrowd")} if "iscrowd" in fields else {}
-        result["bbox"] = self._box()
-        if "keypoints" in fields:
-            result["keypoints"] = fields["keypoints"] and self._keypoints()
-        result["category_id"] = self.identifier("category_id")
-        for key in extra_keys:
-            if key in fields:
-                result.setdefault(key, fields[key])
-        return result if self._add_mask(result) else None
+        iscrowd = self.flag("iscrowd") if "iscrowd" in fields else UNSET
+        box = self._box()
+        keypoints = fields.get("keypoints", UNSET)
+        if keypoints:
+            keypoints = self._keypoints()
+        category_id = self.identifier("category_id")
+        mask = self._mask()
+        if self._marks_nothing(box, mask):
+            return None
+        extras = self._extras(extra_keys)
+        return rules.coco_annotation(iscrowd, box, keypoints, category_id, mask, extras)
 
     def has_sound_id(self) -> bool:
-        """pycocotools takes an id of 0 for "no match", and keeps ids in arrays of numbers."""
-        name = self.fields.get("id")
-        return type(name) is int and 0 < name < 2**63
+        return rules.is_sound_id(self.fields.get("id"))
 
     def lacks_for_evaluation(self) -> list[str]:
         """The fields that training does without, but on which pycocotools would fail."""
-        fields = self.fields
-        lacking = [] if is_count(fields.get("area")) else ["area"]
-        if fields.get("keypoints") and not is_count(fields.get("num_keypoints")):
+        fields, lacking = self.fields, []
+        if not rules.is_count(fields.get("area")):
+            lacking.append("area")
+        if fields.get("keypoints") and not rules.is_count(fields.get("num_keypoints")):
             lacking.append("num_keypoints")
-        return lacking if "iscrowd" in fields else [*lacking, "iscrowd"]
+        if "iscrowd" not in fields:
+            lacking.append("iscrowd")
+        return lacking
+
+    def _extras(self, keys: Sequence[str]) -> Fields:
+        return {key: self.fields[key] for key in keys if key in self.fields}
 
     def _box(self) -> list[Any]:
         box = self.numbers("bbox", self.fields.get("bbox"))
@@ -170,7 +185,7 @@ class Entry:
                 remedy="Give [x, y, width, height] and perhaps an angle, with no negative size.",
                 value=box,
             )
-        if not (box[2] and box[3]):
+        if not rules.has_area(box):
             self._report.add(
                 EMPTY_BOX(
                     place=self.place,
@@ -183,18 +198,20 @@ class Entry:
 
     def _keypoints(self) -> list[Any]:
         values = self.numbers("keypoints", self.fields["keypoints"])
-        if len(values) % 3:
+        if not rules.are_whole_keypoints(values):
             raise self.invalid("keypoints", values, remedy="Give x, y and visibility for each.")
-        return at_pixel_centres(values)
+        return values
 
-    def _add_mask(self, annotation: dict[str, Any]) -> bool:
-        """False if it marks nothing: its polygons are broken, and its box has no area."""
-        if not (given := self.fields.get("segmentation")):
-            return True
-        mask = self._rle(given) if type(given) is dict else self._polygons(given)
-        if mask:
-            annotation["segmentation"] = mask
-        return bool(mask or (annotation["bbox"][2] and annotation["bbox"][3]))
+    def _mask(self) -> Fields | list[list[float]] | None:
+        """None if it has none, and an empty list if its polygons are broken."""
+        given = self.fields.get("segmentation")
+        if not given:
+            return None
+        return self._rle(given) if type(given) is dict else self._polygons(given)
+
+    @staticmethod
+    def _marks_nothing(box: list[float], mask: object) -> bool:
+        return mask == [] and not rules.has_area(box)
 
     def _polygons(self, given: Any) -> list[list[Any]]:
         if type(given) is not list or type(given[0]) is not list:
@@ -203,11 +220,11 @@ class Entry:
         whole = []
         for polygon in given:
             polygon = self.numbers("segmentation", polygon)
-            if len(polygon) >= 6 and len(polygon) % 2 == 0:
+            if rules.is_whole_polygon(polygon):
                 whole.append(polygon)
         if len(whole) == len(given):
             return whole
-        if whole and sum(len(polygon) >= 6 for polygon in given) == len(whole):
+        if whole and sum(map(rules.has_three_points, given)) == len(whole):
             finding = codes.COCO_STRAY_POINTS(
                 place=self.place,
                 problem=f"{quoted(given)} has a polygon of under three points, which is left out.",
@@ -252,8 +269,9 @@ def number_as_text(place: str, key: str, value: object) -> Finding:
     )
 
 
-def is_count(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < math.inf
+def id_order(value: Id) -> tuple[bool, Id]:
+    """A key for sorting ids, of which some may be numbers and others text."""
+    return isinstance(value, str), value
 
 
 def _number(text: str) -> float:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.entries import Entry, Image, is_count
+from checkrail.detectron2.coco import rules
+from checkrail.detectron2.coco.entries import Entry, Image
 from checkrail.detectron2.coco.plain import Plain
 
 _CLASS_LISTS = ("not_exhaustive_category_ids", "neg_category_ids")
@@ -44,19 +45,15 @@ class LvisEntry(Entry):
             )
         return super().name()
 
-    def annotation(self, extra_keys: Sequence[str]) -> dict[str, Any] | None:
-        """The annotation as `load_lvis_json` gives it. `bbox_mode` only holds its place."""
-        result = {"bbox": self._box(), "bbox_mode": None}
-        result["category_id"] = self.identifier("category_id")
-        if not self._add_mask(result):
+    def annotation(self, extra_keys: Sequence[str]) -> rules.Fields | None:
+        """The annotation as `load_lvis_json` gives it, or None if it marks nothing."""
+        box, category_id, mask = self._box(), self.identifier("category_id"), self._mask()
+        if self._marks_nothing(box, mask):
             return None
-        for key in extra_keys:
-            if key in self.fields:
-                result.setdefault(key, self.fields[key])
-        return result
+        return rules.lvis_annotation(box, category_id, mask, self._extras(extra_keys))
 
     def lacks_for_evaluation(self) -> list[str]:
-        return [] if is_count(self.fields.get("area")) else ["area"]
+        return [] if rules.is_count(self.fields.get("area")) else ["area"]
 
 
 FORMATS = {"coco": Entry, "lvis": LvisEntry}

@@ -7,9 +7,11 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from xxhash import xxh3_128_hexdigest
 
 from checkrail.core.codes import FILE_CHANGED
 from checkrail.core.console.progress import progress
@@ -18,6 +20,7 @@ from checkrail.core.io.files import content_digest
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.reader import CocoFile
+from checkrail.detectron2.coco.sizes import file_states
 from checkrail.detectron2.coco.spill import Spill
 from checkrail.detectron2.codes import logger
 from checkrail.detectron2.storage.codec import pack_json
@@ -49,16 +52,30 @@ class CocoSource:
     class_ids: tuple[int, ...] | None = None
     """The category id of each class, where detectron2 has its own list. By default, the file's."""
 
-    def cached(self) -> Store:
-        digest = content_digest(self.json_file)
+    measures_images: bool = True
+    """Whether a size of 0 is replaced by the image's own."""
 
+    def cached(self) -> Store:
+        """A store that holds sizes from the images has to be built again when one of them changes.
+
+        The store without those sizes depends on the file alone, and tells which images they are.
+        """
+        digest = content_digest(self.json_file)
+        store = replace(self, measures_images=False)._cached(digest, "")
+        unsized = store.metadata["unsized_files"]
+        if not unsized:
+            return store
+        return self._cached(digest, xxh3_128_hexdigest(file_states(unsized)))
+
+    def _cached(self, digest: str, images_digest: str) -> Store:
         def build(file: BinaryIO) -> None:
             logger.info(printable(f"Packing {self.json_file} into {os.path.dirname(file.name)}"))
             self.write(file)
             require_unchanged(self.json_file, digest)
 
         source = str(self.json_file.resolve())
-        return cached_store(build, source=source, options=astuple(self)[1:], content=digest)
+        options = astuple(self)[1:]
+        return cached_store(build, source=source, options=options, content=digest + images_digest)
 
     @_without_collections()
     def write(self, file: BinaryIO) -> None:
@@ -66,7 +83,14 @@ class CocoSource:
         # The scratch file is larger than the store, and the system's temporary folder may be RAM.
         with tempfile.TemporaryFile(dir=os.path.dirname(file.name), buffering=2**16) as scratch:
             spill = Spill(scratch)
-            coco = CocoFile(self.json_file, report, spill, self.extra_keys, None, self.file_format)
+            coco = CocoFile(
+                self.json_file,
+                report,
+                spill,
+                self.extra_keys,
+                file_format=self.file_format,
+                image_root=self.image_root if self.measures_images else None,
+            )
             classes = self._classes(coco, report)
             report.raise_errors()
 
@@ -80,6 +104,7 @@ class CocoSource:
                         yield pack_json(record)
 
             def metadata() -> dict[str, Any]:
+                sizes = zip(images.files, images.sizes, strict=True)
                 return {
                     "source": str(self.json_file.resolve()),
                     "categories": [[name, coco.categories[name]] for name in coco.category_order],
@@ -87,6 +112,8 @@ class CocoSource:
                     "misleads_evaluators": coco.misleads_evaluators,
                     "skip_bad": self.skip_bad,
                     "format": self.file_format,
+                    "image_root": self.image_root,
+                    "unsized_files": [file for file, size in sizes if not all(size)],
                     "lacks_info": coco.lacks_info,
                     **vars(spill.columns.summary(*coco.columns(classes), images, True)),
                 }

@@ -1,82 +1,72 @@
-"""The usual annotation, which msgspec can vouch for as it parses, several times faster.
+"""The usual annotation, which msgspec parses several times faster than `Entry` reads it.
 
-These types give no findings. Whatever does not fit them goes to `Entry`, which has the rules, so
-they only have to be stricter than it is. A test holds them to that.
+The types say only how a field is written. An annotation that is written in another way, or that
+breaks one of `rules`, goes to `Entry`, which reports it.
 """
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from checkrail.detectron2.storage.codec import XYWH_ABS
+from checkrail.detectron2.coco.rules import (
+    Fields,
+    are_whole_keypoints,
+    coco_annotation,
+    has_area,
+    is_count,
+    is_sound_id,
+    is_whole_polygon,
+    lvis_annotation,
+)
 
-_LIMIT = 2**53
-_ANY, _POSITIVE = Meta(ge=-_LIMIT, le=_LIMIT), Meta(gt=0, le=_LIMIT)
-
-# msgspec parses no NaN or infinity.
-Number = Annotated[int, _ANY] | float
-Size = Annotated[int, _POSITIVE] | Annotated[float, _POSITIVE]
-
-
-def at_pixel_centres(keypoints: list[Any]) -> list[Any]:
-    """detectron2 moves a keypoint from its pixel's index to that pixel's centre."""
-    moved = [value + 0.5 for value in keypoints]
-    moved[2::3] = keypoints[2::3]
-    return moved
+# A float holds each of these integers exactly. msgspec parses no NaN or infinity.
+Integer = Annotated[int, Meta(ge=-(2**53), le=2**53)]
+Number = Integer | float
 
 
 class Plain(Struct, kw_only=True, gc=False):
     """What LVIS and COCO have in common, which is all that LVIS has."""
 
-    id: Annotated[int, _POSITIVE]
+    id: Integer
     image_id: int
     category_id: int
-    area: Size
-    bbox: tuple[Number, Number, Size, Size]
-    segmentation: list[Annotated[list[Number], Meta(min_length=6)]] | dict[str, Any] | None = None
+    area: Number
+    bbox: tuple[Number, Number, Number, Number]
+    segmentation: list[list[Number]] | dict[str, Any] | None = None
 
     def is_usual(self) -> bool:
-        """What a type cannot say. The others fit only so that their batch still parses."""
+        """Whether it is a sound object, with polygons or with no mask."""
         mask = self.segmentation
-        if isinstance(mask, dict) or not self.has_usual_fields():
+        if mask is not None and (type(mask) is dict or not all(map(is_whole_polygon, mask))):
             return False
-        return not (mask and [polygon for polygon in mask if len(polygon) % 2])
+        return is_sound_id(self.id) and is_count(self.area) and has_area(self.bbox)
 
-    def has_usual_fields(self) -> bool:
-        return True
+    def keypoint_count(self) -> int:
+        return 0
 
-    def points(self) -> list[Any]:
-        return []
-
-    def annotation(self) -> dict[str, Any]:
-        result = {"bbox": self.bbox, "bbox_mode": XYWH_ABS, "category_id": None}
-        if self.segmentation:
-            result["segmentation"] = self.segmentation
-        return result
+    def annotation(self) -> Fields:
+        """Its class is filled in later."""
+        return lvis_annotation(self.bbox, None, self.segmentation)
 
 
 class PlainCoco(Plain, kw_only=True, gc=False):
-    iscrowd: Literal[0, 1]
-    ignore: Literal[0] = 0
-    keypoints: Annotated[list[Number], Meta(min_length=3)] | UnsetType = UNSET
-    num_keypoints: Annotated[int, Meta(ge=0, le=_LIMIT)] | UnsetType = UNSET
+    iscrowd: Integer
+    ignore: Integer = 0
+    keypoints: list[Number] | UnsetType = UNSET
+    num_keypoints: Number | UnsetType = UNSET
 
-    def has_usual_fields(self) -> bool:
-        if self.keypoints is UNSET:
-            return not self.iscrowd
-        return not self.iscrowd and self.num_keypoints is not UNSET and not len(self.keypoints) % 3
+    def is_usual(self) -> bool:
+        if self.iscrowd or self.ignore:
+            return False
+        keypoints = self.keypoints
+        if keypoints and not (are_whole_keypoints(keypoints) and is_count(self.num_keypoints)):
+            return False
+        return Plain.is_usual(self)
 
-    def points(self) -> list[Any]:
-        return self.keypoints or []
+    def keypoint_count(self) -> int:
+        return len(self.keypoints) // 3 if self.keypoints else 0
 
-    def annotation(self) -> dict[str, Any]:
-        result: dict[str, Any] = {"iscrowd": 0, "bbox": self.bbox}
-        if self.keypoints:
-            result["keypoints"] = at_pixel_centres(self.keypoints)
-        result["category_id"] = None
-        if self.segmentation:
-            result["segmentation"] = self.segmentation
-        result["bbox_mode"] = XYWH_ABS
-        return result
+    def annotation(self) -> Fields:
+        return coco_annotation(self.iscrowd, self.bbox, self.keypoints, None, self.segmentation)

@@ -21,10 +21,18 @@ from checkrail.core.io.files import reading
 from checkrail.core.io.json_stream import JsonStream
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.entries import KINDS, Entry, Image, number_as_text, place_of
+from checkrail.detectron2.coco.entries import (
+    KINDS,
+    Entry,
+    Image,
+    id_order,
+    number_as_text,
+    place_of,
+)
 from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.plain import Plain
 from checkrail.detectron2.coco.shapes import Shapes
+from checkrail.detectron2.coco.sizes import measured
 from checkrail.detectron2.coco.spill import Spill
 
 _EVALUATION = (
@@ -48,7 +56,8 @@ class CocoFile:
     """Reads and checks the whole file at construction.
 
     The file's three lists may come in any order, so annotations wait in `spill` until `records`
-    joins them to their images. Checking alone needs no `spill`.
+    joins them to their images. Checking alone needs no `spill`. With an `image_root`, a size
+    of 0 is replaced by the image's own.
     """
 
     def __init__(
@@ -59,9 +68,11 @@ class CocoFile:
         extra_keys: Sequence[str] = (),
         mask_format: str | None = None,
         file_format: str = "coco",
+        image_root: str | None = None,
     ) -> None:
         self.entry_type = FORMATS[file_format]
         self._path, self._report, self._spill, self._extra_keys = path, report, spill, extra_keys
+        self._image_root = image_root
         self.images: dict[Any, Image] = {}
         self.categories: dict[Any, Any] = {}
         self._has_info = self._lacks_lists = False
@@ -77,8 +88,8 @@ class CocoFile:
         self._read()
         for image_id in self._clashing:
             del self.images[image_id]
-        self._image_order = sorted(self.images, key=_sort_key)
-        self.category_order = sorted(self.categories, key=_sort_key)
+        self._image_order = sorted(self.images, key=id_order)
+        self.category_order = sorted(self.categories, key=id_order)
         self._image = self._resolve("image_id", self._image_ids, self._image_order)
         self._category = self._resolve("category_id", self._category_ids, self.category_order)
         self._kept = np.flatnonzero((self._image >= 0) & (self._category >= 0))
@@ -99,6 +110,13 @@ class CocoFile:
     @property
     def lacks_info(self) -> bool:
         return self.entry_type.needs_info and not self._has_info
+
+    def with_real_size(self, image: Image) -> Image:
+        if self._image_root is None or (image.height and image.width):
+            return image
+        path = self.entry_type.image_path(self._image_root, image.file_name)
+        height, width = measured(path, image.height, image.width)
+        return image._replace(height=height, width=width)
 
     def kept_annotations(self) -> Iterator[tuple[int, Any, Any]]:
         """The position in the file, the image's id and the category's id of each."""
@@ -171,7 +189,7 @@ class CocoFile:
                     self._add_entries(KINDS[key], batch, first)
                 continue
             # A crowd or another unusual annotation takes the slow path alone.
-            for is_usual, group in groupby(batch, Plain.is_usual):
+            for is_usual, group in groupby(batch, self.entry_type.plain.is_usual):
                 run = list(group)
                 if not (is_usual and self._add_plain(run, first)):
                     self._add_entries("annotation", json.loads(msgspec.json.encode(run)), first)
@@ -195,6 +213,15 @@ class CocoFile:
 
     def _add_image(self, entry: Entry) -> None:
         image = entry.image()
+        if not (image.height and image.width):
+            self._report.add(
+                codes.COCO_NO_SIZE(
+                    place=entry.place,
+                    problem=f"Its size is given as {image.width} x {image.height}.",
+                    remedy="Loading takes it from the image, as does `repair --image-root`.",
+                )
+            )
+            image = self.with_real_size(image)
         self._lacks_lists |= any(key not in entry.fields for key in image.more or ())
         clash = self._add_once(self.images, entry, image)
         if clash is not None:
@@ -351,7 +378,3 @@ class CocoFile:
 
 def _shown(value: Any) -> Any:
     return value[:3] if isinstance(value, Image) else value
-
-
-def _sort_key(name: Any) -> tuple[bool, Any]:
-    return isinstance(name, str), name

@@ -21,23 +21,46 @@ from checkrail.core.report import Report
 from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.entries import KINDS, Entry
 from checkrail.detectron2.coco.reader import CocoFile
-
-Fields = dict[str, Any]
+from checkrail.detectron2.coco.renumbering import Renumbering, renumbering
+from checkrail.detectron2.coco.rules import Fields
 
 _SEAL_BYTES = 64
 
 
 def write_repaired(
-    source: Path, output: BinaryIO, report: Report, file_format: str, without: Collection[str] = ()
+    source: Path,
+    output: BinaryIO,
+    report: Report,
+    file_format: str,
+    *,
+    image_root: str | None = None,
+    classes_of: Path | None = None,
+    without: Collection[str] = (),
 ) -> None:
     """Adds the source's findings and each change to `report`. Other fields are copied.
 
-    The images whose ids are in `without` are left out, with their annotations.
+    Args:
+        source: A COCO or LVIS file.
+        output: Gets the corrected file.
+        report: Gets the findings.
+        file_format: "coco" or "lvis".
+        image_root: The images' folder, which is needed only where the file gives a size of 0.
+        classes_of: A file whose categories replace the source's, matched by name.
+        without: The ids of images to leave out, with their annotations.
     """
-    coco = CocoFile(source, report, file_format=file_format)
+    coco = CocoFile(source, report, file_format=file_format, image_root=image_root)
+    if image_root is None and report.counts["info", codes.COCO_NO_SIZE.name]:
+        raise codes.COCO_FIELD.refusal(
+            place=source,
+            problem="Some images have a width or a height of 0.",
+            remedy="Give --image-root, so that their sizes can be read.",
+        )
+    classes = None
+    if classes_of is not None:
+        classes = renumbering(coco, classes_of, report)
     report.raise_errors()
     checksum = xxh3_64()
-    for piece in _pieces(source, _Repair(source, coco, report, set(without))):
+    for piece in _pieces(source, _Repair(source, coco, report, set(without), classes)):
         data = piece.encode()
         checksum.update(data)
         output.write(data)
@@ -88,8 +111,16 @@ def _pieces(source: Path, repair: _Repair) -> Iterator[str]:
 
 
 class _Repair:
-    def __init__(self, source: Path, coco: CocoFile, report: Report, without: set[str]) -> None:
+    def __init__(
+        self,
+        source: Path,
+        coco: CocoFile,
+        report: Report,
+        without: set[str],
+        classes: Renumbering | None,
+    ) -> None:
         self._source, self._report, self._without = source, report, without
+        self._coco, self._classes = coco, classes
         self._images, self._categories = dict(coco.images), dict(coco.categories)
         self._entry_type = coco.entry_type
         self._kept = coco.kept_annotations()
@@ -98,6 +129,15 @@ class _Repair:
         self._new_ids = count(coco.largest_id + 1)
 
     def entries(self, key: str, given: Iterator[Any]) -> Iterator[Fields]:
+        if key == "categories" and self._classes is not None:
+            finding = codes.COCO_CHANGED(
+                place=f"{self._source}, categories",
+                problem=f"They are now those of {self._classes.source}.",
+                remedy=f"There were {len(list(given)):,}.",
+            )
+            self._report.add(finding)
+            yield from self._classes.categories
+            return
         correct = {"images": self._image, "categories": self._category}.get(key, self._annotation)
         # CocoFile has reported the entries' faults already.
         unused = Report()
@@ -126,9 +166,14 @@ class _Repair:
             yield fields | changes
 
     def _image(self, entry: Entry) -> Fields | None:
-        image = entry.image()
+        image = self._coco.with_real_size(entry.image())
         first = _take(self._images, entry.identifier("id"), image)
-        changes = {"height": image.height, "width": image.width, **(image.more or {})}
+        changes: Fields = {"height": image.height, "width": image.width}
+        for key, category_ids in (image.more or {}).items():
+            if self._classes is not None:
+                new_ids = self._classes.new_ids
+                category_ids = [new_ids[old] for old in category_ids if old in new_ids]
+            changes[key] = category_ids
         return changes if first and str(entry.fields["id"]) not in self._without else None
 
     def _category(self, entry: Entry) -> Fields | None:
@@ -140,6 +185,8 @@ class _Repair:
         (_, image_id, category_id), self._next_kept = self._next_kept, next(self._kept, None)
         if str(image_id) in self._without:
             return None
+        if self._classes is not None:
+            category_id = self._classes.new_ids[category_id]
         fields = entry.fields
         sound = entry.has_sound_id() and fields["id"] not in self._ids
         name = fields["id"] if sound else next(self._new_ids)

@@ -61,7 +61,7 @@ class Shapes:
 
     def add_plain(self, batch: Sequence[Plain]) -> bool:
         """False, with none added, if they would bring a second number of keypoints."""
-        counts = {len(plain.points()) // 3 for plain in batch} | {self._keypoints or 0}
+        counts = {plain.keypoint_count() for plain in batch} | {self._keypoints or 0}
         if len(counts - {0}) > 1:
             return False
         self._keypoints = max(counts) or None
@@ -87,7 +87,9 @@ class Shapes:
                     )
                 )
         for number, size in self._mask_sizes.items():
-            if image_of[number] >= 0 and size != sizes[image_of[number]]:
+            if image_of[number] < 0 or not all(sizes[image_of[number]]):
+                continue
+            if size != sizes[image_of[number]]:
                 self._report.add(
                     self._bad_mask(
                         place=place(number),
@@ -100,7 +102,10 @@ class Shapes:
         if not sizes:
             return
         boxes = np.frombuffer(self._boxes).reshape(-1, 4)
-        heights, widths = np.array(sizes, float).T
+        limits = np.array(sizes, float)
+        # No box is outside an image whose size is not known.
+        limits[limits == 0] = np.inf
+        heights, widths = limits.T
         outside = (boxes[:, 0] >= widths[image_of]) | (boxes[:, 1] >= heights[image_of])
         outside |= (boxes[:, 0] < -boxes[:, 2]) | (boxes[:, 1] < -boxes[:, 3])
         in_fractions = (boxes[:, :2] + boxes[:, 2:]).max(1, initial=0) <= 1.01

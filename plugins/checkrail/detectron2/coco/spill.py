@@ -13,7 +13,7 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from checkrail.core.discovery import require_package
-from checkrail.detectron2.storage.codec import XYWH_ABS, pack_json
+from checkrail.detectron2.storage.codec import pack_json
 from checkrail.detectron2.storage.summary import Columns
 
 _CLASS_KEY = pack_json("category_id")
@@ -27,7 +27,7 @@ class Spill:
         self.columns = Columns()
 
     def add(self, annotation: dict[str, Any]) -> None:
-        annotation = annotation | {"category_id": None, "bbox_mode": XYWH_ABS}
+        annotation = annotation | {"category_id": None}
         self.columns.add(annotation, runs_are_lists=True)
         mask = annotation.get("segmentation")
         if type(mask) is dict and type(mask["counts"]) is list:
@@ -38,7 +38,7 @@ class Spill:
         self._write([annotation])
 
     def add_sound(self, annotations: list[dict[str, Any]]) -> None:
-        """Usual annotations, with `bbox_mode` and no class yet."""
+        """Usual annotations, which have no class yet."""
         self.columns.add_sound(annotations)
         self._write(annotations)
 

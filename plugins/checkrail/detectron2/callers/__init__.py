@@ -1,0 +1,1 @@
+"""Who is asking for records, and what that caller may do with them."""
