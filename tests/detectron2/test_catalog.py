@@ -18,7 +18,7 @@ from torch.utils.data import ConcatDataset, Dataset
 
 import checkrail
 from checkrail.detectron2 import SerializedList, load_coco, open_dataset, wrap_dataset
-from checkrail.detectron2.datasets_file import read_declarations
+from checkrail.detectron2.datasets.datasets_file import read_declarations
 from helpers import examples, python, ranks, refused
 
 

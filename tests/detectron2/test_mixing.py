@@ -24,8 +24,8 @@ from checkrail.detectron2 import open_dataset
 from checkrail.detectron2.catalog import register_datasets
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.records import checked_split
-from checkrail.detectron2.datasets_file import read_declarations
-from checkrail.detectron2.sources import SOURCES
+from checkrail.detectron2.datasets.datasets_file import read_declarations
+from checkrail.detectron2.datasets.sources import SOURCES
 from helpers import ranks, refused
 
 DECLARED = """

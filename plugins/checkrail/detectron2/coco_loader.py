@@ -1,4 +1,4 @@
-"""`load_coco_json` and `load_lvis_json`, streamed into a cached store."""
+"""`load_coco_json`, streamed into a cached store."""
 
 from __future__ import annotations
 
@@ -7,23 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from checkrail.core.callers import callers
-from checkrail.core.codes import UNKNOWN_NAME
-from checkrail.core.findings import quoted
-from checkrail.core.io.files import reading
-from checkrail.core.options import Options
-from checkrail.core.report import Report
-from checkrail.detectron2 import codes
+from checkrail.detectron2.callers import frames
+from checkrail.detectron2.callers.read_only import SharedRecords
 from checkrail.detectron2.coco.copies import path_for_evaluators
-from checkrail.detectron2.coco.packing import CocoSource
-from checkrail.detectron2.codes import logger
-from checkrail.detectron2.read_only import SharedRecords
+from checkrail.detectron2.datasets.coco_stores import PathLike, coco_store
 from checkrail.detectron2.serialized_list import view_of
 from checkrail.detectron2.storage.store import Store
 
-PathLike = str | os.PathLike[str]
-
-_original_of: dict[Any, Any] = {}
+# The user's own json_file, by the path of the corrected copy that stands for it.
+_original_of: dict[PathLike, PathLike] = {}
 
 
 def load_coco(
@@ -33,16 +25,16 @@ def load_coco(
     extra_annotation_keys: Sequence[str] | None = None,
     *,
     skip_bad: bool = False,
-) -> Sequence[Any]:
+) -> Sequence[dict[str, Any]]:
     """The records of `load_coco_json`, checked, cached by content and memory-mapped.
 
-    A write into one raises. Inside a dataset function they are a plain list, as stock's are.
+    A write into a record raises. Inside a dataset function, the result is a plain list instead.
 
     Args:
         json_file: A COCO annotation file.
         image_root: The folder that its file names are relative to.
-        dataset_name: As in stock: sets that dataset's classes in `MetadataCatalog`, and numbers the
-            categories from 0.
+        dataset_name: As for `load_coco_json`: it sets that dataset's classes in `MetadataCatalog`,
+            and numbers the categories from 0.
         extra_annotation_keys: Further keys to keep in each annotation.
         skip_bad: Leave out, count and log the entries that would otherwise raise.
 
@@ -54,7 +46,7 @@ def load_coco(
     store = coco_store(json_file, image_root, dataset_name, extra_annotation_keys, skip_bad)
     if dataset_name is not None:
         _point_evaluators(dataset_name, store)
-    if any(caller == "detectron2.data.catalog.get" for caller, _ in callers()):
+    if frames.is_inside_dataset_function():
         return list(view_of(store))
     return SharedRecords(view_of(store))
 
@@ -65,94 +57,14 @@ def _point_evaluators(dataset_name: str, store: Store) -> None:
 
     metadata = MetadataCatalog.get(dataset_name)
     current = vars(metadata).get("json_file")
+    if current is None:
+        return
     given = _original_of.get(current, current)
-    if given is None or str(Path(given).resolve()) != store.metadata["source"]:
+    if str(Path(given).resolve()) != store.metadata["source"]:
         return
     path = path_for_evaluators(given, store.metadata)
     if path != os.fspath(current):
         _original_of[path] = given
+        # Metadata refuses a second value for a key.
         del metadata.json_file
         metadata.json_file = path
-
-
-def coco_store(
-    json_file: PathLike,
-    image_root: PathLike,
-    dataset_name: str | None,
-    extra_keys: Sequence[str] | None = None,
-    skip_bad: bool = False,
-    file_format: str = "coco",
-) -> Store:
-    with Options("load_coco") as options:
-        options.path("json_file", json_file)
-        options.path("image_root", image_root or ".")
-        keys = options.sequence("extra_annotation_keys", extra_keys) if extra_keys else []
-        if not all(isinstance(key, str) for key in keys):
-            problem = f"{quoted(keys)} holds something other than names."
-            options.refuse("extra_annotation_keys", keys, problem=problem, remedy="Give text.")
-        options.flag("skip_bad", skip_bad)
-    root, mapped = os.fspath(image_root or ""), dataset_name is not None
-    store = _logged(CocoSource(_local(json_file), root, mapped, tuple(keys), skip_bad, file_format))
-    if dataset_name is not None:
-        categories = store.metadata["categories"]
-        set_metadata(
-            dataset_name,
-            thing_classes=[name for _, name in categories],
-            thing_dataset_id_to_contiguous_id={key: n for n, (key, _) in enumerate(categories)},
-        )
-    return store
-
-
-def registered_lvis_store(
-    json_file: PathLike, image_root: str, dataset_name: str, skip_bad: bool
-) -> Store:
-    """For `register_lvis_instances`, whose classes go by the dataset's name and not by its file."""
-    from detectron2.data.datasets.lvis import get_lvis_instances_meta
-
-    try:
-        metadata = get_lvis_instances_meta(dataset_name)
-    except ValueError:
-        raise UNKNOWN_NAME.refusal(
-            place="dataset",
-            problem=f"{quoted(dataset_name)} names no version of LVIS, "
-            "so detectron2 has no classes for it.",
-            remedy="Declare the file with format: lvis, which takes the file's own classes.",
-            value=dataset_name,
-        ) from None
-    from_one = range(1, len(metadata["thing_classes"]) + 1)
-    ids = tuple(metadata.get("thing_dataset_id_to_contiguous_id", from_one))
-    source = CocoSource(
-        _local(json_file), image_root, skip_bad=skip_bad, file_format="lvis", class_ids=ids
-    )
-    store = _logged(source)
-    set_metadata(dataset_name, **metadata)
-    return store
-
-
-def _local(json_file: PathLike) -> Path:
-    # detectron2 is imported late, because importing it may import this module.
-    from detectron2.utils.file_io import PathManager
-
-    with reading(json_file):
-        return Path(PathManager.get_local_path(str(json_file)))
-
-
-def _logged(source: CocoSource) -> Store:
-    store = source.cached()
-    Report.from_plain(store.metadata["report"]).log(logger)
-    return store
-
-
-def set_metadata(dataset_name: str, /, **values: object) -> None:
-    from detectron2.data import MetadataCatalog
-
-    metadata = MetadataCatalog.get(dataset_name)
-    for key, value in values.items():
-        if (old := vars(metadata).get(key, value)) != value:
-            raise codes.METADATA_CONFLICT.refusal(
-                place=f"dataset {dataset_name}",
-                problem=f"It already has {key} = {quoted(old)}, not {value!r:.200}.",
-                remedy="Use another name, or let the annotation file set it.",
-                value=old,
-            )
-    metadata.set(**values)

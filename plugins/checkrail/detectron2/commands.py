@@ -16,7 +16,7 @@ from checkrail.core.findings import printable
 from checkrail.core.io.cache_folders import cache_folder
 from checkrail.core.io.outputs import Output
 from checkrail.core.report import Report
-from checkrail.detectron2 import FRAMEWORK, codes
+from checkrail.detectron2 import FRAMEWORK, codes, setup_environment
 from checkrail.detectron2.checks.images import image_fault
 from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.packing import CocoSource
@@ -73,8 +73,9 @@ def check_data(
             raise click.UsageError("The config gives the images' folders and the formats.")
         with checking(as_json) as check:
             FRAMEWORK.require()
-            from checkrail.detectron2.config_file import check_file
+            from checkrail.detectron2.checks.config_file import check_file
 
+            setup_environment()
             check.summary = check_file(config_file, arguments, check.report)
             check.text += [f"{name}: {count:,} images" for name, count in check.summary.items()]
         return
@@ -100,12 +101,7 @@ def _check_coco(
             image_root=_as_root(image_root),
         )
         if image_root is not None:
-            with progress("Checking images", len(coco.images), "image") as bar:
-                for image_id, image in coco.images.items():
-                    bar.update()
-                    place, path = f"{coco_json}, image id {image_id}", image_root / image.file_name
-                    if found := image_fault(place, path, image.height, image.width):
-                        check.report.add(found)
+            _check_images(coco, coco_json, image_root, check.report)
         if coco.only_crowds:
             check.report.add(
                 codes.DATASET_EMPTY(
@@ -124,6 +120,16 @@ def _check_coco(
         check.text.append(
             f"{len(coco.images):,} images, {sum(counts):,} annotations, {len(counts):,} categories"
         )
+
+
+def _check_images(coco: CocoFile, coco_json: Path, image_root: Path, report: Report) -> None:
+    with progress("Checking images", len(coco.images), "image") as bar:
+        for image_id, image in coco.images.items():
+            bar.update()
+            place = f"{coco_json}, image id {image_id}"
+            fault = image_fault(place, image_root / image.file_name, image.height, image.width)
+            if fault is not None:
+                report.add(fault)
 
 
 @group.command()
@@ -242,5 +248,7 @@ def _keeping_stdout_for(output: Path | None) -> AbstractContextManager[object]:
 
 
 def _describe(path: Path, store: Store) -> str:
-    source = f", from {store.metadata['source']}" if "source" in store.metadata else ""
-    return printable(f"{path}: {len(store):,} records, {store.size / 2**20:,.1f} MiB{source}")
+    text = f"{path}: {len(store):,} records, {store.size / 2**20:,.1f} MiB"
+    if "source" in store.metadata:
+        text += f", from {store.metadata['source']}"
+    return printable(text)

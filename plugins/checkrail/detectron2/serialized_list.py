@@ -28,6 +28,7 @@ _WILD_INDEX = (
     "from freed shared memory: wrap it in checkrail.detectron2.PlainIndexSampler."
 )
 
+# A store's path, its identity, and whether it may be unpickled.
 Reference = tuple[str, int, bool]
 Selection = NDArray[np.integer[Any]] | None
 
@@ -61,9 +62,7 @@ class SerializedList(Dataset, Sequence[Any]):
         allow_pickle: bool = False,
     ) -> None:
         with Options("SerializedList") as options:
-            if isinstance(records, (str, bytes, dict, os.PathLike)) or not (
-                isinstance(records, Iterable) or hasattr(records, "__getitem__")
-            ):
+            if not _is_collection(records):
                 options.refuse(
                     "records",
                     records,
@@ -148,7 +147,7 @@ class SerializedList(Dataset, Sequence[Any]):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(self._length))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         _pickled_stores.setdefault(self._reference, self._store)
         return _reopen, (self._reference, self._selection)
 
@@ -174,6 +173,12 @@ def view_of(store: Store, selection: Selection = None) -> SerializedList:
     records._attach(store, selection)
     store.release_metadata()
     return records
+
+
+def _is_collection(records: object) -> bool:
+    if isinstance(records, (str, bytes, dict, os.PathLike)):
+        return False
+    return isinstance(records, Iterable) or hasattr(records, "__getitem__")
 
 
 def _build_once(build: Build, output: Output, decoder: Decoder) -> Store:

@@ -16,8 +16,8 @@ from checkrail.detectron2 import codes
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.coco.entries import Id, Name, id_order
 from checkrail.detectron2.coco.renumbering import class_key
-from checkrail.detectron2.coco_loader import coco_store
-from checkrail.detectron2.sources import (
+from checkrail.detectron2.datasets.coco_stores import coco_store
+from checkrail.detectron2.datasets.sources import (
     SOURCES,
     has_own_loader,
     reads_own_files,

@@ -28,7 +28,7 @@ _THREADS, _IMAGES_A_TASK = 8, 256
 
 
 def faulty_images(name: str, summary: Summary) -> dict[int, Finding]:
-    """By the image's number."""
+    """The fault of each image that has one, by the image's number."""
     return _verdicts(name, summary.files, summary, image_fault)
 
 
@@ -66,10 +66,7 @@ def _verdicts(
                 bar.update(len(faults))
         verdicts = {n: fault.to_json() for n, fault in zip(numbers, found, strict=True) if fault}
         # Another user, or this one a moment later, may be able to read what this one cannot.
-        if any(
-            f["code"] == UNREADABLE_IMAGE.name and "Errno" in f["problem"]
-            for f in verdicts.values()
-        ):
+        if any(fault is not None and _is_os_error(fault) for fault in found):
             entry.is_cached = False
         with atomic_write(entry.folder / _FILE) as file:
             file.write(json.dumps(verdicts).encode())
@@ -87,7 +84,11 @@ def _verdicts(
     return {int(number): Finding(**fields) for number, fields in verdicts.items()}
 
 
-def image_fault(place: str, path: Path, height: int, width: int) -> Finding | None:
+def _is_os_error(fault: Finding) -> bool:
+    return fault.code == UNREADABLE_IMAGE.name and "Errno" in fault.problem
+
+
+def image_fault(place: str, path: Path, height: float, width: float) -> Finding | None:
     """A height and width of 0 stand for none."""
     name = quoted(str(path))
     if not os.path.isfile(path):
@@ -109,6 +110,7 @@ def image_fault(place: str, path: Path, height: int, width: int) -> Finding | No
         if turned and real == (width, height):
             remedy = "detectron2 applies its EXIF rotation. Remove that, or label the turned image."
         return codes.IMAGE_SIZE(place=place, problem=problem, remedy=remedy, value=str(path))
+    # The modes I, I;16 and F are those with 16 or 32 bits a value.
     if mode[0] in "IF":
         return codes.IMAGE_DEPTH(
             place=place,

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +17,14 @@ from checkrail.detectron2.checks.classes import classes_of
 from checkrail.detectron2.checks.images import faulty_images, faulty_labels
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.scoring import known_scorers
-from checkrail.detectron2.sources import open_store, reads_own_files, source_of
+from checkrail.detectron2.datasets.sources import open_store, reads_own_files, skips_bad
 from checkrail.detectron2.storage import summary as traits
 from checkrail.detectron2.storage.store import Store
 from checkrail.detectron2.storage.summary import Summary
 
 Mask = NDArray[np.bool_]
 
+# With a larger share of empty boxes, they are taken to be in another format.
 _MOST_LOST = 0.25
 
 _TO_SCORE_BOXES = (
@@ -39,6 +39,8 @@ TO_SKIP = (
 
 @dataclass(frozen=True)
 class Split:
+    """A checked training set or test set."""
+
     name: str
     store: Store
     summary: Summary
@@ -58,12 +60,11 @@ class _Rule:
 def checked_split(name: str, needs: Needs, report: Report, *, training: bool) -> Split:
     """Adds what it finds to `report`. Images that `skip_bad` leaves out are not `kept`."""
     store = open_store(name)
-    summary, skips = Summary.of(store.metadata), getattr(source_of(name), "skip_bad", False)
-    kept = (
-        summary.kept(needs.filter_empty, needs.min_keypoints)
-        if training
-        else summary.kept(False, 0)
-    )
+    summary = Summary.of(store.metadata)
+    if training:
+        kept = summary.kept(needs.filter_empty, needs.min_keypoints)
+    else:
+        kept = summary.kept(filter_empty=False, min_keypoints=0)
     split = Split(name, store, summary, kept)
     if summary.annotated:
         _check_labels(split, needs, report, training)
@@ -71,21 +72,16 @@ def checked_split(name: str, needs: Needs, report: Report, *, training: bool) ->
     if not training:
         _check_for_scoring(split, report)
         needs = _without_unscored(split, needs, report)
-    _check_against_config(split, needs, report, training)
-    found = list(_image_faults(split, needs, skips))
+    if training and needs.stock_mapper and summary.annotated:
+        _check_against_config(split, needs, report)
+    found = list(_image_faults(split, needs))
     for number, finding in _object_faults(split, needs, training):
         # What an evaluator reads cannot depend on the config, so a test set loses no such image.
         if training:
             found.append((number, finding))
         else:
             report.add(finding)
-    obstacle = _obstacle_to_skipping(split, {n for n, _ in found}, training) if skips else None
-    if obstacle is not None:
-        problem = f"skip_bad cannot leave its faulty images out, as {obstacle}."
-        report.add(BAD_CONFIG(place=name, problem=problem, remedy="Mend what is listed here."))
-    for number, finding in found:
-        report.add(finding.skipped() if skips and obstacle is None else finding)
-        kept[number] = False
+    _skip_or_refuse(split, found, report, training)
     if not kept.any() and not found:
         finding = codes.DATASET_EMPTY(
             place=name,
@@ -94,6 +90,25 @@ def checked_split(name: str, needs: Needs, report: Report, *, training: bool) ->
         )
         report.add(finding)
     return split
+
+
+def _skip_or_refuse(
+    split: Split, found: list[tuple[int, Finding]], report: Report, training: bool
+) -> None:
+    skips = skips_bad(split.name)
+    if skips:
+        obstacle = _obstacle_to_skipping(split, {number for number, _ in found}, training)
+        if obstacle is not None:
+            skips = False
+            finding = BAD_CONFIG(
+                place=split.name,
+                problem=f"skip_bad cannot leave its faulty images out, as {obstacle}.",
+                remedy="Mend what is listed here.",
+            )
+            report.add(finding)
+    for number, finding in found:
+        report.add(finding.skipped() if skips else finding)
+        split.kept[number] = False
 
 
 def _obstacle_to_skipping(split: Split, faulty: set[int], training: bool) -> str | None:
@@ -119,12 +134,9 @@ def _check_boxes(split: Split, report: Report) -> None:
         report.add(EMPTY_BOX(place=split.name, problem=problem, remedy=remedy, value=lost))
 
 
-def _check_against_config(split: Split, needs: Needs, report: Report, training: bool) -> None:
-    """Faults that a line of the config mends, and so that no image is left out for."""
-    if not (training and needs.stock_mapper and split.summary.annotated):
-        return
-    kind = split.summary.traits & (traits.RUN_LENGTH | traits.BAD_MASK)
-    with_runs = np.flatnonzero(split.kept & (kind == traits.RUN_LENGTH))
+def _check_against_config(split: Split, needs: Needs, report: Report) -> None:
+    """A line of the config mends these faults, so `skip_bad` leaves no image out for them."""
+    with_runs = np.flatnonzero(_having(split, traits.RUN_LENGTH) & ~_having(split, traits.BAD_MASK))
     if needs.mask_format == "polygon" and len(with_runs):
         finding = codes.COCO_MASK(
             place=_place(split, int(with_runs[0])),
@@ -152,16 +164,18 @@ def _check_against_config(split: Split, needs: Needs, report: Report, training: 
 
 
 def _place(split: Split, number: int) -> str:
-    return f"{split.name}, {split.summary.files[number] or f'record {number}'}"
+    file = split.summary.files[number]
+    return f"{split.name}, {file}" if file else f"{split.name}, record {number}"
 
 
-def _image_faults(split: Split, needs: Needs, skips: bool) -> Iterator[tuple[int, Finding]]:
+def _image_faults(split: Split, needs: Needs) -> Iterator[tuple[int, Finding]]:
+    skips = skips_bad(split.name)
     if not (needs.reads_images or needs.may_read_images or skips):
         return
     faults = faulty_images(split.name, split.summary)
     if not (needs.stock_mapper or skips):
         faults = {n: f for n, f in faults.items() if f.code != codes.IMAGE_DEPTH.name}
-        # Then the mapper has its own way to read them, or fails at the first step.
+        # If no image can be read, the mapper has its own way to, or fails at the first step.
         if len(faults) == sum(file is not None for file in split.summary.files):
             return
     if needs.semantic is not None:
@@ -269,7 +283,7 @@ def _having(split: Split, trait: int) -> Mask:
 def _check_labels(split: Split, needs: Needs, report: Report, training: bool) -> None:
     names = classes_of(split.name)
     least, most = split.summary.label_range.T
-    limits: list[tuple[Any, str, str]] = []
+    limits: list[tuple[int, str, str]] = []
     if names is not None:
         remedy = "Number the classes from 0, in the order of thing_classes."
         limits.append((len(names), f"the dataset has {len(names):,} classes", remedy))
@@ -289,22 +303,31 @@ def _check_labels(split: Split, needs: Needs, report: Report, training: bool) ->
                 remedy=remedy,
                 value=label,
             )
-            return report.add(finding)
+            report.add(finding)
+            return
 
 
 def _check_for_scoring(split: Split, report: Report) -> None:
     """Evaluators match predictions to images by id, and LVIS's groups its classes by frequency."""
     if split.summary.annotated:
-        for image_id, count in Counter(split.summary.image_ids).most_common(1):
-            if count > 1 or image_id is None:
-                shared = "no image_id" if image_id is None else f"the image_id {image_id}"
-                finding = codes.BAD_RECORD(
-                    place=split.name,
-                    problem=f"{count:,} of its records have {shared}, so they cannot be scored.",
-                    remedy="Give each its own.",
-                    value=image_id,
-                )
-                report.add(finding)
+        _check_image_ids(split, report)
     for found in split.store.metadata.get("report", {}).get("findings", ()):
+        # Training does without a frequency, so the file's reader has only warned of it.
         if found["code"] == codes.LVIS_FREQUENCY.name:
-            report.add(codes.COCO_FIELD(**{k: found[k] for k in ("place", "problem", "remedy")}))
+            finding = codes.COCO_FIELD(
+                place=found["place"], problem=found["problem"], remedy=found["remedy"]
+            )
+            report.add(finding)
+
+
+def _check_image_ids(split: Split, report: Report) -> None:
+    [(image_id, count)] = Counter(split.summary.image_ids).most_common(1)
+    if count > 1 or image_id is None:
+        shared = "no image_id" if image_id is None else f"the image_id {image_id}"
+        finding = codes.BAD_RECORD(
+            place=split.name,
+            problem=f"{count:,} of its records have {shared}, so they cannot be scored.",
+            remedy="Give each its own.",
+            value=image_id,
+        )
+        report.add(finding)

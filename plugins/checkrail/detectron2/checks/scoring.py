@@ -40,7 +40,10 @@ def known_scorers(test_set: str, needs: Needs) -> Sequence[Scorer] | None:
 
 
 def check_sigmas(test_set: str, needs: Needs, report: Report, *, before_training: bool) -> None:
-    """`COCOEvaluator` counts its sigmas only when it scores, which is after training."""
+    """`COCOEvaluator` counts its sigmas only when it scores, which is after training.
+
+    https://github.com/facebookresearch/detectron2/blob/v0.6/detectron2/evaluation/coco_evaluation.py
+    """
     keypoints = needs.keypoints
     if keypoints is None:
         return

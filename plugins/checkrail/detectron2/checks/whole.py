@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from checkrail.core.codes import BAD_CONFIG, MISSING_IMAGE, UNREADABLE_IMAGE
 from checkrail.core.errors import BadValueError
-from checkrail.core.findings import Finding
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
 from checkrail.detectron2.checks import classes
@@ -14,8 +13,8 @@ from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.records import TO_SKIP, Split, checked_split
 from checkrail.detectron2.checks.scoring import check_sigmas
 from checkrail.detectron2.codes import logger
-from checkrail.detectron2.datasets_file import Mix, Wrapped
-from checkrail.detectron2.sources import (
+from checkrail.detectron2.datasets.datasets_file import Mix, Wrapped
+from checkrail.detectron2.datasets.sources import (
     SOURCES,
     data,
     has_own_loader,
@@ -25,7 +24,6 @@ from checkrail.detectron2.sources import (
 )
 
 _OF_ONE_IMAGE = (MISSING_IMAGE, UNREADABLE_IMAGE, codes.IMAGE_SIZE, codes.COCO_NO_MASK)
-_MIX_SAMPLERS = ("TrainingSampler", "RepeatFactorTrainingSampler")
 
 # By a dataset's name, its function, once that has given the same images twice.
 _repeatable: dict[str, object] = {}
@@ -40,12 +38,13 @@ def check_training(needs: Needs, report: Report, *, every_name: bool = False) ->
         _check_use_of_mix(name, needs, report)
     parts = [part for name in needs.train for part in part_names(name)]
     if needs.reads_images:
+        # A set that was tested before is now trained on, so it has its own classes again.
         for part in parts:
             classes.MODEL_CLASSES.pop(part, None)
     splits = {part: _split(part, needs, report, training=True) for part in parts}
-    if splits and (splits[parts[0]].summary.annotated or needs.semantic is not None):
-        classes.check_same_classes(parts, report)
     train = parts[0] if parts else None
+    if train is not None and (splits[train].summary.annotated or needs.semantic is not None):
+        classes.check_same_classes(parts, report)
     for name in needs.test:
         if name in SOURCES or every_name:
             check_test(name, train, needs, report, before_training=True)
@@ -60,9 +59,12 @@ def check_test(
     name: str, train: str | None, needs: Needs, report: Report, *, before_training: bool = False
 ) -> Split | None:
     if isinstance(source_of(name), Mix):
-        report.add(
-            _misuse(name, "It is drawn from without end, so it is no test set.", "its parts")
+        finding = codes.MIX_USE(
+            place=name,
+            problem="It is drawn from without end, so it is no test set.",
+            remedy="Name its parts in its place.",
         )
+        report.add(finding)
         return None
     split = _split(name, needs, report, training=False)
     if split.summary.annotated:
@@ -70,10 +72,11 @@ def check_test(
         if (split.summary.keypoint_range[:, 1] > 0).any():
             check_sigmas(name, needs, report, before_training=before_training)
         _check_repeatable(split, report)
-    keys = ["stuff_classes"] * bool(needs.semantic) + ["keypoint_names"] * bool(needs.keypoints)
-    if train is not None:
-        for key in keys:
-            classes.check_same_order(name, train, key, "Label both in one order.", report)
+    remedy = "Label both in one order."
+    if train is not None and needs.semantic:
+        classes.check_same_order(name, train, "stuff_classes", remedy, report)
+    if train is not None and needs.keypoints:
+        classes.check_same_order(name, train, "keypoint_names", remedy, report)
     return split
 
 
@@ -103,26 +106,31 @@ def _check_repeatable(split: Split, report: Report) -> None:
 
 def trained_on(needs: Needs) -> str | None:
     """For a run that only tests, the dataset whose classes the model has, if that is certain."""
-    for name in part_names(needs.train[0])[:1] if needs.train else ():
-        if needs.semantic is not None and needs.train[0] in SOURCES:
-            return name
-        if classes.classes_of(name) is None:
-            # Such a machine need not have the training data.
-            with suppress(Exception):
-                open_store(name)
-        names = classes.classes_of(name)
-        # A config for testing often still names the COCO of its base.
-        if names is not None and (needs.train[0] in SOURCES or len(names) == needs.classes):
-            return name
+    if not needs.train:
+        return None
+    name, is_served = part_names(needs.train[0])[0], needs.train[0] in SOURCES
+    if needs.semantic is not None and is_served:
+        return name
+    if classes.classes_of(name) is None:
+        # Loading sets the classes, but a machine that only tests need not have the training data.
+        with suppress(Exception):
+            open_store(name)
+    names = classes.classes_of(name)
+    # A config for testing often still names the COCO of its base.
+    if names is not None and (is_served or len(names) == needs.classes):
+        return name
     return None
 
 
 def conclude(report: Report) -> None:
     """Log the warnings, and raise the errors."""
     report.log(logger)
-    if report.total("error"):
-        can_skip = any(report.counts["error", code.name] for code in _OF_ONE_IMAGE)
-        raise BadValueError(*report.digest("error"), *[TO_SKIP] * can_skip)
+    if not report.total("error"):
+        return
+    lines = report.digest("error")
+    if any(report.counts["error", code.name] for code in _OF_ONE_IMAGE):
+        lines.append(TO_SKIP)
+    raise BadValueError(*lines)
 
 
 def _split(name: str, needs: Needs, report: Report, *, training: bool) -> Split:
@@ -135,8 +143,11 @@ def _check_use_of_mix(name: str, needs: Needs, report: Report) -> None:
     mix = source_of(name)
     if not isinstance(mix, Mix):
         return
-    # Only a YAML config tells its threshold.
-    if needs.sampler not in _MIX_SAMPLERS[: 1 + (needs.repeat_threshold is not None)]:
+    # A mix takes over the repeat factors if it knows their threshold, as from a YAML config.
+    takes_over = (
+        needs.sampler == "RepeatFactorTrainingSampler" and needs.repeat_threshold is not None
+    )
+    if needs.sampler != "TrainingSampler" and not takes_over:
         finding = BAD_CONFIG(
             place=name,
             problem=f"A mix draws its own images, so {needs.sampler} would have no effect.",
@@ -146,9 +157,9 @@ def _check_use_of_mix(name: str, needs: Needs, report: Report) -> None:
         report.add(finding)
     others = [other for other in needs.train if other != name]
     if others and (mix.batch_by_source or not set(others) <= set(SOURCES)):
-        problem = f"Beside {others[0]}, it cannot keep its ratios and batches."
-        report.add(_misuse(name, problem, "one mix of them all"))
-
-
-def _misuse(name: str, problem: str, instead: str) -> Finding:
-    return codes.MIX_USE(place=name, problem=problem, remedy=f"Name {instead} in its place.")
+        finding = codes.MIX_USE(
+            place=name,
+            problem=f"Beside {others[0]}, it cannot keep its ratios and batches.",
+            remedy="Name one mix of them all in its place.",
+        )
+        report.add(finding)

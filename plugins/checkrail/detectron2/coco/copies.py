@@ -20,8 +20,9 @@ from checkrail.detectron2.coco.repair import write_repaired
 from checkrail.detectron2.codes import logger
 
 _FILE = "corrected.json"
-# These fail on a file that has no "info".
-_PYCOCOTOOLS_NEEDING_INFO = ("2.0.9",)
+# In these, loadRes copies the file's "info", and fails if there is none:
+# https://github.com/ppwwyyxx/cocoapi/pull/26, mended by https://github.com/ppwwyyxx/cocoapi/pull/32
+_PYCOCOTOOLS_NEEDING_INFO = ("2.0.9", "2.0.10")
 
 # Where the cache cannot be written, each evaluation would otherwise leave one more copy.
 _copies: dict[tuple[object, ...], Path] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -29,10 +29,10 @@ _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "": 0, "none": 0}
 
 class Image(NamedTuple):
     file_name: str
-    height: Any
-    width: Any
-    more: dict[str, Any] | None
-    """Further fields of its record."""
+    height: float
+    width: float
+    class_lists: Mapping[str, Sequence[Id]] | None
+    """LVIS's lists of the category ids that are absent, or not labelled in full."""
 
 
 class Entry:
@@ -45,20 +45,22 @@ class Entry:
     needs_info = True
     plain: type[Plain] = PlainCoco
 
-    def __init__(self, fields: Any, file: object, kind: str, position: int, report: Report) -> None:
+    def __init__(
+        self, fields: object, file: object, kind: str, position: int, report: Report
+    ) -> None:
         self._file = file
         self._kind = kind
         self._report = report
         self.position = position
-        self.fields: dict[str, Any] = fields
+        self.fields: Fields = {}
         if type(fields) is not dict:
-            self.fields = {}
             raise codes.COCO_FIELD.refusal(
                 place=self.place,
                 problem=f"{quoted(fields)} is not an object.",
                 remedy="Correct or remove it.",
                 value=fields,
             )
+        self.fields = fields
 
     @property
     def place(self) -> str:
@@ -70,14 +72,19 @@ class Entry:
             place=self.place, problem=problem, remedy=remedy, value=value
         )
 
-    def identifier(self, key: str) -> Any:
+    def identifier(self, key: str) -> Id:
         value = self.fields.get(key)
-        if type(value) not in (int, str) and not (type(value) is float and value.is_integer()):
-            raise self.invalid(key, value, remedy="Give a whole number.")
-        return value
+        if (
+            type(value) is int
+            or type(value) is str
+            or (type(value) is float and value.is_integer())
+        ):
+            return value
+        raise self.invalid(key, value, remedy="Give a whole number.")
 
     def text(self, key: str) -> str:
-        if not isinstance(value := self.fields.get(key), str) or not value:
+        value = self.fields.get(key)
+        if not isinstance(value, str) or not value:
             raise self.invalid(key, value, remedy="Give it as text.")
         return value
 
@@ -94,8 +101,8 @@ class Entry:
     def image_path(root: str, name: str) -> str:
         return os.path.join(root, name)
 
-    def name(self) -> Any:
-        """A category's name, which stock also takes as a number."""
+    def name(self) -> Name:
+        """Of a category."""
         value = self.fields.get("name")
         return value if type(value) is int else self.text("name")
 
@@ -108,14 +115,15 @@ class Entry:
             raise self.invalid(key, value, remedy="Give it in whole pixels.")
         return value
 
-    def numbers(self, key: str, values: Any) -> list[Any]:
+    def numbers(self, key: str, values: object) -> list[float]:
+        """Numbers that are written as text are read as meant. Their sum tests all at once."""
         if type(values) is not list:
             raise self.invalid(key, values, remedy="Give a list of numbers.")
         try:
             try:
                 total = sum(values)
             except TypeError:
-                values = [_number(value) if type(value) is str else value for value in values]
+                values = list(map(_as_number, values))
                 total = sum(values)
                 self._report.add(number_as_text(self.place, key, values))
             if math.isfinite(total):
@@ -129,11 +137,12 @@ class Entry:
             value=values,
         )
 
-    def flag(self, key: str) -> Any:
+    def flag(self, key: str) -> int:
         value = self.fields[key]
         if value in (0, 1):
             return value
-        if (meant := _FLAGS.get(str(value).strip().lower())) is None:
+        meant = _FLAGS.get(str(value).strip().lower())
+        if meant is None:
             raise self.invalid(key, value, remedy="Give 0 or 1.")
         self._report.add(number_as_text(self.place, key, value))
         return meant
@@ -176,7 +185,7 @@ class Entry:
     def _extras(self, keys: Sequence[str]) -> Fields:
         return {key: self.fields[key] for key in keys if key in self.fields}
 
-    def _box(self) -> list[Any]:
+    def _box(self) -> list[float]:
         box = self.numbers("bbox", self.fields.get("bbox"))
         if len(box) not in (4, 5) or box[2] < 0 or box[3] < 0:
             raise codes.COCO_BBOX.refusal(
@@ -196,7 +205,7 @@ class Entry:
             )
         return box
 
-    def _keypoints(self) -> list[Any]:
+    def _keypoints(self) -> list[float]:
         values = self.numbers("keypoints", self.fields["keypoints"])
         if not rules.are_whole_keypoints(values):
             raise self.invalid("keypoints", values, remedy="Give x, y and visibility for each.")
@@ -213,7 +222,7 @@ class Entry:
     def _marks_nothing(box: list[float], mask: object) -> bool:
         return mask == [] and not rules.has_area(box)
 
-    def _polygons(self, given: Any) -> list[list[Any]]:
+    def _polygons(self, given: object) -> list[list[float]]:
         if type(given) is not list or type(given[0]) is not list:
             remedy = "Give a list of polygons, as in [[x1, y1, x2, y2, x3, y3]]."
             raise self.invalid("segmentation", given, remedy=remedy)
@@ -242,7 +251,7 @@ class Entry:
         self._report.add(finding)
         return []
 
-    def _rle(self, rle: dict[str, Any]) -> dict[str, Any]:
+    def _rle(self, rle: Fields) -> Fields:
         size, counts = self.numbers("mask size", rle.get("size")), rle.get("counts")
         sound = len(size) == 2 and min(size) > 0
         if sound and type(counts) is not str:
@@ -254,7 +263,7 @@ class Entry:
         return {**rle, "size": size, "counts": counts}
 
 
-def place_of(file: object, kind: str, name: Any, position: int) -> str:
+def place_of(file: object, kind: str, name: object, position: int) -> str:
     if name is None:
         return f"{file}, {kind} at position {position}"
     return f"{file}, {kind} id {str(name)[:80]}"
@@ -274,10 +283,13 @@ def id_order(value: Id) -> tuple[bool, Id]:
     return isinstance(value, str), value
 
 
-def _number(text: str) -> float:
-    if "_" in text:
+def _as_number(value: Any) -> Any:
+    """Text becomes a number. Anything else is left as it is."""
+    if type(value) is not str:
+        return value
+    if "_" in value:
         raise ValueError("only Python reads 1_0 as ten")
     try:
-        return int(text)
+        return int(value)
     except ValueError:
-        return float(text)
+        return float(value)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from checkrail.detectron2 import codes
 from checkrail.detectron2.coco import rules
-from checkrail.detectron2.coco.entries import Entry, Image
+from checkrail.detectron2.coco.entries import Entry, Image, Name
 from checkrail.detectron2.coco.plain import Plain
 
 _CLASS_LISTS = ("not_exhaustive_category_ids", "neg_category_ids")
@@ -24,17 +23,17 @@ class LvisEntry(Entry):
         if "/" not in url:
             remedy = "End it with the folder and the file, as in train2017/1.jpg."
             raise self.invalid("coco_url", url, remedy=remedy)
-        more = {key: self.numbers(key, self.fields.get(key, [])) for key in _CLASS_LISTS}
+        class_lists = {key: self.numbers(key, self.fields.get(key, [])) for key in _CLASS_LISTS}
         name = "/".join(url.split("/")[-2:])
-        return Image(name, self.pixels("height"), self.pixels("width"), more)
+        return Image(name, self.pixels("height"), self.pixels("width"), class_lists)
 
     @staticmethod
     def image_path(root: str, name: str) -> str:
-        # As in stock, which expects the root to end with a slash.
+        # As in load_lvis_json, which expects the root to end with a slash.
         folder, file = name.split("/")
         return os.path.join(root + folder, file)
 
-    def name(self) -> Any:
+    def name(self) -> Name:
         if self.fields.get("frequency") not in ("r", "c", "f"):
             self._report.add(
                 codes.LVIS_FREQUENCY(
@@ -53,7 +52,9 @@ class LvisEntry(Entry):
         return rules.lvis_annotation(box, category_id, mask, self._extras(extra_keys))
 
     def lacks_for_evaluation(self) -> list[str]:
-        return [] if rules.is_count(self.fields.get("area")) else ["area"]
+        if rules.is_count(self.fields.get("area")):
+            return []
+        return ["area"]
 
 
 FORMATS = {"coco": Entry, "lvis": LvisEntry}

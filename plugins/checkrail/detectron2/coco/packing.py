@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from xxhash import xxh3_128_hexdigest
 
@@ -19,6 +19,7 @@ from checkrail.core.findings import printable
 from checkrail.core.io.files import content_digest
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
+from checkrail.detectron2.coco.entries import Id
 from checkrail.detectron2.coco.reader import CocoFile
 from checkrail.detectron2.coco.sizes import file_states
 from checkrail.detectron2.coco.spill import Spill
@@ -30,7 +31,7 @@ from checkrail.detectron2.storage.summary import Images
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """Packing makes millions of lists and no cycles. Looking for them took a third of its time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -77,7 +78,7 @@ class CocoSource:
         options = astuple(self)[1:]
         return cached_store(build, source=source, options=options, content=digest + images_digest)
 
-    @_without_collections()
+    @_without_garbage_collection()
     def write(self, file: BinaryIO) -> None:
         report = Report(skip_bad=self.skip_bad)
         # The scratch file is larger than the store, and the system's temporary folder may be RAM.
@@ -103,7 +104,9 @@ class CocoSource:
                         images.add(record)
                         yield pack_json(record)
 
-            def metadata() -> dict[str, Any]:
+            def metadata() -> dict[str, object]:
+                image_of, labels = coco.columns(classes)
+                summary = spill.columns.summary(image_of, labels, images, annotated=True)
                 sizes = zip(images.files, images.sizes, strict=True)
                 return {
                     "source": str(self.json_file.resolve()),
@@ -115,15 +118,18 @@ class CocoSource:
                     "image_root": self.image_root,
                     "unsized_files": [file for file, size in sizes if not all(size)],
                     "lacks_info": coco.lacks_info,
-                    **vars(spill.columns.summary(*coco.columns(classes), images, True)),
+                    **vars(summary),
                 }
 
             write_store(file, payloads(), metadata)
 
-    def _classes(self, coco: CocoFile, report: Report) -> Sequence[Any]:
+    def _classes(self, coco: CocoFile, report: Report) -> Sequence[Id | None]:
+        """The records' `category_id` for each of the file's categories, in the order of ids."""
+        if self.class_ids is None and self.contiguous_ids:
+            return range(len(coco.categories))
         if self.class_ids is None:
-            return range(len(coco.categories)) if self.contiguous_ids else coco.category_order
-        known = {name: number for number, name in enumerate(self.class_ids)}
+            return coco.category_order
+        known: dict[Id, int] = {name: number for number, name in enumerate(self.class_ids)}
         for name, count in zip(coco.category_order, coco.annotations_by_category(), strict=True):
             if count and name not in known:
                 report.add(

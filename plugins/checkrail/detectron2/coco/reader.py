@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -24,16 +24,22 @@ from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.entries import (
     KINDS,
     Entry,
+    Id,
     Image,
+    Name,
     id_order,
     number_as_text,
     place_of,
 )
 from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.plain import Plain
+from checkrail.detectron2.coco.rules import Fields
 from checkrail.detectron2.coco.shapes import Shapes
 from checkrail.detectron2.coco.sizes import measured
 from checkrail.detectron2.coco.spill import Spill
+from checkrail.detectron2.storage.summary import Integers
+
+T = TypeVar("T")
 
 _EVALUATION = (
     "Training keeps it, and a checkrail/ name is evaluated on a corrected copy. "
@@ -73,16 +79,17 @@ class CocoFile:
         self.entry_type = FORMATS[file_format]
         self._path, self._report, self._spill, self._extra_keys = path, report, spill, extra_keys
         self._image_root = image_root
-        self.images: dict[Any, Image] = {}
-        self.categories: dict[Any, Any] = {}
+        self.images: dict[Id, Image] = {}
+        self.categories: dict[Id, Name] = {}
         self._has_info = self._lacks_lists = False
-        self._ids: set[Any] = set()
-        self._clashing: set[Any] = set()
+        self._ids: set[int] = set()
+        self._clashing: set[Id] = set()
+        # The images and categories that had an error, as ("image_id", "7").
         self._refused: set[tuple[str, str]] = set()
         # One item for each annotation.
-        self._names: list[Any] = []
-        self._image_ids: list[Any] = []
-        self._category_ids: list[Any] = []
+        self._annotation_ids: list[object] = []
+        self._image_ids: list[Id] = []
+        self._category_ids: list[Id] = []
         self._positions = array("q")
         self._shapes = Shapes(report, mask_format)
         self._read()
@@ -93,12 +100,13 @@ class CocoFile:
         self._image = self._resolve("image_id", self._image_ids, self._image_order)
         self._category = self._resolve("category_id", self._category_ids, self.category_order)
         self._kept = np.flatnonzero((self._image >= 0) & (self._category >= 0))
-        sizes = [self.images[image_id][1:3] for image_id in self._image_order]
+        images = [self.images[image_id] for image_id in self._image_order]
+        sizes = [(image.height, image.width) for image in images]
         self._shapes.finish(self._image, sizes, self._place)
         self._check_class_names()
         self.largest_id = max(self._ids, default=0)
         self.only_crowds = len(self._kept) > 0 and self._shapes.objects == 0
-        del self._shapes, self._ids, self._names, self._image_ids, self._category_ids
+        del self._shapes, self._ids, self._annotation_ids, self._image_ids, self._category_ids
 
     @property
     def misleads_evaluators(self) -> bool:
@@ -118,7 +126,7 @@ class CocoFile:
         height, width = measured(path, image.height, image.width)
         return image._replace(height=height, width=width)
 
-    def kept_annotations(self) -> Iterator[tuple[int, Any, Any]]:
+    def kept_annotations(self) -> Iterator[tuple[int, Id, Id]]:
         """The position in the file, the image's id and the category's id of each."""
         for n in self._kept.tolist():
             image, category = self._image_order[self._image[n]], self._category[n]
@@ -127,16 +135,17 @@ class CocoFile:
     def annotations_by_category(self) -> list[int]:
         return np.bincount(self._category[self._kept], minlength=len(self.categories)).tolist()
 
-    def columns(self, classes: Sequence[Any]) -> tuple[Any, Any]:
+    def columns(self, classes: Sequence[Id | None]) -> tuple[Integers, Integers]:
         """Each annotation's image, or -1 if it is left out, and its class."""
         # A file's own ids may be text, and then tell nothing of a model's classes.
         numbers = [name if type(name) is int and abs(name) < 2**31 else 0 for name in classes]
+        # The last item is for the category -1, which is that of an annotation that is left out.
         labels = np.array([*numbers, 0], np.int64)[self._category]
         return np.where(self._category >= 0, self._image, -1), labels
 
     def records(
-        self, spill: Spill, image_root: str, classes: Sequence[Any]
-    ) -> Iterator[dict[str, Any]]:
+        self, spill: Spill, image_root: str, classes: Sequence[Id | None]
+    ) -> Iterator[Fields]:
         """`classes` gives the records' `category_id` for each of `category_order`."""
         order = self._kept[np.argsort(self._image[self._kept], kind="stable")]
         counts = np.bincount(self._image[order], minlength=len(self.images)).tolist()
@@ -147,7 +156,7 @@ class CocoFile:
                 "file_name": self.entry_type.image_path(image_root, image.file_name),
                 "height": image.height,
                 "width": image.width,
-                **(image.more or {}),
+                **(image.class_lists or {}),
                 "image_id": image_id,
                 "annotations": list(islice(annotations, count)),
             }
@@ -180,7 +189,9 @@ class CocoFile:
             raise BadValueError(*self._report.digest("error"), *no_images.findings)
 
     def _read_list(self, key: str, stream: JsonStream) -> None:
-        plain = self.entry_type.plain if key == "annotations" and not self._extra_keys else None
+        plain = None
+        if key == "annotations" and not self._extra_keys:
+            plain = self.entry_type.plain
         position = 0
         for batch in stream.batches(plain):
             first, position = position, position + len(batch)
@@ -191,14 +202,19 @@ class CocoFile:
             # A crowd or another unusual annotation takes the slow path alone.
             for is_usual, group in groupby(batch, self.entry_type.plain.is_usual):
                 run = list(group)
-                if not (is_usual and self._add_plain(run, first)):
+                is_added = False
+                if is_usual:
+                    is_added = self._add_plain(run, first)
+                if not is_added:
                     self._add_entries("annotation", json.loads(msgspec.json.encode(run)), first)
                 first += len(run)
 
-    def _add_entries(self, kind: str, batch: list[Any], first: int) -> None:
-        add = {"image": self._add_image, "category": self._add_category}.get(
-            kind, self._add_annotation
-        )
+    def _add_entries(self, kind: str, batch: list[object], first: int) -> None:
+        add = {
+            "image": self._add_image,
+            "category": self._add_category,
+            "annotation": self._add_annotation,
+        }[kind]
         for position, fields in enumerate(batch, first):
             try:
                 add(self.entry_type(fields, self._path, kind, position, self._report))
@@ -222,7 +238,7 @@ class CocoFile:
                 )
             )
             image = self.with_real_size(image)
-        self._lacks_lists |= any(key not in entry.fields for key in image.more or ())
+        self._lacks_lists |= any(key not in entry.fields for key in image.class_lists or ())
         clash = self._add_once(self.images, entry, image)
         if clash is not None:
             self._clashing.add(entry.fields["id"])
@@ -234,7 +250,7 @@ class CocoFile:
             # Skipping it would train its objects under the other category's name.
             self._report.add(clash)
 
-    def _add_once(self, table: dict[Any, Any], entry: Entry, value: Any) -> Finding | None:
+    def _add_once(self, table: dict[Id, T], entry: Entry, value: T) -> Finding | None:
         """Returns the error if another entry has its id."""
         name = entry.identifier("id")
         if name not in table:
@@ -259,21 +275,13 @@ class CocoFile:
         return None
 
     def _add_annotation(self, entry: Entry) -> None:
-        image_id, name = entry.identifier("image_id"), entry.fields.get("id")
-        if (annotation := entry.annotation(self._extra_keys)) is None:
+        image_id = entry.identifier("image_id")
+        annotation = entry.annotation(self._extra_keys)
+        if annotation is None:
             return
-        if entry.has_sound_id() and name not in self._ids:
-            self._ids.add(name)
-        else:
-            problem = f"The id {quoted(name)} repeats an earlier one, so COCO evaluation miscounts."
-            if not entry.has_sound_id():
-                problem = f"COCO evaluation needs an id of 1 or more, not {quoted(name)}."
-            self._report.add(
-                codes.COCO_ANNOTATION_ID(
-                    place=entry.place, problem=problem, remedy=_EVALUATION, value=name
-                )
-            )
-        if lacking := entry.lacks_for_evaluation():
+        self._add_id(entry)
+        lacking = entry.lacks_for_evaluation()
+        if lacking:
             self._report.add(
                 codes.COCO_EVALUATION(
                     place=entry.place,
@@ -282,22 +290,38 @@ class CocoFile:
                 )
             )
         self._shapes.add(entry, annotation)
-        self._names.append(name)
+        self._annotation_ids.append(entry.fields.get("id"))
         self._positions.append(entry.position)
         self._image_ids.append(image_id)
         self._category_ids.append(annotation["category_id"])
         if self._spill is not None:
             self._spill.add(annotation)
 
+    def _add_id(self, entry: Entry) -> None:
+        given = entry.fields.get("id")
+        if not entry.has_sound_id():
+            problem = f"COCO evaluation needs an id of 1 or more, not {quoted(given)}."
+        elif given in self._ids:
+            problem = (
+                f"The id {quoted(given)} repeats an earlier one, so COCO evaluation miscounts."
+            )
+        else:
+            self._ids.add(entry.fields["id"])
+            return
+        finding = codes.COCO_ANNOTATION_ID(
+            place=entry.place, problem=problem, remedy=_EVALUATION, value=given
+        )
+        self._report.add(finding)
+
     def _add_plain(self, batch: list[Plain], first: int) -> bool:
-        """Take all of a batch or, for what its types cannot express, none."""
-        names = [plain.id for plain in batch]
-        if len(set(names)) < len(names) or not self._ids.isdisjoint(names):
+        """False, with none added, if an id repeats or a second number of keypoints comes up."""
+        ids = [plain.id for plain in batch]
+        if len(set(ids)) < len(ids) or not self._ids.isdisjoint(ids):
             return False
         if not self._shapes.add_plain(batch):
             return False
-        self._ids.update(names)
-        self._names += names
+        self._ids.update(ids)
+        self._annotation_ids += ids
         self._positions.extend(range(first, first + len(batch)))
         self._image_ids += [plain.image_id for plain in batch]
         self._category_ids += [plain.category_id for plain in batch]
@@ -306,14 +330,18 @@ class CocoFile:
         return True
 
     def _place(self, number: int) -> str:
-        return place_of(self._path, "annotation", self._names[number], self._positions[number])
+        return place_of(
+            self._path, "annotation", self._annotation_ids[number], self._positions[number]
+        )
 
-    def _resolve(self, key: str, given: list[Any], known: list[Any]) -> Any:
+    def _resolve(self, key: str, given: list[Id], known: list[Id]) -> Integers:
         """Each annotation's place in `known`, or -1."""
         exact = {name: number for number, name in enumerate(known)}
         as_text = {str(name).strip(): number for name, number in exact.items()}
         numbers = np.fromiter(map(exact.get, given, repeat(-1)), np.int64, len(given))
-        clashing = {str(name).strip() for name in self._clashing if key == "image_id"}
+        clashing = set()
+        if key == "image_id":
+            clashing = {str(image_id).strip() for image_id in self._clashing}
         unplaced = 0
         for position in np.flatnonzero(numbers < 0).tolist():
             value, place = given[position], self._place(position)
@@ -376,5 +404,5 @@ class CocoFile:
             )
 
 
-def _shown(value: Any) -> Any:
+def _shown(value: object) -> object:
     return value[:3] if isinstance(value, Image) else value

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64
@@ -19,10 +19,12 @@ from checkrail.core.io.json_stream import JsonStream
 from checkrail.core.io.outputs import FileKind
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.entries import KINDS, Entry
+from checkrail.detectron2.coco.entries import KINDS, Entry, Id
 from checkrail.detectron2.coco.reader import CocoFile
 from checkrail.detectron2.coco.renumbering import Renumbering, renumbering
 from checkrail.detectron2.coco.rules import Fields
+
+T = TypeVar("T")
 
 _SEAL_BYTES = 64
 
@@ -79,7 +81,10 @@ def _seal(checksum: int) -> bytes:
 def _is_sealed(path: Path) -> bool:
     checksum, remaining = xxh3_64(), path.stat().st_size - _SEAL_BYTES
     with path.open("rb") as file:
-        while remaining > 0 and (block := file.read(min(remaining, 2**18))):
+        while remaining > 0:
+            block = file.read(min(remaining, 2**18))
+            if not block:
+                return False
             checksum.update(block)
             remaining -= len(block)
         return file.read() == _seal(checksum.intdigest())
@@ -100,7 +105,7 @@ def _pieces(source: Path, repair: _Repair) -> Iterator[str]:
                 value = stream.value()
                 yield json.dumps([] if key in KINDS else value)
                 continue
-            entries: Iterator[Any] = chain.from_iterable(stream.batches())
+            entries: Iterator[object] = chain.from_iterable(stream.batches())
             if key in KINDS:
                 entries = repair.entries(key, entries)
             yield "["
@@ -111,6 +116,8 @@ def _pieces(source: Path, repair: _Repair) -> Iterator[str]:
 
 
 class _Repair:
+    """Each kind of entry has a method that gives its new values, or None to remove it."""
+
     def __init__(
         self,
         source: Path,
@@ -122,13 +129,12 @@ class _Repair:
         self._source, self._report, self._without = source, report, without
         self._coco, self._classes = coco, classes
         self._images, self._categories = dict(coco.images), dict(coco.categories)
-        self._entry_type = coco.entry_type
         self._kept = coco.kept_annotations()
         self._next_kept = next(self._kept, None)
         self._ids: set[int] = set()
         self._new_ids = count(coco.largest_id + 1)
 
-    def entries(self, key: str, given: Iterator[Any]) -> Iterator[Fields]:
+    def entries(self, key: str, given: Iterator[object]) -> Iterator[Fields]:
         if key == "categories" and self._classes is not None:
             finding = codes.COCO_CHANGED(
                 place=f"{self._source}, categories",
@@ -138,15 +144,18 @@ class _Repair:
             self._report.add(finding)
             yield from self._classes.categories
             return
-        correct = {"images": self._image, "categories": self._category}.get(key, self._annotation)
+        correct = {
+            "images": self._image,
+            "categories": self._category,
+            "annotations": self._annotation,
+        }[key]
         # CocoFile has reported the entries' faults already.
         unused = Report()
         for position, fields in enumerate(given):
             place = f"{self._source}, {KINDS[key]} at position {position}"
             try:
-                changes = correct(
-                    self._entry_type(fields, self._source, KINDS[key], position, unused)
-                )
+                entry = self._coco.entry_type(fields, self._source, KINDS[key], position, unused)
+                changes = correct(entry)
             except BadValueError:
                 changes = None
             if changes is None:
@@ -156,46 +165,59 @@ class _Repair:
                     )
                 )
                 continue
-            for name, value in changes.items():
-                if name not in fields or fields[name] != value:
-                    was = f"It was {fields[name]!r:.80}." if name in fields else "It had none."
-                    problem = f"Its {name} is now {quoted(value)}."
-                    self._report.add(
-                        codes.COCO_CHANGED(place=place, problem=problem, remedy=was, value=value)
-                    )
-            yield fields | changes
+            self._report_changes(place, entry.fields, changes)
+            yield entry.fields | changes
+
+    def _report_changes(self, place: str, fields: Fields, changes: Fields) -> None:
+        for key, value in changes.items():
+            if key not in fields:
+                before = "It had none."
+            elif fields[key] != value:
+                before = f"It was {fields[key]!r:.80}."
+            else:
+                continue
+            problem = f"Its {key} is now {quoted(value)}."
+            finding = codes.COCO_CHANGED(place=place, problem=problem, remedy=before, value=value)
+            self._report.add(finding)
 
     def _image(self, entry: Entry) -> Fields | None:
         image = self._coco.with_real_size(entry.image())
-        first = _take(self._images, entry.identifier("id"), image)
+        image_id = entry.identifier("id")
+        if not _take(self._images, image_id, image) or str(image_id) in self._without:
+            return None
         changes: Fields = {"height": image.height, "width": image.width}
-        for key, category_ids in (image.more or {}).items():
+        for key, category_ids in (image.class_lists or {}).items():
             if self._classes is not None:
                 new_ids = self._classes.new_ids
                 category_ids = [new_ids[old] for old in category_ids if old in new_ids]
             changes[key] = category_ids
-        return changes if first and str(entry.fields["id"]) not in self._without else None
+        return changes
 
     def _category(self, entry: Entry) -> Fields | None:
-        return {} if _take(self._categories, entry.identifier("id"), entry.name()) else None
+        if not _take(self._categories, entry.identifier("id"), entry.name()):
+            return None
+        return {}
 
     def _annotation(self, entry: Entry) -> Fields | None:
         if self._next_kept is None or self._next_kept[0] != entry.position:
             return None
-        (_, image_id, category_id), self._next_kept = self._next_kept, next(self._kept, None)
+        _, image_id, category_id = self._next_kept
+        self._next_kept = next(self._kept, None)
         if str(image_id) in self._without:
             return None
         if self._classes is not None:
             category_id = self._classes.new_ids[category_id]
         fields = entry.fields
-        sound = entry.has_sound_id() and fields["id"] not in self._ids
-        name = fields["id"] if sound else next(self._new_ids)
-        self._ids.add(name)
+        if entry.has_sound_id() and fields["id"] not in self._ids:
+            annotation_id = fields["id"]
+        else:
+            annotation_id = next(self._new_ids)
+        self._ids.add(annotation_id)
         changes: Fields = entry.annotation(()) or {}
         changes.pop("bbox_mode", None)
         if fields.get("segmentation"):
             changes.setdefault("segmentation", [])
-        changes |= {"id": name, "image_id": image_id, "category_id": category_id}
+        changes |= {"id": annotation_id, "image_id": image_id, "category_id": category_id}
         if "ignore" in fields:
             changes["ignore"] = entry.flag("ignore")
         if changes.get("keypoints"):
@@ -211,9 +233,12 @@ class _Repair:
         return changes
 
 
-def _take(remaining: dict[Any, Any], name: Any, value: Any) -> bool:
-    """Whether this entry is the one that the reader used for its id."""
-    return remaining.get(name) == value and remaining.pop(name) is not None
+def _take(remaining: dict[Id, T], entry_id: Id, value: T) -> bool:
+    """Whether this entry is the one that the reader used for its id. Only the first such is."""
+    if remaining.get(entry_id) != value:
+        return False
+    del remaining[entry_id]
+    return True
 
 
 def _stated_area(entry: Entry) -> float:
@@ -223,12 +248,13 @@ def _stated_area(entry: Entry) -> float:
         return 0
 
 
-def _measured_area(annotation: Mapping[str, Any]) -> float:
+def _measured_area(annotation: Fields) -> float:
     """The area of the mask, as COCO defines it, or else that of the box."""
     mask = annotation.get("segmentation")
     if not mask:
         return annotation["bbox"][2] * annotation["bbox"][3]
     if isinstance(mask, list):
+        # The shoelace formula.
         outlines = (np.reshape(polygon, (-1, 2)).T.astype(float) for polygon in mask)
         return float(sum(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 for x, y in outlines))
     if isinstance(mask["counts"], list):

@@ -15,6 +15,8 @@ from checkrail.detectron2.storage.codec import XYWH_ABS
 
 Fields = dict[str, Any]
 
+_THREE_POINTS = 6
+
 
 def is_sound_id(value: object) -> bool:
     """pycocotools takes an id of 0 for "no match", and keeps ids in arrays of numbers."""
@@ -31,11 +33,12 @@ def has_area(box: Sequence[float]) -> bool:
 
 
 def has_three_points(polygon: Sized) -> bool:
-    return len(polygon) >= 6
+    return len(polygon) >= _THREE_POINTS
 
 
 def is_whole_polygon(polygon: Sized) -> bool:
-    return len(polygon) % 2 == 0 and has_three_points(polygon)
+    values = len(polygon)
+    return values >= _THREE_POINTS and values % 2 == 0
 
 
 def are_whole_keypoints(values: Sized) -> bool:

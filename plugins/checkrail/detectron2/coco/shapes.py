@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.codes import EMPTY_BOX, Code
 from checkrail.core.findings import quoted
@@ -15,6 +13,10 @@ from checkrail.core.report import Report
 from checkrail.detectron2 import codes
 from checkrail.detectron2.coco.entries import Entry
 from checkrail.detectron2.coco.plain import Plain
+from checkrail.detectron2.coco.rules import Fields
+from checkrail.detectron2.storage.summary import FIRST_PIXEL, Integers
+
+Size = tuple[float, float]
 
 MASK_FORMATS = ("polygon", "bitmask")
 
@@ -22,7 +24,10 @@ _FOR_MASKS = "That is fine for boxes, but fatal for masks:"
 
 
 class Shapes:
-    """A `mask_format` says that masks are trained. Without one, boxes may be all that is needed."""
+    """Collects the annotations' boxes and masks, to check them once their images are known.
+
+    A `mask_format` says that masks are trained. Without one, a faulty mask is only a warning.
+    """
 
     def __init__(self, report: Report, mask_format: str | None) -> None:
         self._report, self._mask_format = report, mask_format
@@ -35,7 +40,7 @@ class Shapes:
         self.objects = 0
         self._has_masks, self._without_mask = False, array("q")
 
-    def add(self, entry: Entry, annotation: Mapping[str, Any]) -> None:
+    def add(self, entry: Entry, annotation: Fields) -> None:
         mask = annotation.get("segmentation")
         crowd = annotation.get("iscrowd", 0)
         if type(mask) is dict:
@@ -46,9 +51,10 @@ class Shapes:
             self._has_masks = True
         elif not crowd:
             self._without_mask.append(len(self._boxes) // 4 - 1)
-        if keypoints := annotation.get("keypoints"):
-            count = len(keypoints) // 3
-            self._keypoints = self._keypoints or count
+        if annotation.get("keypoints"):
+            count = len(annotation["keypoints"]) // 3
+            if self._keypoints is None:
+                self._keypoints = count
             if count != self._keypoints:
                 self._report.add(
                     codes.COCO_KEYPOINTS(
@@ -61,10 +67,12 @@ class Shapes:
 
     def add_plain(self, batch: Sequence[Plain]) -> bool:
         """False, with none added, if they would bring a second number of keypoints."""
-        counts = {plain.keypoint_count() for plain in batch} | {self._keypoints or 0}
-        if len(counts - {0}) > 1:
+        counts = {plain.keypoint_count() for plain in batch} - {0}
+        if self._keypoints is not None:
+            counts.add(self._keypoints)
+        if len(counts) > 1:
             return False
-        self._keypoints = max(counts) or None
+        self._keypoints = max(counts, default=None)
         numbered = enumerate(batch, len(self._boxes) // 4)
         without_mask = [number for number, plain in numbered if not plain.segmentation]
         self._without_mask.fromlist(without_mask)
@@ -74,7 +82,7 @@ class Shapes:
         return True
 
     def finish(
-        self, image_of: NDArray[Any], sizes: Sequence[tuple[Any, Any]], place: Callable[[int], str]
+        self, image_of: Integers, sizes: Sequence[Size], place: Callable[[int], str]
     ) -> None:
         """`image_of` gives each annotation's place in `sizes`, or -1."""
         if self._has_masks or self._mask_format is not None:
@@ -99,8 +107,12 @@ class Shapes:
                         value=list(size),
                     )
                 )
-        if not sizes:
-            return
+        if sizes:
+            self._check_boxes(image_of, sizes, place)
+
+    def _check_boxes(
+        self, image_of: Integers, sizes: Sequence[Size], place: Callable[[int], str]
+    ) -> None:
         boxes = np.frombuffer(self._boxes).reshape(-1, 4)
         limits = np.array(sizes, float)
         # No box is outside an image whose size is not known.
@@ -108,28 +120,28 @@ class Shapes:
         heights, widths = limits.T
         outside = (boxes[:, 0] >= widths[image_of]) | (boxes[:, 1] >= heights[image_of])
         outside |= (boxes[:, 0] < -boxes[:, 2]) | (boxes[:, 1] < -boxes[:, 3])
-        in_fractions = (boxes[:, :2] + boxes[:, 2:]).max(1, initial=0) <= 1.01
-        faults = [
-            (
-                outside & (image_of >= 0),
-                "is outside its image, so training leaves it out",
-                "Correct it, or the image's size.",
-            ),
-            (
-                in_fractions & ~outside & (boxes[:, 2:] > 0).all(1),
-                "is within its image's first pixel",
-                "Give it in pixels, and not in fractions.",
-            ),
-        ]
-        for is_faulty, fault, remedy in faults:
-            for number in np.flatnonzero(is_faulty).tolist():
-                box = boxes[number].tolist()
-                problem = f"The bbox {box} {fault}."
-                self._report.add(
-                    EMPTY_BOX(place=place(number), problem=problem, remedy=remedy, value=box)
-                )
+        for number in np.flatnonzero(outside & (image_of >= 0)).tolist():
+            box = boxes[number].tolist()
+            finding = EMPTY_BOX(
+                place=place(number),
+                problem=f"The bbox {box} is outside its image, so training leaves it out.",
+                remedy="Correct it, or the image's size.",
+                value=box,
+            )
+            self._report.add(finding)
+        in_fractions = (boxes[:, :2] + boxes[:, 2:]).max(1, initial=0) <= FIRST_PIXEL
+        has_area = (boxes[:, 2:] > 0).all(1)
+        for number in np.flatnonzero(in_fractions & has_area & ~outside).tolist():
+            box = boxes[number].tolist()
+            finding = EMPTY_BOX(
+                place=place(number),
+                problem=f"The bbox {box} is within its image's first pixel.",
+                remedy="Give it in pixels, and not in fractions.",
+                value=box,
+            )
+            self._report.add(finding)
 
-    def _add_runs(self, entry: Entry, mask: Mapping[str, Any], crowd: int) -> None:
+    def _add_runs(self, entry: Entry, mask: Fields, crowd: int) -> None:
         # Training leaves crowds out, so COCO's own run-length masks do no harm.
         if self._mask_format == "polygon" and not crowd:
             self._report.add(
@@ -151,7 +163,8 @@ class Shapes:
                 )
             )
         height, width = mask["size"]
-        if type(mask["counts"]) is list and (total := sum(mask["counts"])) != height * width:
+        if type(mask["counts"]) is list and sum(mask["counts"]) != height * width:
+            total = sum(mask["counts"])
             self._report.add(
                 self._bad_mask(
                     place=entry.place,

@@ -6,18 +6,20 @@ import mmap
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from msgspec import Raw
-from numpy.typing import NDArray
 
 from checkrail.core.discovery import require_package
-from checkrail.detectron2.storage.codec import pack_json
-from checkrail.detectron2.storage.summary import Columns
+from checkrail.detectron2.coco.entries import Id
+from checkrail.detectron2.coco.rules import Fields
+from checkrail.detectron2.storage.codec import pack_each, pack_json
+from checkrail.detectron2.storage.summary import Columns, Integers
 
 _CLASS_KEY = pack_json("category_id")
-# Only numbers come before this in an annotation, and no run of them encodes to it.
+# `recall` puts the class in by replacing these bytes. They cannot occur earlier in an annotation:
+# only numbers come before them, and no run of numbers encodes to them.
 _NO_CLASS = _CLASS_KEY + pack_json(None)
 
 
@@ -26,7 +28,7 @@ class Spill:
         self._file, self._offsets = file, array("q", [0])
         self.columns = Columns()
 
-    def add(self, annotation: dict[str, Any]) -> None:
+    def add(self, annotation: Fields) -> None:
         annotation = annotation | {"category_id": None}
         self.columns.add(annotation, runs_are_lists=True)
         mask = annotation.get("segmentation")
@@ -37,19 +39,19 @@ class Spill:
             annotation["segmentation"] = frPyObjects(mask, *mask["size"])
         self._write([annotation])
 
-    def add_sound(self, annotations: list[dict[str, Any]]) -> None:
+    def add_sound(self, annotations: list[Fields]) -> None:
         """Usual annotations, which have no class yet."""
         self.columns.add_sound(annotations)
         self._write(annotations)
 
-    def _write(self, annotations: list[dict[str, Any]]) -> None:
-        encoded = list(map(pack_json, annotations))
+    def _write(self, annotations: list[Fields]) -> None:
+        encoded = pack_each(annotations)
         self._file.write(b"".join(encoded))
         ends = accumulate(map(len, encoded), initial=self._offsets[-1])
         self._offsets.extend(islice(ends, 1, None))
 
     def recall(
-        self, order: NDArray[Any], categories: NDArray[Any], classes: Sequence[Any]
+        self, order: Integers, categories: Integers, classes: Sequence[Id | None]
     ) -> Iterator[Raw]:
         """Each annotation of `order`, with the class that `categories` picks for it."""
         if not len(order):

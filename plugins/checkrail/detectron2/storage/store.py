@@ -112,7 +112,7 @@ class Store:
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        """It has entries for each image, so a worker must not hold it."""
+        """It has entries for each image, so it is released before workers are forked."""
         try:
             return dict(Decoder()(self._map[self._about_at : self._index]))
         except _MALFORMED as cause:
@@ -221,8 +221,9 @@ def _compressed(payloads: Iterator[bytes], compressor: zstandard.ZstdCompressor)
 def _first_bytes(payloads: Iterator[bytes], limit: int) -> Iterator[bytes]:
     for payload in payloads:
         yield payload
-        # A floor on each, so that millions of tiny records are not held either.
-        if (limit := limit - max(len(payload), 64)) <= 0:
+        # Each counts as at least 64 bytes, so that millions of tiny records are not held either.
+        limit -= max(len(payload), 64)
+        if limit <= 0:
             return
 
 

@@ -6,6 +6,7 @@ import math
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,23 @@ from numpy.typing import NDArray
 
 from checkrail.core.integers import checked_cast
 
-# What an image's objects are like, as bits. Crowds are not trained on, and have none.
-NO_MASK, HAS_MASK, RUN_LENGTH, BAD_MASK, ROTATED, BROKEN = (1 << bit for bit in range(6))
+# Traits: what an image's objects are like, as bits. Crowds are not trained on, and have none.
+NO_MASK = 1
+HAS_MASK = 2
+RUN_LENGTH = 4
+BAD_MASK = 8
+ROTATED = 16
+BROKEN = 32
+
+# A box that ends here at the latest is probably in fractions of its image.
+FIRST_PIXEL = 1.01
 
 _LARGEST = 2**31 - 1
 # The values of BoxMode. detectron2 converts no relative box.
-_XYXY, _XYWH, _XYWHA = _MODES_IN_PIXELS = 0, 1, 4
+_XYXY, _XYWH, _XYWHA = 0, 1, 4
+_MODES_IN_PIXELS = (_XYXY, _XYWH, _XYWHA)
+
+Integers = NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True)
@@ -26,18 +38,18 @@ class Summary:
     """Each array has a row for each image."""
 
     annotated: bool
-    objects: NDArray[Any]
-    visible_keypoints: NDArray[Any]
-    traits: NDArray[Any]
-    label_range: NDArray[Any]
-    keypoint_range: NDArray[Any]
+    objects: Integers
+    visible_keypoints: Integers
+    traits: Integers
+    label_range: Integers
+    keypoint_range: Integers
     """The least and the most of any object. With no object, the least is above the most."""
 
-    class_counts: NDArray[Any]
-    classes: NDArray[Any]
+    class_counts: Integers
+    classes: Integers
     """The distinct classes of each image in turn, of which `class_counts` gives the number."""
 
-    sizes: NDArray[Any]
+    sizes: Integers
     """Height and width, or 0 where the record has none."""
 
     files: list[str | None]
@@ -55,7 +67,9 @@ class Summary:
         if not self.annotated:
             return np.ones(len(self.files), bool)
         keep = self.visible_keypoints >= max(min_keypoints, 0)
-        return keep & (self.objects > 0) if filter_empty else keep
+        if filter_empty:
+            keep &= self.objects > 0
+        return keep
 
     def repeat_factors(self, kept: NDArray[np.bool_], threshold: float) -> NDArray[np.float64]:
         """`RepeatFactorTrainingSampler`'s for the kept images, without reading a record."""
@@ -68,27 +82,33 @@ class Summary:
 
 
 class Columns:
-    """One item for each annotation."""
+    """Collects what a `Summary` needs of the annotations, with one item for each."""
 
     def __init__(self) -> None:
         self.is_object, self.traits = array("b"), array("B")
         self.keypoints, self.visible = array("i"), array("i")
-        self._mask_sizes: dict[int, list[Any]] = {}
+        self._mask_sizes: dict[int, list[int]] = {}
 
     def add(self, annotation: Mapping[str, Any], *, runs_are_lists: bool = False) -> None:
         """Only a COCO file may list its run lengths, as they are compressed on reading."""
-        is_object, points = annotation.get("iscrowd", 0) == 0, annotation.get("keypoints")
-        points = () if points is None else np.ravel(points)
+        is_object = annotation.get("iscrowd", 0) == 0
         mask, traits = annotation.get("segmentation"), 0
         if is_object:
             traits = _box_traits(annotation.get("bbox")) | _mask_traits(mask, runs_are_lists)
-        if traits & RUN_LENGTH or isinstance(mask, np.ndarray):
-            size = mask.shape if isinstance(mask, np.ndarray) else mask.get("size", ())  # type: ignore[union-attr]
-            self._mask_sizes[len(self.traits)] = list(size)
+        if isinstance(mask, np.ndarray):
+            self._mask_sizes[len(self.traits)] = list(mask.shape)
+        elif traits & RUN_LENGTH:
+            self._mask_sizes[len(self.traits)] = list(annotation["segmentation"].get("size", ()))
+        keypoints = visible = 0
+        if annotation.get("keypoints") is not None:
+            values = np.ravel(annotation["keypoints"])
+            keypoints = len(values) // 3
+            if keypoints:
+                visible = int(np.count_nonzero(values[2::3] > 0))
         self.is_object.append(bool(is_object))
         self.traits.append(traits)
-        self.keypoints.append(len(points) // 3)
-        self.visible.append(int(np.sum(np.greater(points[2::3], 0))) if len(points) > 2 else 0)
+        self.keypoints.append(keypoints)
+        self.visible.append(visible)
 
     def add_sound(self, annotations: Sequence[Mapping[str, Any]]) -> None:
         """Many at once, if all are objects with a sound box and no mask but whole polygons."""
@@ -103,7 +123,7 @@ class Columns:
             self.visible.fromlist([0] * len(annotations))
 
     def summary(
-        self, image_of: NDArray[Any], labels: NDArray[Any], images: Images, annotated: bool
+        self, image_of: Integers, labels: Integers, images: Images, annotated: bool
     ) -> Summary:
         """`image_of` and `labels` have an item for each annotation. Image -1 leaves it out."""
         count, sizes = len(images.files), np.array(images.sizes, np.int64).reshape(-1, 2)
@@ -116,6 +136,7 @@ class Columns:
         by_image = np.zeros(count, np.uint8)
         for bit in (NO_MASK, HAS_MASK, RUN_LENGTH, BAD_MASK, ROTATED, BROKEN):
             by_image[image_of[objects & (traits & bit > 0)]] |= bit
+        # Each distinct pair of an image and a class, in the high and the low half of one integer.
         pairs = np.unique(image_of[kept].astype(np.int64) << 32 | labels[kept] & 0xFFFFFFFF)
         visible = np.bincount(image_of[kept], np.array(self.visible)[kept], count)
         return Summary(
@@ -135,6 +156,8 @@ class Columns:
 
 
 class Images:
+    """Collects what a `Summary` needs of the images."""
+
     def __init__(self) -> None:
         self.files: list[str | None] = []
         self.label_files: list[str | None] = []
@@ -149,19 +172,17 @@ class Images:
         self.sizes.append([_whole(record.get("height")) or 0, _whole(record.get("width")) or 0])
 
 
-def summary_of(records: Sequence[Any]) -> Summary:
+def summary_of(records: Sequence[object]) -> Summary:
     """Of a dataset function's records, which may be anything."""
     columns, images, image_of, labels = Columns(), Images(), array("q"), array("q")
     unannotated = []
-    for number, record in enumerate(records):
-        record = record if isinstance(record, Mapping) else {}
+    for number, record in enumerate(map(_as_mapping, records)):
         images.add(record)
         annotations = record.get("annotations")
         if not isinstance(annotations, (list, tuple)):
             unannotated.append(number)
             continue
-        for annotation in annotations:
-            annotation = annotation if isinstance(annotation, Mapping) else {}
+        for annotation in map(_as_mapping, annotations):
             label = _whole(annotation.get("category_id"))
             columns.add(annotation)
             if label is None or annotation.get("bbox_mode") not in _MODES_IN_PIXELS:
@@ -169,7 +190,7 @@ def summary_of(records: Sequence[Any]) -> Summary:
             image_of.append(number)
             labels.append(label or 0)
     # As in stock, the first record decides whether the dataset has objects.
-    annotated = bool(images.files) and unannotated[:1] != [0]
+    annotated = bool(images.files) and 0 not in unannotated[:1]
     summary = columns.summary(np.array(image_of), np.array(labels), images, annotated)
     if annotated:
         summary.traits[unannotated] |= BROKEN
@@ -179,20 +200,30 @@ def summary_of(records: Sequence[Any]) -> Summary:
 def lost_objects(records: Sequence[Any], summary: Summary) -> int:
     """How many boxes cover none of their image, or only its first pixel, as fractions would."""
     lost = 0
-    for number in np.flatnonzero(summary.objects * (summary.traits & (BROKEN | ROTATED) == 0)):
+    has_sound_boxes = (summary.objects > 0) & (summary.traits & (BROKEN | ROTATED) == 0)
+    for number in np.flatnonzero(has_sound_boxes).tolist():
         height, width = summary.sizes[number].tolist()
-        for annotation in records[int(number)]["annotations"]:
-            if not annotation.get("iscrowd"):
-                x, y, right, bottom = annotation["bbox"]
-                if annotation["bbox_mode"] == _XYWH:
-                    right, bottom = x + right, y + bottom
-                right, bottom = min(right, width or right), min(bottom, height or bottom)
-                lost += right <= max(x, 0) or bottom <= max(y, 0) or max(right, bottom) <= 1.01
-    return int(lost)
+        for annotation in records[number]["annotations"]:
+            if annotation.get("iscrowd"):
+                continue
+            x, y, right, bottom = annotation["bbox"]
+            if annotation["bbox_mode"] == _XYWH:
+                right, bottom = x + right, y + bottom
+            if width:
+                right = min(right, width)
+            if height:
+                bottom = min(bottom, height)
+            if right <= max(x, 0) or bottom <= max(y, 0) or max(right, bottom) <= FIRST_PIXEL:
+                lost += 1
+    return lost
 
 
-def _path(name: Any) -> str | None:
-    return str(name) if isinstance(name, str) or hasattr(name, "parts") else None
+def _as_mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
+
+
+def _path(name: object) -> str | None:
+    return str(name) if isinstance(name, (str, PurePath)) else None
 
 
 def _whole(value: Any) -> int | None:
@@ -211,13 +242,15 @@ def _box_traits(box: Any) -> int:
     return BROKEN
 
 
-def _mask_traits(mask: Any, runs_are_lists: bool) -> int:
+def _mask_traits(mask: object, runs_are_lists: bool) -> int:
     if isinstance(mask, Mapping):
         counts = mask.get("counts")
         is_sound = isinstance(counts, (str, bytes))
         if runs_are_lists and isinstance(counts, list):
             is_sound = sum(counts) == math.prod(mask["size"])
-        return HAS_MASK | RUN_LENGTH | (0 if is_sound else BAD_MASK)
+        if not is_sound:
+            return HAS_MASK | RUN_LENGTH | BAD_MASK
+        return HAS_MASK | RUN_LENGTH
     if isinstance(mask, np.ndarray):
         return HAS_MASK
     if not isinstance(mask, (list, tuple)) or not mask:
@@ -230,7 +263,7 @@ def _mask_traits(mask: Any, runs_are_lists: bool) -> int:
     return HAS_MASK
 
 
-def _ranges(image_of: NDArray[Any], values: NDArray[Any], images: int) -> NDArray[np.int32]:
+def _ranges(image_of: Integers, values: Integers, images: int) -> NDArray[np.int32]:
     least, most = np.full(images, _LARGEST, np.int32), np.full(images, -_LARGEST, np.int32)
     np.minimum.at(least, image_of, values.astype(np.int32))
     np.maximum.at(most, image_of, values.astype(np.int32))

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from detectron2.config import LazyConfig, get_cfg
+from detectron2.config import CfgNode, LazyConfig, get_cfg
+from omegaconf import DictConfig
 
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.report import Report
-from checkrail.detectron2 import setup_environment
+from checkrail.detectron2.checks.needs import needs_of
 from checkrail.detectron2.checks.whole import check_training
 from checkrail.detectron2.codes import logger
-from checkrail.detectron2.config_check import needs_of
-from checkrail.detectron2.sources import open_store, part_names
+from checkrail.detectron2.datasets.datasets_file import Mix
+from checkrail.detectron2.datasets.sources import open_store, source_of
 
 
 def check_file(path: Path, overrides: Sequence[str], report: Report) -> dict[str, int]:
     """The number of images that each training set has left after the filters."""
-    setup_environment()
     try:
         cfg = _load(path, list(overrides))
     except Exception as cause:
@@ -33,7 +32,7 @@ def check_file(path: Path, overrides: Sequence[str], report: Report) -> dict[str
     logger.disabled = True
     try:
         splits = check_training(needs, report, every_name=True)
-        tested = [name for name in needs.test if part_names(name) == [name]]
+        tested = [name for name in needs.test if not isinstance(source_of(name), Mix)]
         for store in map(open_store, dict.fromkeys([*splits, *tested])):
             if "report" in store.metadata:
                 report.merge(Report.from_plain(store.metadata["report"]))
@@ -42,7 +41,7 @@ def check_file(path: Path, overrides: Sequence[str], report: Report) -> dict[str
     return {name: int(split.kept.sum()) for name, split in splits.items()}
 
 
-def _load(path: Path, overrides: list[str]) -> Any:
+def _load(path: Path, overrides: list[str]) -> CfgNode | DictConfig:
     if path.suffix == ".py":
         return LazyConfig.apply_overrides(LazyConfig.load(str(path)), overrides)
     cfg = get_cfg()

@@ -5,15 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, SupportsIndex
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
-from checkrail.core.callers import callers
 from checkrail.detectron2 import codes
+from checkrail.detectron2.callers import frames
 
-# These only hand a record on.
-_BETWEEN = ("checkrail.", "torch.utils.data.dataset.")
-# These give it to a mapper, which may edit its own copy, or only count its classes.
-_LOADERS = ("detectron2.data.common.", "detectron2.data.samplers.", "torch.utils.data.")
+if TYPE_CHECKING:
+    from checkrail.detectron2.serialized_list import SerializedList
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -45,8 +43,10 @@ def _frozen(value: Any) -> Any:
     if type(value) is dict:
         return _Dict({key: _frozen(entry) for key, entry in value.items()})
     if type(value) is list:
-        is_flat = bool(value) and type(value[0]) in (int, float)
-        return _List(value if is_flat else map(_frozen, value))
+        if value and type(value[0]) in (int, float):
+            # A box or a polygon, which has nothing inside to freeze.
+            return _List(value)
+        return _List(map(_frozen, value))
     if hasattr(value, "setflags") and value.ndim:
         value.setflags(write=False)
     return value
@@ -54,16 +54,13 @@ def _frozen(value: Any) -> Any:
 
 def for_caller(record: Any) -> Any:
     """As it is for a data loader, and read-only for any other code."""
-    for name, _ in callers():
-        if not name.startswith(_BETWEEN):
-            return record if name.startswith(_LOADERS) else _frozen(record)
-    return record
+    return record if frames.is_read_by_loader() else _frozen(record)
 
 
 class SharedRecords(Sequence[Any]):
-    """No torch Dataset, for which detectron2 would skip its filters."""
+    """It is no torch Dataset on purpose: detectron2 would skip its filters for one."""
 
-    def __init__(self, records: Any) -> None:
+    def __init__(self, records: SerializedList) -> None:
         self._records = records
 
     @property

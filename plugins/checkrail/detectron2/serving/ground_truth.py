@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +14,19 @@ from checkrail.core.io.images import opened, upright_size
 from checkrail.core.io.outputs import atomic_write
 from checkrail.detectron2.checks.images import faulty_images
 from checkrail.detectron2.coco.copies import path_for_evaluators
-from checkrail.detectron2.coco_loader import coco_store
 from checkrail.detectron2.codes import logger
-from checkrail.detectron2.datasets_file import Mix, Wrapped
+from checkrail.detectron2.datasets.coco_stores import PathLike, coco_store
+from checkrail.detectron2.datasets.datasets_file import Mix, Wrapped
+from checkrail.detectron2.datasets.sources import (
+    SOURCES,
+    Record,
+    data,
+    has_own_loader,
+    open_store,
+    registered_metadata,
+    skips_bad,
+)
 from checkrail.detectron2.serialized_list import view_of
-from checkrail.detectron2.sources import SOURCES, data, file_format, open_store
 from checkrail.detectron2.storage.store import Store
 from checkrail.detectron2.storage.summary import Summary
 
@@ -28,47 +34,59 @@ _FILE = "converted.json"
 _SCRATCH_NAME = "checkrail-is-converting"
 
 
-def json_file_of(name: str, given: Any) -> str | None:
+def json_file_of(name: str, given: PathLike | None) -> str | None:
     """None leaves the registered value, or its absence, as it is."""
     source = SOURCES[name]
     if isinstance(source, Mix):
         return None
-    metadata = data().MetadataCatalog.get(name).as_dict()
-    has_own_loader = isinstance(source, Wrapped) and file_format(source.dataset) is None
     if given is None:
-        is_registered = isinstance(source, Wrapped) and source.dataset in data().DatasetCatalog
-        return _converted(name, metadata) if is_registered else None
+        if isinstance(source, Wrapped) and source.dataset in data().DatasetCatalog:
+            return _converted(name)
+        return None
     if "://" not in str(given) and not os.path.exists(given):
         return None
-    if not has_own_loader:
-        store = open_store(name)
-        return path_for_evaluators(given, store.metadata, _skipped(name, store))
-    skipped = _skipped(name, open_store(name)) if source.skip_bad else []
+    if has_own_loader(name):
+        return _beside_own_loader(name, given)
+    store = open_store(name)
+    return path_for_evaluators(given, store.metadata, _skipped(name, store))
+
+
+def _beside_own_loader(name: str, json_file: PathLike) -> str | None:
+    metadata, skipped = registered_metadata(name), []
+    if skips_bad(name):
+        skipped = _skipped(name, open_store(name))
     kind = "lvis" if metadata.get("evaluator_type") == "lvis" else "coco"
-    # Only its own loader and evaluator may be able to read such a file.
-    with suppress(CheckrailError):
-        about = coco_store(given, metadata.get("image_root") or "", None, file_format=kind).metadata
-        return path_for_evaluators(given, about, skipped)
-    return None
+    try:
+        store = coco_store(json_file, metadata.get("image_root") or "", None, file_format=kind)
+        return path_for_evaluators(json_file, store.metadata, skipped)
+    except CheckrailError:
+        # Its own loader and evaluator may still be able to read such a file.
+        return None
 
 
-def _skipped(name: str, store: Store) -> list[Any]:
+def _skipped(name: str, store: Store) -> list[str]:
     """The ids of the images that `skip_bad` leaves out. They must not count as missed."""
-    if not getattr(SOURCES[name], "skip_bad", False):
+    if not skips_bad(name):
         return []
     summary = Summary.of(store.metadata)
-    return [summary.image_ids[number] for number in faulty_images(name, summary)]
+    return [str(summary.image_ids[number]) for number in faulty_images(name, summary)]
 
 
-def _converted(name: str, metadata: dict[str, Any]) -> str | None:
-    """Stock's conversion of the records. Stock's own file is reused by name, however stale."""
+def _converted(name: str) -> str | None:
+    """The records as a COCO file, cached by their content.
+
+    detectron2's `convert_to_coco_json` reuses an earlier file of the same name, however stale:
+    https://github.com/facebookresearch/detectron2/blob/v0.6/detectron2/data/datasets/coco.py
+    """
     from detectron2.data.datasets.coco import convert_to_coco_dict
 
-    store = open_store(name)
+    store, metadata = open_store(name), registered_metadata(name)
     summary, skipped = Summary.of(store.metadata), _skipped(name, store)
     keys = ("thing_classes", "thing_dataset_id_to_contiguous_id")
     classes = {key: metadata[key] for key in keys if key in metadata}
-    classes.setdefault("thing_classes", list(map(str, range(summary.classes.max(initial=0) + 1))))
+    if "thing_classes" not in classes:
+        class_count = summary.classes.max(initial=0) + 1
+        classes["thing_classes"] = [str(number) for number in range(class_count)]
 
     def build(entry: Entry) -> None:
         kept = np.flatnonzero(~np.isin(np.array(summary.image_ids, object), skipped))
@@ -90,9 +108,10 @@ def _converted(name: str, metadata: dict[str, Any]) -> str | None:
     return str(Path(entry.keep(), _FILE))
 
 
-def _with_size(record: dict[str, Any]) -> dict[str, Any]:
-    """Stock's mapper fills it in too, but its conversion does not."""
+def _with_size(record: Record) -> Record:
+    """detectron2's mapper fills in a missing size, but its conversion does not."""
     if "height" in record and "width" in record:
         return record
     with opened(Path(record["file_name"])) as image:
-        return dict(zip(("height", "width"), upright_size(image), strict=True)) | record
+        height, width = upright_size(image)
+    return {"height": height, "width": width} | record

@@ -19,17 +19,25 @@ from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import quoted
 from checkrail.core.options import suggest
 from checkrail.detectron2 import codes
+from checkrail.detectron2.callers.read_only import SharedRecords
 from checkrail.detectron2.coco.sizes import measured
-from checkrail.detectron2.coco_loader import coco_store, registered_lvis_store
-from checkrail.detectron2.datasets_file import CocoDeclaration, Declaration, Mix, Wrapped
-from checkrail.detectron2.read_only import SharedRecords
+from checkrail.detectron2.datasets.coco_stores import coco_store, registered_lvis_store
+from checkrail.detectron2.datasets.datasets_file import (
+    PREFIX,
+    CocoDeclaration,
+    Declaration,
+    Mix,
+    Wrapped,
+)
 from checkrail.detectron2.storage.codec import Encoder
 from checkrail.detectron2.storage.locations import cached_store, temporary_store
 from checkrail.detectron2.storage.store import Store, write_store
 from checkrail.detectron2.storage.summary import lost_objects, summary_of
 
-PREFIX = "checkrail/"
+Record = dict[str, Any]
+
 SOURCES: dict[str, Declaration] = {}
+"""What each `checkrail/` name stands for."""
 
 _STOCK_FORMATS = {"register_coco_instances": "coco", "register_lvis_instances": "lvis"}
 
@@ -54,16 +62,24 @@ def require(name: str) -> None:
 
 def source_of(name: str) -> Declaration:
     """A name that checkrail does not serve stands for itself."""
-    return SOURCES.get(name) or Wrapped(name)
+    return SOURCES.get(name, Wrapped(name))
+
+
+def skips_bad(name: str) -> bool:
+    source = source_of(name)
+    return not isinstance(source, Mix) and source.skip_bad
 
 
 def part_names(name: str) -> list[str]:
-    """The datasets of a mix, under their checkrail/ names if they have them. Else the name."""
+    """The datasets of a mix, under their checkrail/ names if they have them, or else `[name]`."""
     source = source_of(name)
     if not isinstance(source, Mix):
         return [name]
-    bare = [part.dataset.removeprefix(PREFIX) for part in source.parts]
-    return [PREFIX + part if PREFIX + part in SOURCES else part for part in bare]
+    names = []
+    for part in source.parts:
+        bare = part.dataset.removeprefix(PREFIX)
+        names.append(PREFIX + bare if PREFIX + bare in SOURCES else bare)
+    return names
 
 
 def open_store(name: str) -> Store:
@@ -79,7 +95,7 @@ def open_store(name: str) -> Store:
         files = source.json_file, source.image_root
         return coco_store(*files, name, source.extra_keys, source.skip_bad, source.file_format)
     require(source.dataset)
-    kind = file_format(source.dataset)
+    kind = _file_format(source.dataset)
     if kind is None:
         return _stored(data().DatasetCatalog.get(source.dataset), source.dataset, name)
     metadata = data().MetadataCatalog.get(source.dataset)
@@ -89,18 +105,20 @@ def open_store(name: str) -> Store:
     return registered_lvis_store(*files, source.dataset, source.skip_bad)
 
 
-def file_format(name: str) -> str | None:
+def _file_format(name: str) -> str | None:
     """The format of a dataset that is one annotation file and nothing more, and so can stream."""
     loader = data().DatasetCatalog.data.get(name)
     if not getattr(loader, "__module__", "").startswith("detectron2."):
         return None
-    return _STOCK_FORMATS.get(getattr(loader, "__qualname__", "").partition(".")[0])
+    # detectron2 registers a lambda, whose qualified name starts with the function that made it.
+    made_by = getattr(loader, "__qualname__", "").partition(".")[0]
+    return _STOCK_FORMATS.get(made_by)
 
 
 def has_own_loader(name: str) -> bool:
     """Whether its records come from any function but detectron2's for a COCO or LVIS file."""
     source = source_of(name)
-    return isinstance(source, Wrapped) and file_format(source.dataset) is None
+    return isinstance(source, Wrapped) and _file_format(source.dataset) is None
 
 
 def registered_metadata(name: str) -> dict[str, Any]:
@@ -109,7 +127,7 @@ def registered_metadata(name: str) -> dict[str, Any]:
 
 
 def reads_own_files(name: str) -> bool:
-    """Whether its evaluator is not COCO's or LVIS's, whose file checkrail can correct."""
+    """Whether its evaluator reads files that checkrail cannot correct, as VOC's does."""
     metadata = registered_metadata(name)
     is_voc = "dirname" in metadata and "split" in metadata
     return is_voc or metadata.get("evaluator_type") not in (None, "coco", "lvis", "sem_seg")

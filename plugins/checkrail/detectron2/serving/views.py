@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from checkrail.core.codes import BAD_OPTION, TOO_LARGE
 from checkrail.core.findings import printable
 from checkrail.core.integers import checked_cast
 from checkrail.detectron2 import codes
+from checkrail.detectron2.callers import frames
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.records import Split
 from checkrail.detectron2.codes import logger
-from checkrail.detectron2.datasets_file import Mix
-from checkrail.detectron2.mixing import Drawing, MixedRecords, Pool
+from checkrail.detectron2.datasets.datasets_file import Mix
+from checkrail.detectron2.datasets.sources import part_names
 from checkrail.detectron2.serialized_list import SerializedList, view_of
-from checkrail.detectron2.sources import part_names
+from checkrail.detectron2.serving.mixing import Drawing, MixedRecords, Pool
 
-# A lone mix's length only sets how many integers stock's sampler keeps.
+# If a mix is the only training set, its length only sets how many integers the sampler keeps.
 _LENGTH_ALONE = 1024
 _MOST_DRAWS_A_PASS = 2**28
 
 
-def view(split: Split) -> SerializedList:
+def kept_records(split: Split) -> SerializedList:
     store, kept = split.store, checked_cast(np.flatnonzero(split.kept), np.uint32)
     counts = f"{len(kept)} images, after {len(store) - len(kept)} without usable annotations"
     logger.info(printable(f"{split.name}: {counts}, memory-mapped from {store.path}"))
@@ -42,15 +43,9 @@ def mixed(name: str, mix: Mix, splits: Mapping[str, Split], needs: Needs) -> Mix
         share = ratios[number] / ratios.sum()
         logger.info(printable(f"{name}: {share:.1%} of the draws are from {split.name}"))
         factors = _factors(split, part.repeat_threshold, needs)
-        height, width = split.summary.sizes[split.kept].T
         groups = [np.ones(len(factors), bool)]
         if drawing.run > 1 and needs.groups_by_aspect:
-            if not height.all():
-                problem = f"{split.name} has records with no size, to group by aspect ratio."
-                remedy = "Give them height and width, or turn off ASPECT_RATIO_GROUPING."
-                raise codes.MIX_USE.refusal(place=name, problem=problem, remedy=remedy)
-            # Stock's loader fills one batch with wide images and another with the rest.
-            groups = [group for group in (width > height, width <= height) if group.any()]
+            groups = _aspect_groups(name, split)
         for group in groups:
             images = np.flatnonzero(group).astype(np.uint32)
             own_share = share * factors[group].sum() / factors.sum()
@@ -59,7 +54,19 @@ def mixed(name: str, mix: Mix, splits: Mapping[str, Split], needs: Needs) -> Mix
     length = sum(int(split.kept.sum()) for split in parts)
     if needs.total_batch_size is not None and len(needs.train) == 1:
         length = _LENGTH_ALONE
-    return MixedRecords(list(map(view, parts)), pools, drawing, length, mix.source_field)
+    return MixedRecords(list(map(kept_records, parts)), pools, drawing, length, mix.source_field)
+
+
+def _aspect_groups(name: str, split: Split) -> list[NDArray[np.bool_]]:
+    """detectron2's loader fills one batch with wide images, and another with the rest."""
+    height, width = split.summary.sizes[split.kept].T
+    if not height.all():
+        raise codes.MIX_USE.refusal(
+            place=name,
+            problem=f"{split.name} has records with no size, to group by aspect ratio.",
+            remedy="Give them height and width, or turn off ASPECT_RATIO_GROUPING.",
+        )
+    return [group for group in (width > height, width <= height) if group.any()]
 
 
 def _drawing(name: str, mix: Mix, needs: Needs) -> Drawing:
@@ -76,11 +83,21 @@ def _drawing(name: str, mix: Mix, needs: Needs) -> Drawing:
             )
         # Only one rank may be calling, so the ranks cannot agree on a seed.
         return Drawing(torch.initial_seed() + rank, has_epochs=True)
-    run = max(needs.total_batch_size // ranks, 1) if mix.batch_by_source else 1
-    return Drawing(int(comm.shared_random_seed()), rank, ranks, run, not needs.groups_by_aspect)
+    run = 1
+    if mix.batch_by_source:
+        if not frames.can_see_retries():
+            raise codes.MIX_USE.refusal(
+                place=name,
+                problem="It has batch_by_source, but this detectron2's MapDataset does not show "
+                "when it reads again for a mapper that returned None.",
+                remedy="Remove batch_by_source, and group by source_field in a loader of your own.",
+            )
+        run = max(needs.total_batch_size // ranks, 1)
+    seed = int(comm.shared_random_seed())
+    return Drawing(seed, rank, ranks, run, workers_fill_batches=not needs.groups_by_aspect)
 
 
-def _factors(split: Split, threshold: float | None, needs: Needs) -> Any:
+def _factors(split: Split, threshold: float | None, needs: Needs) -> NDArray[np.float64]:
     if threshold is not None and not split.summary.annotated:
         raise BAD_OPTION.refusal(
             place=split.name,

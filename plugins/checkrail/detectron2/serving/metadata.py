@@ -6,11 +6,11 @@ from typing import Any
 
 from detectron2.data import Metadata, MetadataCatalog
 
-from checkrail.core.callers import callers
+from checkrail.detectron2.callers import frames
 from checkrail.detectron2.checks.classes import ID_MAP, MODEL_CLASSES
-from checkrail.detectron2.datasets_file import Mix, Wrapped
-from checkrail.detectron2.ground_truth import json_file_of
-from checkrail.detectron2.sources import SOURCES, part_names
+from checkrail.detectron2.datasets.datasets_file import Mix, Wrapped
+from checkrail.detectron2.datasets.sources import SOURCES, part_names
+from checkrail.detectron2.serving.ground_truth import json_file_of
 
 # These describe one part's files. The rest, such as the classes, holds for a mix.
 _OF_ONE_PART = ("json_file", "image_root", "evaluator_type")
@@ -28,7 +28,7 @@ class FollowingMetadata(Metadata):
         if name in MODEL_CLASSES and key == ID_MAP:
             return MODEL_CLASSES[name].id_map
         if name in MODEL_CLASSES and key == "thing_classes":
-            if any(caller.endswith("._eval_predictions") for caller, _ in callers()):
+            if frames.is_listing_scores():
                 return MODEL_CLASSES[name].names_by_id
             return MODEL_CLASSES[name].names
         if key == "json_file" and name in SOURCES:
@@ -38,13 +38,17 @@ class FollowingMetadata(Metadata):
         return super().__getattribute__(key)
 
     def __getattr__(self, key: str) -> Any:
-        if not key.startswith("_") and key in (values := self.as_dict()):
-            return values[key]
+        if not key.startswith("_"):
+            values = self.as_dict()
+            if key in values:
+                return values[key]
         return super().__getattr__(key)
 
-    def __setattr__(self, key: str, value: Any) -> None:
-        # Stock's own method refuses a second value. The source's is not a first one.
-        self.__dict__.update(vars(Metadata(**vars(self)).set(**{key: value})))
+    def __setattr__(self, key: str, value: object) -> None:
+        # Metadata refuses a second value for a key. An inherited one must not count as the first.
+        own = Metadata(**vars(self))
+        setattr(own, key, value)
+        self.__dict__.update(vars(own))
 
     def as_dict(self) -> dict[str, Any]:
         """As registered: with the user's own `json_file`, and the dataset's own classes."""
@@ -58,7 +62,7 @@ class FollowingMetadata(Metadata):
             inherited = {k: value for k, value in inherited.items() if k not in _OF_ONE_PART}
         return inherited | vars(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Metadata, (), self.as_dict()
 
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset, get_worker_info
 
-from checkrail.core.callers import variables_of_callers
 from checkrail.core.integers import checked_index
-from checkrail.detectron2.read_only import for_caller
+from checkrail.detectron2.callers import frames
+from checkrail.detectron2.callers.read_only import for_caller
+from checkrail.detectron2.datasets.sources import Record
 
 _TURNS_AT_ONCE = 4096
 
@@ -27,13 +29,15 @@ class Pool:
     """Images of one part that may share a batch."""
 
     part: int
-    images: NDArray[Any]
-    factors: NDArray[Any]
+    images: NDArray[np.uint32]
+    factors: NDArray[np.float32]
     share: float
 
 
 @dataclass(frozen=True)
 class Drawing:
+    """How the draws are dealt to ranks, workers and batches."""
+
     seed: int
     rank: int = 0
     ranks: int = 1
@@ -52,11 +56,12 @@ class MixedRecords(Dataset):
 
     detectron2 0.6 takes no IterableDataset by name, and its samplers and `MapDataset` keep a Python
     integer for each index. So the ratios cannot be in the indices.
+    https://github.com/facebookresearch/detectron2/blob/v0.6/detectron2/data/common.py
     """
 
     def __init__(
         self,
-        parts: Sequence[Sequence[Any]],
+        parts: Sequence[Sequence[Record]],
         pools: Sequence[Pool],
         drawing: Drawing,
         length: int,
@@ -64,7 +69,7 @@ class MixedRecords(Dataset):
     ) -> None:
         self._parts, self._pools, self._drawing = parts, pools, drawing
         # Whole runs, so that code which reads it through leaves the next batch whole.
-        self._length = -(-length // drawing.run) * drawing.run
+        self._length = math.ceil(length / drawing.run) * drawing.run
         self._source_field = source_field
         self._stream: tuple[int, Iterator[Draw]] | None = None
         self._last_pool = 0
@@ -72,47 +77,45 @@ class MixedRecords(Dataset):
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, index: SupportsIndex) -> Any:
+    def __getitem__(self, index: SupportsIndex) -> Record:
         checked_index(index, self._length, what="index of a mix")
-        self._last_pool, image = self._replacement() or next(self._own_draws())
+        if self._drawing.run > 1 and frames.is_mappers_retry():
+            # The record is for the same place in a batch, so it must come from the same pool.
+            image = int(np.random.choice(self._pools[self._last_pool].images))
+        else:
+            self._last_pool, image = next(self._own_draws())
         part = self._pools[self._last_pool].part
         record = self._parts[part][image]
         if self._source_field is not None:
             record[self._source_field] = part
         return for_caller(record)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_stream": None}
 
-    def _replacement(self) -> Draw | None:
-        """A mapper that returns None has `MapDataset` read again, for the same place in a batch."""
-        if self._drawing.run > 1:
-            for variables in variables_of_callers("detectron2.data.common", "retry_count"):
-                if variables["retry_count"]:
-                    images = self._pools[self._last_pool].images
-                    return self._last_pool, int(np.random.choice(images))
-        return None
-
     def _own_draws(self) -> Iterator[Draw]:
+        """A forked worker must not go on with its parent's draws."""
         if self._stream is None or self._stream[0] != os.getpid():
-            worker = get_worker_info()
-            first, step = (0, 1) if worker is None else (worker.id, worker.num_workers)
-            drawing = self._drawing
-            if worker is not None and drawing.has_epochs:
-                # torch gives each set of workers a new first seed, and counts up from it.
-                drawing = replace(drawing, seed=drawing.seed + worker.seed - worker.id)
-            runs = _runs(self._pools, drawing)
-            draws: Iterator[Draw]
-            if drawing.workers_fill_batches:
-                draws = chain.from_iterable(islice(runs, first, None, step))
-            else:
-                draws = islice(chain.from_iterable(runs), first, None, step)
-            self._stream = os.getpid(), draws
+            self._stream = os.getpid(), _workers_draws(self._pools, self._drawing)
         return self._stream[1]
 
 
+def _workers_draws(pools: Sequence[Pool], drawing: Drawing) -> Iterator[Draw]:
+    """This worker's share of its rank's draws."""
+    worker = get_worker_info()
+    if worker is None:
+        return chain.from_iterable(_runs(pools, drawing))
+    if drawing.has_epochs:
+        # torch gives each set of workers a new first seed, and counts up from it.
+        drawing = replace(drawing, seed=drawing.seed + worker.seed - worker.id)
+    runs = _runs(pools, drawing)
+    if drawing.workers_fill_batches:
+        return chain.from_iterable(islice(runs, worker.id, None, worker.num_workers))
+    return islice(chain.from_iterable(runs), worker.id, None, worker.num_workers)
+
+
 def _runs(pools: Sequence[Pool], drawing: Drawing) -> Iterator[list[Draw]]:
-    """One rank's. All ranks take the same pool at a step, and different images of it."""
+    """The runs of one rank. All ranks take the same pool at a step, and different images of it."""
     streams = [
         islice(_passes(pool, [drawing.seed, 1, number]), drawing.rank, None, drawing.ranks)
         for number, pool in enumerate(pools)
@@ -127,7 +130,7 @@ def _runs(pools: Sequence[Pool], drawing: Drawing) -> Iterator[list[Draw]]:
             yield [(number, int(image)) for image in islice(streams[number], drawing.run)]
 
 
-def _passes(pool: Pool, seed: list[int]) -> Iterator[Any]:
+def _passes(pool: Pool, seed: list[int]) -> Iterator[np.uint32]:
     """Shuffled passes, each of which holds an image as often as its factor, rounded at random."""
     rng = np.random.default_rng(seed)
     while True:
