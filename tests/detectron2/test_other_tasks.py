@@ -138,12 +138,14 @@ def test_without_a_config_images_and_the_order_of_classes_are_still_checked():
         get_detection_dataset_dicts(test)
 
 
-def semantic(labels, classes=("sky", "road", "car")):
+def semantic(labels, classes=("sky", "road", "car"), sized=True):
     Image.fromarray(labels.astype(np.uint8)).save(file := f"{uuid.uuid4().hex}.png")
 
     def edit(record):
         del record["annotations"]
         record["sem_seg_file_name"] = file
+        if not sized:
+            del record["height"], record["width"]
 
     return edited(edit, stuff_classes=list(classes))
 
@@ -158,8 +160,10 @@ def test_semantic_labels_are_held_to_the_model():
     assert check(semantic(labels), semantic(labels))[0]["sem_seg"].max() == 255
     with refused("label-class", "the label 7"):
         check(semantic(labels.clip(0, 7)))
-    with refused("image-size"):
-        check(semantic(labels[:30]))
+    assert check(semantic(labels, sized=False))
+    for sized in (True, False):
+        with refused("image-size", "their image's size, 100 x 40"):
+            check(semantic(labels[:30], sized=sized))
     with refused("metadata-conflict", "stuff_classes"):
         check(semantic(labels), semantic(labels, ["car", "road", "sky"]))
 

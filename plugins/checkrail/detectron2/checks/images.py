@@ -18,7 +18,7 @@ from checkrail.core.io.cache import Entry, cached
 from checkrail.core.io.images import load_if_cut_short, opened, orientation, upright_size
 from checkrail.core.io.outputs import atomic_write
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.sizes import file_states
+from checkrail.detectron2.coco.sizes import file_states, measured
 from checkrail.detectron2.codes import logger
 from checkrail.detectron2.storage.summary import Summary
 
@@ -29,39 +29,55 @@ _THREADS, _IMAGES_A_TASK = 8, 256
 
 def faulty_images(name: str, summary: Summary) -> dict[int, Finding]:
     """The fault of each image that has one, by the image's number."""
-    return _verdicts(name, summary.files, summary, image_fault)
+
+    def fault_of(number: int) -> Finding | None:
+        return image_fault(name, Path(str(summary.files[number])), *summary.sizes[number].tolist())
+
+    return _verdicts(name, summary, fault_of, [summary.files])
 
 
 def faulty_labels(name: str, summary: Summary, classes: int, ignored: int) -> dict[int, Finding]:
     """The same, for the label images of semantic segmentation."""
-    return _verdicts(name, summary.label_files, summary, _label_fault, classes, ignored)
+
+    def fault_of(number: int) -> Finding | None:
+        # `load_sem_seg` gives its records no size, so the labels are held against the image's own.
+        size = summary.sizes[number].tolist()
+        if not all(size):
+            size = measured(summary.files[number] or "", *size)
+        path = Path(str(summary.label_files[number]))
+        return _label_fault(name, path, size, classes, ignored)
+
+    return _verdicts(
+        name, summary, fault_of, [summary.label_files, summary.files], classes, ignored
+    )
 
 
 def _verdicts(
     name: str,
-    paths: Sequence[str | None],
     summary: Summary,
-    fault_of: Callable[..., Finding | None],
+    fault_of: Callable[[int], Finding | None],
+    columns: Sequence[Sequence[str | None]],
     *limits: int,
 ) -> dict[int, Finding]:
-    """Files are opened again only if one of them has changed."""
-    numbers = [n for n, file in enumerate(paths) if file and "://" not in file]
-    files, sizes = [str(paths[n]) for n in numbers], summary.sizes[numbers]
-    blocks = [slice(at, at + _IMAGES_A_TASK) for at in range(0, len(files), _IMAGES_A_TASK)]
-    if not files:
-        return {}
+    """Checks each image that has a local file in the first of `columns`.
 
-    def faults_in(block: slice) -> list[Finding | None]:
-        pairs = zip(files[block], sizes[block].tolist(), strict=True)
-        return [fault_of(name, Path(file), *size, *limits) for file, size in pairs]
+    The result is cached until a file in any of them changes, or a size or one of `limits` does.
+    """
+    numbers = [n for n, file in enumerate(columns[0]) if file and "://" not in file]
+    if not numbers:
+        return {}
+    files = [column[n] or "" for column in columns for n in numbers]
+
+    def faults_from(start: int) -> list[Finding | None]:
+        return [fault_of(number) for number in numbers[start : start + _IMAGES_A_TASK]]
 
     def build(entry: Entry) -> None:
         found: list[Finding | None] = []
         with (
             ThreadPoolExecutor(_THREADS) as pool,
-            progress("Checking images", len(files), "image") as bar,
+            progress("Checking images", len(numbers), "image") as bar,
         ):
-            for faults in pool.map(faults_in, blocks):
+            for faults in pool.map(faults_from, range(0, len(numbers), _IMAGES_A_TASK)):
                 found += faults
                 bar.update(len(faults))
         verdicts = {n: fault.to_json() for n, fault in zip(numbers, found, strict=True) if fault}
@@ -71,7 +87,7 @@ def _verdicts(
         with atomic_write(entry.folder / _FILE) as file:
             file.write(json.dumps(verdicts).encode())
 
-    digest = xxh3_128(ascii((numbers, files, limits)).encode() + sizes.tobytes())
+    digest = xxh3_128(ascii((numbers, files, limits)).encode() + summary.sizes[numbers].tobytes())
     digest.update(file_states(files))
     entry = cached(
         "image-verdicts",
@@ -122,9 +138,17 @@ def image_fault(place: str, path: Path, height: float, width: float) -> Finding 
 
 
 def _label_fault(
-    place: str, path: Path, height: int, width: int, classes: int, ignored: int
+    place: str, path: Path, size: Sequence[float], classes: int, ignored: int
 ) -> Finding | None:
-    fault = image_fault(place, path, height, width)
+    fault = image_fault(place, path, *size)
+    if fault is not None and fault.code == codes.IMAGE_SIZE.name:
+        return codes.IMAGE_SIZE(
+            place=place,
+            problem=f"The labels {quoted(str(path))} do not have their image's size, "
+            f"{size[1]} x {size[0]}.",
+            remedy="Save them at that size.",
+            value=str(path),
+        )
     if fault is not None and fault.code != codes.IMAGE_DEPTH.name:
         return fault
     try:

@@ -299,7 +299,8 @@ def _check_labels(split: Split, needs: Needs, report: Report, training: bool) ->
             label = int(least[first] if least[first] < 0 else most[first])
             finding = LABEL_CLASS(
                 place=_place(split, first),
-                problem=f"It has the label {label}, but {reason} ({len(beyond):,} images are so).",
+                problem=f"It has the label {label}, but {reason}. "
+                f"{len(beyond):,} images have such a label.",
                 remedy=remedy,
                 value=label,
             )
