@@ -254,8 +254,10 @@ def test_two_real_ranks_build_the_store_once():
 
 
 def test_the_manuals_examples():
-    exec(examples("docs/detectron2.md", "python")[0], {})
-    declaration, targets, fork = examples("docs/detectron2.md", "yaml")
+    exec(examples("docs/detectron2.md", "python")[-1], {})
+    mine, skipping, mix, targets, fork, declaration = examples("docs/detectron2.md", "yaml")
+    Path("checkrail_datasets.yaml").write_text(mine + skipping + mix)
+    assert list(read_declarations()) == ["cells_train", "cells_valid", "usable", "both"]
     Path("checkrail_datasets.yaml").write_text(fork)
     assert read_declarations()["both"].batch_by_source
     Path("checkrail_datasets.yaml").write_text(declaration)
