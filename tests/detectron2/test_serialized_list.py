@@ -226,8 +226,9 @@ def test_a_newer_format_asks_for_an_upgrade():
         SerializedList.open("d")
 
 
-def test_a_store_of_format_1_opens():
-    records = SerializedList.open(RELEASED / "detectron2/format_1.store")
+@pytest.mark.parametrize("name", ["format_1.store", "format_1_ab15f94.store"])
+def test_a_store_of_format_1_opens(name):
+    records = SerializedList.open(RELEASED / "detectron2" / name)
     first = {
         "bbox_mode": BoxMode.XYWH_ABS,
         "size": (2, 3),

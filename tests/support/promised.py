@@ -49,7 +49,7 @@ FLAGS = {
     "super-gradients export": "--model --output -o --image",
     "detectron2 check": "--config-file --image-root --mask-format --format --json",
     "detectron2 pack": "--output -o --skip-bad --format --json",
-    "detectron2 repair": "--output -o --skip-bad --format --json",
+    "detectron2 repair": "--output -o --skip-bad --classes-of --image-root --format --json",
     "detectron2 verify": "--json",
     "lightgbm train": "",
     "lightgbm predict": "",
@@ -103,7 +103,7 @@ ARGUMENTS = {
         ":check_config": "cfg",
         ":PlainIndexSampler": "sampler",
         ":PiecewiseLinearParamScheduler": "knots values num_updates",
-        ".datasets_file:_KEYS": (
+        ".datasets.datasets_file:_KEYS": (
             "json_file image_root format extra_annotation_keys skip_bad metadata wraps mix "
             "source_field batch_by_source"
         ),

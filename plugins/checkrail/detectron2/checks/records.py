@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +16,21 @@ from checkrail.detectron2 import codes
 from checkrail.detectron2.checks.classes import classes_of
 from checkrail.detectron2.checks.images import faulty_images, faulty_labels
 from checkrail.detectron2.checks.needs import Needs
-from checkrail.detectron2.sources import open_store, reads_own_files, source_of
+from checkrail.detectron2.checks.scoring import known_scorers
+from checkrail.detectron2.datasets.sources import open_store, reads_own_files, skips_bad
 from checkrail.detectron2.storage import summary as traits
 from checkrail.detectron2.storage.store import Store
 from checkrail.detectron2.storage.summary import Summary
 
 Mask = NDArray[np.bool_]
 
+# With a larger share of empty boxes, they are taken to be in another format.
 _MOST_LOST = 0.25
 
+_TO_SCORE_BOXES = (
+    'To score boxes only, give tasks=("bbox",) to the evaluator of the trainer or the LazyConfig. '
+    "With a loop of your own, name the test set without checkrail/."
+)
 TO_SKIP = (
     "To leave such images out, give the dataset skip_bad: true in the datasets file, "
     "as in `mine: {wraps: my_dataset, skip_bad: true}`."
@@ -34,42 +39,49 @@ TO_SKIP = (
 
 @dataclass(frozen=True)
 class Split:
+    """A checked training set or test set."""
+
     name: str
     store: Store
     summary: Summary
     kept: Mask
 
 
+@dataclass(frozen=True)
+class _Rule:
+    faulty: Mask
+    """Which images break it."""
+
+    code: ErrorCode
+    problem: str
+    remedy: str
+
+
 def checked_split(name: str, needs: Needs, report: Report, *, training: bool) -> Split:
     """Adds what it finds to `report`. Images that `skip_bad` leaves out are not `kept`."""
     store = open_store(name)
-    summary, skips = Summary.of(store.metadata), getattr(source_of(name), "skip_bad", False)
-    kept = (
-        summary.kept(needs.filter_empty, needs.min_keypoints)
-        if training
-        else summary.kept(False, 0)
-    )
+    summary = Summary.of(store.metadata)
+    if training:
+        kept = summary.kept(needs.filter_empty, needs.min_keypoints)
+    else:
+        kept = summary.kept(filter_empty=False, min_keypoints=0)
     split = Split(name, store, summary, kept)
     if summary.annotated:
         _check_labels(split, needs, report, training)
         _check_boxes(split, report)
     if not training:
         _check_for_scoring(split, report)
-    _check_against_config(split, needs, report, training)
-    found = list(_image_faults(split, needs, skips))
+        needs = _without_unscored(split, needs, report)
+    if training and needs.stock_mapper and summary.annotated:
+        _check_against_config(split, needs, report)
+    found = list(_image_faults(split, needs))
     for number, finding in _object_faults(split, needs, training):
         # What an evaluator reads cannot depend on the config, so a test set loses no such image.
         if training:
             found.append((number, finding))
         else:
             report.add(finding)
-    obstacle = _obstacle_to_skipping(split, {n for n, _ in found}, training) if skips else None
-    if obstacle is not None:
-        problem = f"skip_bad cannot leave its faulty images out, as {obstacle}."
-        report.add(BAD_CONFIG(place=name, problem=problem, remedy="Mend what is listed here."))
-    for number, finding in found:
-        report.add(finding.skipped() if skips and obstacle is None else finding)
-        kept[number] = False
+    _skip_or_refuse(split, found, report, training)
     if not kept.any() and not found:
         finding = codes.DATASET_EMPTY(
             place=name,
@@ -78,6 +90,25 @@ def checked_split(name: str, needs: Needs, report: Report, *, training: bool) ->
         )
         report.add(finding)
     return split
+
+
+def _skip_or_refuse(
+    split: Split, found: list[tuple[int, Finding]], report: Report, training: bool
+) -> None:
+    skips = skips_bad(split.name)
+    if skips:
+        obstacle = _obstacle_to_skipping(split, {number for number, _ in found}, training)
+        if obstacle is not None:
+            skips = False
+            finding = BAD_CONFIG(
+                place=split.name,
+                problem=f"skip_bad cannot leave its faulty images out, as {obstacle}.",
+                remedy="Mend what is listed here.",
+            )
+            report.add(finding)
+    for number, finding in found:
+        report.add(finding.skipped() if skips else finding)
+        split.kept[number] = False
 
 
 def _obstacle_to_skipping(split: Split, faulty: set[int], training: bool) -> str | None:
@@ -103,12 +134,9 @@ def _check_boxes(split: Split, report: Report) -> None:
         report.add(EMPTY_BOX(place=split.name, problem=problem, remedy=remedy, value=lost))
 
 
-def _check_against_config(split: Split, needs: Needs, report: Report, training: bool) -> None:
-    """Faults that a line of the config mends, and so that no image is left out for."""
-    if not (training and needs.stock_mapper and split.summary.annotated):
-        return
-    kind = split.summary.traits & (traits.RUN_LENGTH | traits.BAD_MASK)
-    with_runs = np.flatnonzero(split.kept & (kind == traits.RUN_LENGTH))
+def _check_against_config(split: Split, needs: Needs, report: Report) -> None:
+    """A line of the config mends these faults, so `skip_bad` leaves no image out for them."""
+    with_runs = np.flatnonzero(_having(split, traits.RUN_LENGTH) & ~_having(split, traits.BAD_MASK))
     if needs.mask_format == "polygon" and len(with_runs):
         finding = codes.COCO_MASK(
             place=_place(split, int(with_runs[0])),
@@ -136,16 +164,18 @@ def _check_against_config(split: Split, needs: Needs, report: Report, training: 
 
 
 def _place(split: Split, number: int) -> str:
-    return f"{split.name}, {split.summary.files[number] or f'record {number}'}"
+    file = split.summary.files[number]
+    return f"{split.name}, {file}" if file else f"{split.name}, record {number}"
 
 
-def _image_faults(split: Split, needs: Needs, skips: bool) -> Iterator[tuple[int, Finding]]:
+def _image_faults(split: Split, needs: Needs) -> Iterator[tuple[int, Finding]]:
+    skips = skips_bad(split.name)
     if not (needs.reads_images or needs.may_read_images or skips):
         return
     faults = faulty_images(split.name, split.summary)
     if not (needs.stock_mapper or skips):
         faults = {n: f for n, f in faults.items() if f.code != codes.IMAGE_DEPTH.name}
-        # Then the mapper has its own way to read them, or fails at the first step.
+        # If no image can be read, the mapper has its own way to, or fails at the first step.
         if len(faults) == sum(file is not None for file in split.summary.files):
             return
     if needs.semantic is not None:
@@ -153,43 +183,107 @@ def _image_faults(split: Split, needs: Needs, skips: bool) -> Iterator[tuple[int
     yield from ((number, finding) for number, finding in faults.items() if split.kept[number])
 
 
+def _without_unscored(split: Split, needs: Needs, report: Report) -> Needs:
+    """A test set needs masks and keypoints only if they are scored."""
+    if needs.tests_with_labels:
+        return needs
+    if any(rule.faulty.any() for rule in _mask_rules(split, needs)):
+        has_masks = bool(_having(split, traits.HAS_MASK).any())
+        if not _is_scored(split.name, "segm", has_masks, needs, report):
+            needs = replace(needs, mask_format=None)
+    if any(rule.faulty.any() for rule in _keypoint_rules(split, needs)):
+        has_keypoints = bool((split.summary.keypoint_range[:, 1] > 0).any())
+        if not _is_scored(split.name, "keypoints", has_keypoints, needs, report):
+            needs = replace(needs, keypoints=None)
+    return needs
+
+
+def _is_scored(name: str, task: str, is_labelled: bool, needs: Needs, report: Report) -> bool:
+    """Where the evaluators are not known, a test set is taken to be for what it has labels of."""
+    scorers = known_scorers(name, needs)
+    if scorers is not None:
+        return any(scorer.scores(task) for scorer in scorers)
+    if not is_labelled:
+        finding = codes.TEST_BOXES_ONLY(
+            place=name,
+            problem=f"It has no labels for the task {task!r}, which therefore cannot be scored.",
+            remedy='Give COCOEvaluator tasks=("bbox",).',
+        )
+        report.add(finding)
+    return is_labelled
+
+
 def _object_faults(split: Split, needs: Needs, training: bool) -> Iterator[tuple[int, Finding]]:
-    summary, stock = split.summary, needs.stock_mapper
+    """The images that have an object which cannot be trained on or scored, by their number."""
+    labels = _mask_rules(split, needs) + _keypoint_rules(split, needs)
+    if not training and not needs.tests_with_labels:
+        labels = [replace(rule, remedy=f"{rule.remedy} {_TO_SCORE_BOXES}") for rule in labels]
+    for rule in _box_rules(split, needs, training) + labels:
+        for number in np.flatnonzero(rule.faulty).tolist():
+            place = _place(split, number)
+            yield number, rule.code(place=place, problem=rule.problem, remedy=rule.remedy)
 
-    def has(trait: int) -> Mask:
-        return split.kept & (summary.traits & trait > 0)
 
-    rules: list[tuple[Mask, ErrorCode, str, str]] = []
-    if stock:
-        problem = "It has no annotations, or one lacks a finite bbox in pixels or a category_id."
-        rules.append((has(traits.BROKEN), codes.BAD_RECORD, problem, "Correct the record."))
-    if stock and training:
-        problem = "It has a rotated box, which detectron2's own mapper cannot take."
-        remedy = "Give a mapper that calls annotations_to_instances_rotated."
-        rules.append((has(traits.ROTATED), codes.BAD_RECORD, problem, remedy))
-    # A fork may learn masks from boxes alone.
-    if needs.mask_format is not None and (stock or has(traits.HAS_MASK).any()):
-        problem, remedy = "An object has no mask.", "Add one, or train boxes only."
-        if not training:
-            remedy += " To score boxes only, name the test set without checkrail/."
-        rules.append((has(traits.NO_MASK), codes.COCO_NO_MASK, problem, remedy))
-        problem = "A polygon is not three or more whole points, or a mask does not fit the image."
-        rules.append((has(traits.BAD_MASK), codes.COCO_MASK, problem, "Encode the mask again."))
-    if needs.keypoints is not None:
-        least, most = summary.keypoint_range.T
-        other = split.kept & ((least < needs.keypoints) | (most > needs.keypoints))
-        problem = f"An object does not have the model's {needs.keypoints:,} keypoints."
-        remedy = "Pad them with 0, 0, 0, or correct the model's number of keypoints."
-        rules.append((other, codes.KEYPOINT_COUNT, problem, remedy))
-    for faulty, code, problem, remedy in rules:
-        for number in np.flatnonzero(faulty).tolist():
-            yield number, code(place=_place(split, number), problem=problem, remedy=remedy)
+def _box_rules(split: Split, needs: Needs, training: bool) -> list[_Rule]:
+    if not needs.stock_mapper:
+        return []
+    broken = _Rule(
+        _having(split, traits.BROKEN),
+        codes.BAD_RECORD,
+        problem="It has no annotations, or one lacks a finite bbox in pixels or a category_id.",
+        remedy="Correct the record.",
+    )
+    rotated = _Rule(
+        _having(split, traits.ROTATED),
+        codes.BAD_RECORD,
+        problem="It has a rotated box, which detectron2's own mapper cannot take.",
+        remedy="Give a mapper that calls annotations_to_instances_rotated.",
+    )
+    return [broken, rotated] if training else [broken]
+
+
+def _mask_rules(split: Split, needs: Needs) -> list[_Rule]:
+    if needs.mask_format is None:
+        return []
+    if not needs.stock_mapper and not _having(split, traits.HAS_MASK).any():
+        # A fork may learn masks from boxes alone.
+        return []
+    missing = _Rule(
+        _having(split, traits.NO_MASK),
+        codes.COCO_NO_MASK,
+        problem="An object has no mask.",
+        remedy="Add one, or train boxes only.",
+    )
+    faulty = _Rule(
+        _having(split, traits.BAD_MASK),
+        codes.COCO_MASK,
+        problem="A polygon is not three or more whole points, or a mask does not fit the image.",
+        remedy="Encode the mask again.",
+    )
+    return [missing, faulty]
+
+
+def _keypoint_rules(split: Split, needs: Needs) -> list[_Rule]:
+    if needs.keypoints is None:
+        return []
+    least, most = split.summary.keypoint_range.T
+    other_number = _Rule(
+        split.kept & ((least < needs.keypoints) | (most > needs.keypoints)),
+        codes.KEYPOINT_COUNT,
+        problem=f"An object does not have the model's {needs.keypoints:,} keypoints.",
+        remedy="Pad them with 0, 0, 0, or correct the model's number of keypoints.",
+    )
+    return [other_number]
+
+
+def _having(split: Split, trait: int) -> Mask:
+    return split.kept & (split.summary.traits & trait > 0)
 
 
 def _check_labels(split: Split, needs: Needs, report: Report, training: bool) -> None:
     names = classes_of(split.name)
     least, most = split.summary.label_range.T
-    limits: list[tuple[Any, str, str]] = []
+    limits: list[tuple[int, str, str]] = []
     if names is not None:
         remedy = "Number the classes from 0, in the order of thing_classes."
         limits.append((len(names), f"the dataset has {len(names):,} classes", remedy))
@@ -205,26 +299,36 @@ def _check_labels(split: Split, needs: Needs, report: Report, training: bool) ->
             label = int(least[first] if least[first] < 0 else most[first])
             finding = LABEL_CLASS(
                 place=_place(split, first),
-                problem=f"It has the label {label}, but {reason} ({len(beyond):,} images are so).",
+                problem=f"It has the label {label}, but {reason}. "
+                f"{len(beyond):,} images have such a label.",
                 remedy=remedy,
                 value=label,
             )
-            return report.add(finding)
+            report.add(finding)
+            return
 
 
 def _check_for_scoring(split: Split, report: Report) -> None:
     """Evaluators match predictions to images by id, and LVIS's groups its classes by frequency."""
     if split.summary.annotated:
-        for image_id, count in Counter(split.summary.image_ids).most_common(1):
-            if count > 1 or image_id is None:
-                shared = "no image_id" if image_id is None else f"the image_id {image_id}"
-                finding = codes.BAD_RECORD(
-                    place=split.name,
-                    problem=f"{count:,} of its records have {shared}, so they cannot be scored.",
-                    remedy="Give each its own.",
-                    value=image_id,
-                )
-                report.add(finding)
+        _check_image_ids(split, report)
     for found in split.store.metadata.get("report", {}).get("findings", ()):
+        # Training does without a frequency, so the file's reader has only warned of it.
         if found["code"] == codes.LVIS_FREQUENCY.name:
-            report.add(codes.COCO_FIELD(**{k: found[k] for k in ("place", "problem", "remedy")}))
+            finding = codes.COCO_FIELD(
+                place=found["place"], problem=found["problem"], remedy=found["remedy"]
+            )
+            report.add(finding)
+
+
+def _check_image_ids(split: Split, report: Report) -> None:
+    [(image_id, count)] = Counter(split.summary.image_ids).most_common(1)
+    if count > 1 or image_id is None:
+        shared = "no image_id" if image_id is None else f"the image_id {image_id}"
+        finding = codes.BAD_RECORD(
+            place=split.name,
+            problem=f"{count:,} of its records have {shared}, so they cannot be scored.",
+            remedy="Give each its own.",
+            value=image_id,
+        )
+        report.add(finding)

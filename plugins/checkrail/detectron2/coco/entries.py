@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from msgspec import UNSET
 
 from checkrail.core.codes import EMPTY_BOX
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.plain import Plain, PlainCoco, at_pixel_centres
+from checkrail.detectron2.coco import rules
+from checkrail.detectron2.coco.plain import Plain, PlainCoco
+from checkrail.detectron2.coco.rules import Fields
+
+Id = int | float | str
+Name = str | int
+"""Of a class. detectron2 also takes a number."""
 
 KINDS = {"images": "image", "categories": "category", "annotations": "annotation"}
 
@@ -21,10 +29,10 @@ _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "": 0, "none": 0}
 
 class Image(NamedTuple):
     file_name: str
-    height: Any
-    width: Any
-    more: dict[str, Any] | None
-    """Further fields of its record."""
+    height: float
+    width: float
+    class_lists: Mapping[str, Sequence[Id]] | None
+    """LVIS's lists of the category ids that are absent, or not labelled in full."""
 
 
 class Entry:
@@ -37,20 +45,22 @@ class Entry:
     needs_info = True
     plain: type[Plain] = PlainCoco
 
-    def __init__(self, fields: Any, file: object, kind: str, position: int, report: Report) -> None:
+    def __init__(
+        self, fields: object, file: object, kind: str, position: int, report: Report
+    ) -> None:
         self._file = file
         self._kind = kind
         self._report = report
         self.position = position
-        self.fields: dict[str, Any] = fields
+        self.fields: Fields = {}
         if type(fields) is not dict:
-            self.fields = {}
             raise codes.COCO_FIELD.refusal(
                 place=self.place,
                 problem=f"{quoted(fields)} is not an object.",
                 remedy="Correct or remove it.",
                 value=fields,
             )
+        self.fields = fields
 
     @property
     def place(self) -> str:
@@ -62,14 +72,19 @@ class Entry:
             place=self.place, problem=problem, remedy=remedy, value=value
         )
 
-    def identifier(self, key: str) -> Any:
+    def identifier(self, key: str) -> Id:
         value = self.fields.get(key)
-        if type(value) not in (int, str) and not (type(value) is float and value.is_integer()):
-            raise self.invalid(key, value, remedy="Give a whole number.")
-        return value
+        if (
+            type(value) is int
+            or type(value) is str
+            or (type(value) is float and value.is_integer())
+        ):
+            return value
+        raise self.invalid(key, value, remedy="Give a whole number.")
 
     def text(self, key: str) -> str:
-        if not isinstance(value := self.fields.get(key), str) or not value:
+        value = self.fields.get(key)
+        if not isinstance(value, str) or not value:
             raise self.invalid(key, value, remedy="Give it as text.")
         return value
 
@@ -86,27 +101,29 @@ class Entry:
     def image_path(root: str, name: str) -> str:
         return os.path.join(root, name)
 
-    def name(self) -> Any:
-        """A category's name, which stock also takes as a number."""
+    def name(self) -> Name:
+        """Of a category."""
         value = self.fields.get("name")
         return value if type(value) is int else self.text("name")
 
-    def pixels(self, key: str) -> Any:
+    def pixels(self, key: str) -> float:
+        """0 stands for a size that the image itself has to give."""
         value = self.fields.get(key)
         if value is not None:
             (value,) = self.numbers(key, [value])
-        if value is None or value < 1 or value != int(value):
+        if value is None or value < 0 or value != int(value):
             raise self.invalid(key, value, remedy="Give it in whole pixels.")
         return value
 
-    def numbers(self, key: str, values: Any) -> list[Any]:
+    def numbers(self, key: str, values: object) -> list[float]:
+        """Numbers that are written as text are read as meant. Their sum tests all at once."""
         if type(values) is not list:
             raise self.invalid(key, values, remedy="Give a list of numbers.")
         try:
             try:
                 total = sum(values)
             except TypeError:
-                values = [_number(value) if type(value) is str else value for value in values]
+                values = list(map(_as_number, values))
                 total = sum(values)
                 self._report.add(number_as_text(self.place, key, values))
             if math.isfinite(total):
@@ -120,17 +137,18 @@ class Entry:
             value=values,
         )
 
-    def flag(self, key: str) -> Any:
+    def flag(self, key: str) -> int:
         value = self.fields[key]
         if value in (0, 1):
             return value
-        if (meant := _FLAGS.get(str(value).strip().lower())) is None:
+        meant = _FLAGS.get(str(value).strip().lower())
+        if meant is None:
             raise self.invalid(key, value, remedy="Give 0 or 1.")
         self._report.add(number_as_text(self.place, key, value))
         return meant
 
-    def annotation(self, extra_keys: Sequence[str]) -> dict[str, Any] | None:
-        """The annotation as `load_coco_json` gives it, or None where that leaves it out."""
+    def annotation(self, extra_keys: Sequence[str]) -> Fields | None:
+        """The annotation as `load_coco_json` gives it, or None if it marks nothing."""
         fields = self.fields
         if "ignore" in fields and self.flag("ignore"):
             raise codes.COCO_IGNORE.refusal(
@@ -138,30 +156,36 @@ class Entry:
                 problem="It is marked with ignore, which detectron2 refuses.",
                 remedy="Remove the annotation, or mark it with iscrowd.",
             )
-        result = {"iscrowd": self.flag("iscrowd")} if "iscrowd" in fields else {}
-        result["bbox"] = self._box()
-        if "keypoints" in fields:
-            result["keypoints"] = fields["keypoints"] and self._keypoints()
-        result["category_id"] = self.identifier("category_id")
-        for key in extra_keys:
-            if key in fields:
-                result.setdefault(key, fields[key])
-        return result if self._add_mask(result) else None
+        iscrowd = self.flag("iscrowd") if "iscrowd" in fields else UNSET
+        box = self._box()
+        keypoints = fields.get("keypoints", UNSET)
+        if keypoints:
+            keypoints = self._keypoints()
+        category_id = self.identifier("category_id")
+        mask = self._mask()
+        if self._marks_nothing(box, mask):
+            return None
+        extras = self._extras(extra_keys)
+        return rules.coco_annotation(iscrowd, box, keypoints, category_id, mask, extras)
 
     def has_sound_id(self) -> bool:
-        """pycocotools takes an id of 0 for "no match", and keeps ids in arrays of numbers."""
-        name = self.fields.get("id")
-        return type(name) is int and 0 < name < 2**63
+        return rules.is_sound_id(self.fields.get("id"))
 
     def lacks_for_evaluation(self) -> list[str]:
         """The fields that training does without, but on which pycocotools would fail."""
-        fields = self.fields
-        lacking = [] if is_count(fields.get("area")) else ["area"]
-        if fields.get("keypoints") and not is_count(fields.get("num_keypoints")):
+        fields, lacking = self.fields, []
+        if not rules.is_count(fields.get("area")):
+            lacking.append("area")
+        if fields.get("keypoints") and not rules.is_count(fields.get("num_keypoints")):
             lacking.append("num_keypoints")
-        return lacking if "iscrowd" in fields else [*lacking, "iscrowd"]
+        if "iscrowd" not in fields:
+            lacking.append("iscrowd")
+        return lacking
 
-    def _box(self) -> list[Any]:
+    def _extras(self, keys: Sequence[str]) -> Fields:
+        return {key: self.fields[key] for key in keys if key in self.fields}
+
+    def _box(self) -> list[float]:
         box = self.numbers("bbox", self.fields.get("bbox"))
         if len(box) not in (4, 5) or box[2] < 0 or box[3] < 0:
             raise codes.COCO_BBOX.refusal(
@@ -170,7 +194,7 @@ class Entry:
                 remedy="Give [x, y, width, height] and perhaps an angle, with no negative size.",
                 value=box,
             )
-        if not (box[2] and box[3]):
+        if not rules.has_area(box):
             self._report.add(
                 EMPTY_BOX(
                     place=self.place,
@@ -181,33 +205,35 @@ class Entry:
             )
         return box
 
-    def _keypoints(self) -> list[Any]:
+    def _keypoints(self) -> list[float]:
         values = self.numbers("keypoints", self.fields["keypoints"])
-        if len(values) % 3:
+        if not rules.are_whole_keypoints(values):
             raise self.invalid("keypoints", values, remedy="Give x, y and visibility for each.")
-        return at_pixel_centres(values)
+        return values
 
-    def _add_mask(self, annotation: dict[str, Any]) -> bool:
-        """False if it marks nothing: its polygons are broken, and its box has no area."""
-        if not (given := self.fields.get("segmentation")):
-            return True
-        mask = self._rle(given) if type(given) is dict else self._polygons(given)
-        if mask:
-            annotation["segmentation"] = mask
-        return bool(mask or (annotation["bbox"][2] and annotation["bbox"][3]))
+    def _mask(self) -> Fields | list[list[float]] | None:
+        """None if it has none, and an empty list if its polygons are broken."""
+        given = self.fields.get("segmentation")
+        if not given:
+            return None
+        return self._rle(given) if type(given) is dict else self._polygons(given)
 
-    def _polygons(self, given: Any) -> list[list[Any]]:
+    @staticmethod
+    def _marks_nothing(box: list[float], mask: object) -> bool:
+        return mask == [] and not rules.has_area(box)
+
+    def _polygons(self, given: object) -> list[list[float]]:
         if type(given) is not list or type(given[0]) is not list:
             remedy = "Give a list of polygons, as in [[x1, y1, x2, y2, x3, y3]]."
             raise self.invalid("segmentation", given, remedy=remedy)
         whole = []
         for polygon in given:
             polygon = self.numbers("segmentation", polygon)
-            if len(polygon) >= 6 and len(polygon) % 2 == 0:
+            if rules.is_whole_polygon(polygon):
                 whole.append(polygon)
         if len(whole) == len(given):
             return whole
-        if whole and sum(len(polygon) >= 6 for polygon in given) == len(whole):
+        if whole and sum(map(rules.has_three_points, given)) == len(whole):
             finding = codes.COCO_STRAY_POINTS(
                 place=self.place,
                 problem=f"{quoted(given)} has a polygon of under three points, which is left out.",
@@ -225,7 +251,7 @@ class Entry:
         self._report.add(finding)
         return []
 
-    def _rle(self, rle: dict[str, Any]) -> dict[str, Any]:
+    def _rle(self, rle: Fields) -> Fields:
         size, counts = self.numbers("mask size", rle.get("size")), rle.get("counts")
         sound = len(size) == 2 and min(size) > 0
         if sound and type(counts) is not str:
@@ -237,7 +263,7 @@ class Entry:
         return {**rle, "size": size, "counts": counts}
 
 
-def place_of(file: object, kind: str, name: Any, position: int) -> str:
+def place_of(file: object, kind: str, name: object, position: int) -> str:
     if name is None:
         return f"{file}, {kind} at position {position}"
     return f"{file}, {kind} id {str(name)[:80]}"
@@ -252,14 +278,18 @@ def number_as_text(place: str, key: str, value: object) -> Finding:
     )
 
 
-def is_count(value: Any) -> bool:
-    return type(value) in (int, float) and 0 <= value < math.inf
+def id_order(value: Id) -> tuple[bool, Id]:
+    """A key for sorting ids, of which some may be numbers and others text."""
+    return isinstance(value, str), value
 
 
-def _number(text: str) -> float:
-    if "_" in text:
+def _as_number(value: Any) -> Any:
+    """Text becomes a number. Anything else is left as it is."""
+    if type(value) is not str:
+        return value
+    if "_" in value:
         raise ValueError("only Python reads 1_0 as ten")
     try:
-        return int(text)
+        return int(value)
     except ValueError:
-        return float(text)
+        return float(value)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from checkrail.detectron2 import codes
-from checkrail.detectron2.coco.entries import Entry, Image, is_count
+from checkrail.detectron2.coco import rules
+from checkrail.detectron2.coco.entries import Entry, Image, Name
 from checkrail.detectron2.coco.plain import Plain
 
 _CLASS_LISTS = ("not_exhaustive_category_ids", "neg_category_ids")
@@ -23,17 +23,17 @@ class LvisEntry(Entry):
         if "/" not in url:
             remedy = "End it with the folder and the file, as in train2017/1.jpg."
             raise self.invalid("coco_url", url, remedy=remedy)
-        more = {key: self.numbers(key, self.fields.get(key, [])) for key in _CLASS_LISTS}
+        class_lists = {key: self.numbers(key, self.fields.get(key, [])) for key in _CLASS_LISTS}
         name = "/".join(url.split("/")[-2:])
-        return Image(name, self.pixels("height"), self.pixels("width"), more)
+        return Image(name, self.pixels("height"), self.pixels("width"), class_lists)
 
     @staticmethod
     def image_path(root: str, name: str) -> str:
-        # As in stock, which expects the root to end with a slash.
+        # As in load_lvis_json, which expects the root to end with a slash.
         folder, file = name.split("/")
         return os.path.join(root + folder, file)
 
-    def name(self) -> Any:
+    def name(self) -> Name:
         if self.fields.get("frequency") not in ("r", "c", "f"):
             self._report.add(
                 codes.LVIS_FREQUENCY(
@@ -44,19 +44,17 @@ class LvisEntry(Entry):
             )
         return super().name()
 
-    def annotation(self, extra_keys: Sequence[str]) -> dict[str, Any] | None:
-        """The annotation as `load_lvis_json` gives it. `bbox_mode` only holds its place."""
-        result = {"bbox": self._box(), "bbox_mode": None}
-        result["category_id"] = self.identifier("category_id")
-        if not self._add_mask(result):
+    def annotation(self, extra_keys: Sequence[str]) -> rules.Fields | None:
+        """The annotation as `load_lvis_json` gives it, or None if it marks nothing."""
+        box, category_id, mask = self._box(), self.identifier("category_id"), self._mask()
+        if self._marks_nothing(box, mask):
             return None
-        for key in extra_keys:
-            if key in self.fields:
-                result.setdefault(key, self.fields[key])
-        return result
+        return rules.lvis_annotation(box, category_id, mask, self._extras(extra_keys))
 
     def lacks_for_evaluation(self) -> list[str]:
-        return [] if is_count(self.fields.get("area")) else ["area"]
+        if rules.is_count(self.fields.get("area")):
+            return []
+        return ["area"]
 
 
 FORMATS = {"coco": Entry, "lvis": LvisEntry}
