@@ -51,6 +51,9 @@ training_hyperparams:
       num_classes: ${num_classes}
       iou_thres: [0.5, 0.95]
 
+train_dataloader: checked_yolo_train
+val_dataloader: checked_yolo_val
+
 dataset_params:
   _convert_: all
 
@@ -73,11 +76,10 @@ dataset_params:
           output_format: LABEL_CXCYWH
 
   train_dataloader_params:
-    dataset: CheckedYoloDataset
     sampler:
       RepeatFactorSampler:
         mode: irfs
-    collate_fn: CheckedDetectionCollateFN
+    drop_last: False
     batch_size: 16
     num_workers: 2
 
@@ -98,7 +100,5 @@ dataset_params:
           output_format: LABEL_CXCYWH
 
   val_dataloader_params:
-    dataset: CheckedYoloDataset
-    collate_fn: CheckedDetectionCollateFN
     batch_size: 16
     num_workers: 2

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from super_gradients.training.losses import PPYoloELoss
+from super_gradients.training.losses.ppyolo_loss import ATSSAssigner
 from super_gradients.training.models.detection_models.pp_yolo_e.pp_yolo_head import PPYOLOEHead
 
 from checkrail.super_gradients import CheckedPPYoloELoss
@@ -51,6 +52,37 @@ def test_items_and_gradients_equal_stock(mode, seed, boxes, sides, size, spread,
         # predictions have whole-pixel edges, so their boxes get a little wider.
         rows = rows.round() + torch.tensor([0, 0, 0, 0, 0.5, 0.5]) * (spread == 0)
     compare(predictions(3, size=size, seed=seed, spread=spread), rows, **mode)
+
+
+class AllOfASmallLevel(ATSSAssigner):
+    """Stock's assigner, asked for no more anchors than each level has."""
+
+    def _gather_topk_pyramid(self, distances, counts, mask):
+        chosen, indices, first = [], [], 0
+        for level in distances.split(counts, -1):
+            count = level.shape[-1]
+            self.topk = min(9, count)
+            own, index = super()._gather_topk_pyramid(level, [count], mask)
+            chosen.append(own)
+            indices.append(index + first)
+            first += count
+        return torch.cat(chosen, -1), torch.cat(indices, -1)
+
+
+@pytest.mark.parametrize("size", [(32, 32), (64, 64), (96, 64), (32, 256)])
+@pytest.mark.parametrize("static", [True, False])
+def test_an_image_whose_levels_have_fewer_anchors_than_the_assigner_takes(size, static):
+    outputs, rows = predictions(3, size=size), targets(3, 4, size=size, sides=(12, 60))
+    stock = PPYoloELoss(5, use_static_assigner=static)
+    if static:
+        with pytest.raises(RuntimeError, match="k out of range"):
+            stock(outputs, rows)
+        stock.static_assigner = AllOfASmallLevel(num_classes=5)
+    ours = items_and_gradients(AS_STOCK(5, use_static_assigner=static), outputs, rows)
+    assert_alike(ours, items_and_gradients(stock, outputs, rows))
+    usual = CheckedPPYoloELoss(5, use_static_assigner=static)
+    assert usual(outputs, rows)[0].isfinite()
+    assert usual.boxes_unassigned == 0
 
 
 @every_mode

@@ -277,6 +277,7 @@ def test_a_stock_recipe_after_the_diff():
 @pytest.mark.slow
 def test_the_shipped_recipe_needs_only_a_data_yaml():
     overrides = [f"data_yaml={Path('data/data.yaml').resolve()}", "image_size=96"]
+    overrides.append("train_dataloader=checked_yolo_train")
     assert trained("checkrail_yolo_nas_s", *overrides) == 10
     loader = validation_loader("checkrail_yolo_nas_s", *overrides)
     assert (loader.dataset.classes, perfect_score(loader)) == (list(sample_data.COLOURS), 1)

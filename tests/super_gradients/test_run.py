@@ -15,7 +15,7 @@ from super_gradients.training.losses import PPYoloELoss
 from super_gradients.training.metrics import DetectionMetrics_050
 from super_gradients.training.models.detection_models.pp_yolo_e import PPYoloEPostPredictionCallback
 from super_gradients.training.utils.callbacks import Callback
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader, DistributedSampler, Subset
 from torchmetrics import Metric
 
 import sample_data
@@ -58,8 +58,10 @@ class CountEpochs(Callback):
         context.net.epochs += 1
 
 
-def trained(epochs, scores=(0.0,) * 9, trainer=None, loaders=(), callbacks=(), **params):
-    network = SmallDetector(3)
+def trained(
+    epochs, scores=(0.0,) * 9, trainer=None, loaders=(), callbacks=(), network=None, **params
+):
+    network = network or SmallDetector(3)
     network.register_buffer("epochs", torch.tensor(0.0))
     usual = {
         "max_epochs": epochs,
@@ -215,6 +217,14 @@ def loader(make=checked_yolo_val, **params):
     return make(DATA | params, ONE_PROCESS)
 
 
+def reordered():
+    return loader(class_inclusion_list=["blue", "green", "red"])
+
+
+def both(**params):
+    return loader(checked_yolo_train, **params), loader(**params)
+
+
 def own_list(*transforms):
     targets = {"DetectionTargetsFormatTransform": {"output_format": "LABEL_CXCYWH"}}
     return [{"DetectionPaddedRescale": {"input_dim": [96, 96]}}, *transforms, targets]
@@ -226,7 +236,7 @@ def test_the_two_loaders_feed_the_same():
             1, loaders=(loader(checked_yolo_train, pixels="rgb_0_1"), loader(transforms=own_list()))
         )
     with refused("classes-differ", "the training loader"):
-        trained(1, loaders=(loader(checked_yolo_train), loader(classes=["blue", "green", "red"])))
+        trained(1, loaders=(loader(checked_yolo_train), reordered()))
     with refused("metric-misreads", "2 classes"):
         trained(1, valid_metrics_list=[detection_metric(2)], metric_to_watch="mAP@0.50")
     assert trained(1, loaders=(loader(checked_yolo_train), loader(transforms=own_list())))
@@ -246,6 +256,83 @@ def test_a_resumed_run_has_the_same_classes_and_pixels():
                 2, resume=True, loaders=(loader(checked_yolo_train, **params), loader(**params))
             )
     assert trained(2, resume=True).start_epoch == 1
+
+
+class Started(Exception):
+    pass
+
+
+class StopAtFirstStep(Callback):
+    def on_train_batch_loss_end(self, context):
+        raise Started
+
+
+def starts(network, loaders, **params):
+    with pytest.raises(Started):
+        trained(1, network=network, loaders=loaders, callbacks=[StopAtFirstStep()], **params)
+    return True
+
+
+@pytest.fixture(scope="module")
+def rgb_weights(tmp_path_factory):
+    """A checkpoint of 80 classes, with the processing of YOLO-NAS's COCO weights."""
+    path = tmp_path_factory.mktemp("weights") / "rgb.pth"
+    steps = [{"StandardizeImage": {"max_value": 255.0}}, {"ImagePermute": {}}]
+    stored = {
+        "class_names": [f"class {number}" for number in range(80)],
+        "image_processor": {"ComposeProcessing": {"processings": steps}},
+    }
+    weights = models.get("yolo_nas_s", num_classes=80).state_dict()
+    torch.save({"net": weights, "processing_params": stored}, path)
+    return partial(models.get, "yolo_nas_s", checkpoint_path=str(path), checkpoint_num_classes=80)
+
+
+@pytest.mark.parametrize("ours", ["loss", "sampler", "dataset"])
+def test_fine_tuning_on_other_pixels_is_refused_by_any_one_part(rgb_weights, ours):
+    train, valid = both()
+    if ours == "loss":
+        train = hidden(train)
+    elif ours == "dataset":
+        sampler = DistributedSampler(train.dataset, 1, 0)
+        train = DataLoader(train.dataset, 4, sampler=sampler, collate_fn=train.collate_fn)
+    loss = CheckedPPYoloELoss(3) if ours == "loss" else PPYoloELoss(3)
+    with refused("pixels-differ", "the model's weights RGB from 0 to 1", "rgb_0_1"):
+        trained(1, network=rgb_weights(num_classes=3), loaders=(train, hidden(valid)), loss=loss)
+
+
+@pytest.mark.slow
+def test_fine_tuning_on_the_same_pixels_or_on_purpose_or_from_no_record(rgb_weights):
+    assert starts(rgb_weights(num_classes=3), both(pixels="rgb_0_1"))
+    told, (train, valid) = rgb_weights(num_classes=3), both()
+    told.set_dataset_processing_params(**valid.dataset.get_dataset_preprocessing_params())
+    assert starts(told, (train, valid))
+    assert starts(models.get("yolo_nas_s", num_classes=3), both(pixels="rgb_0_1"))
+
+
+def test_a_head_with_more_classes_than_names_is_refused(rgb_weights):
+    with refused("unnamed-classes", "the loss", "5 classes", "num_classes=3"):
+        trained(1, network=SmallDetector(5), loss=CheckedPPYoloELoss(5))
+    with refused("unnamed-classes", "the model", "checkpoint_num_classes=80"):
+        trained(1, network=rgb_weights(num_classes=80), loaders=both(pixels="rgb_0_1"))
+    with refused("unnamed-classes", "num_classes=2"):
+        trained(1, loaders=both(class_inclusion_list=["green", "red"]))
+
+
+@pytest.mark.parametrize(
+    ("params", "classes"),
+    [
+        ({"class_ids_to_ignore": [1]}, 3),
+        ({"class_ids_to_ignore": [2]}, 2),
+        ({"class_inclusion_list": ["green", "red"]}, 2),
+    ],
+)
+def test_a_head_for_some_of_the_classes_trains(params, classes):
+    assert starts(SmallDetector(classes), both(**params), loss=CheckedPPYoloELoss(classes))
+
+
+def test_loaders_that_scale_16_bit_files_differently_are_refused():
+    with refused("pixels-differ", "image_bits"):
+        trained(1, loaders=(loader(checked_yolo_train, image_bits=12), loader(image_bits=14)))
 
 
 def test_each_resumed_epoch_has_new_augmentations():
@@ -268,7 +355,7 @@ def test_a_test_is_held_to_the_model():
     with refused("pixels-differ", "the model"):
         test(loader(pixels="rgb_0_1"), test_metrics_list=[detection_metric(3)])
     with refused("classes-differ"):
-        test(loader(classes=["blue", "green", "red"]), test_metrics_list=[detection_metric(3)])
+        test(reordered(), test_metrics_list=[detection_metric(3)])
     with refused("metric-misreads", "normalize_targets"):
         test(loader(), test_metrics_list=[DetectionMetrics_050(3, post_prediction_callback=list)])
 
@@ -297,8 +384,10 @@ def test_pose_labels_of_few_keypoints_are_no_polygons(keypoints):
         loader()
 
 
-def test_a_hot_pixel_does_not_darken_a_deep_image():
+def test_a_hot_pixel_is_clipped_and_proves_no_depth():
     pixels = np.full((20, 20), 1000, np.uint16)
     pixels[9, 9] = 65535
     Image.fromarray(pixels).save("deep.png")
-    assert np.unique(load_image("deep.png")).tolist() == [250, 255]
+    with refused("image-bits"):
+        load_image("deep.png")
+    assert np.unique(load_image("deep.png", image_bits=12)).tolist() == [62, 255]

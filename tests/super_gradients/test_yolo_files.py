@@ -1,6 +1,7 @@
 """Kinds of label, of image and of folder layout, on which `check` and training must agree."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -147,12 +148,77 @@ def test_a_tiff_that_opencv_cannot_load_is_an_error(dtype):
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 def test_16_bit_files_keep_their_contrast_in_training_and_for_predict(name, channels, bits):
-    case(name=name)
+    case(name=name, yaml=f"image_bits: {bits}")
     deep = np.dstack([GREY.astype(np.uint16)] * channels)
     cv2.imwrite(f"train/images/{name}", deep << (bits - 8))
     assert codes() == []
     np.testing.assert_array_equal(train_set()[0][0], np.dstack([GREY] * 3))
-    np.testing.assert_array_equal(load_image(f"train/images/{name}"), np.dstack([GREY] * 3))
+    np.testing.assert_array_equal(load_image(f"train/images/{name}", bits), np.dstack([GREY] * 3))
+    put("data.yaml", "train: train/images\nnames: [thing]")
+    if bits == 16:
+        np.testing.assert_array_equal(train_set()[0][0], load_image(f"train/images/{name}"))
+    else:
+        assert codes() == ["image-bits"]
+        with refused("image-bits", f"image_bits: {bits}"):
+            load_image(f"train/images/{name}")
+
+
+@pytest.mark.parametrize(("bits", "given"), [(12, 12), (16, None)])
+def test_a_dark_frame_gets_the_gain_of_the_others(bits, given):
+    case()
+    put("train/labels/b.txt", BOX)
+    for name, darker in (("a", 0), ("b", 2)):
+        cv2.imwrite(f"train/images/{name}.png", GREY.astype(np.uint16) << (bits - 8 - darker))
+    light, dark = CheckedYoloDataset(data_yaml="data.yaml", image_bits=given)
+    assert (light[0].max(), dark[0].max()) == (250, 62)
+    np.testing.assert_array_equal(load_image("train/images/b.png", bits), dark[0])
+
+
+def test_image_bits_that_are_too_few_or_changed_or_given_twice():
+    case()
+    cv2.imwrite("train/images/a.png", GREY.astype(np.uint16) << 4)
+    read = partial(CheckedYoloDataset, ".", "train/images", "train/labels", 1)
+    assert [read(image_bits=bits)[0][0].max() for bits in (12, 14)] == [250, 62]
+    with refused("image-bits", "reach 4,000", "image_bits: 12"):
+        read(image_bits=10)
+    case(yaml="image_bits: 12")
+    with refused("bad-option", "differs from data_yaml's 12"):
+        CheckedYoloDataset(data_yaml="data.yaml", image_bits=14)
+
+
+@pytest.mark.parametrize("folder", ["train/labels", "train", "."])
+@pytest.mark.parametrize(
+    ("listed", "found"),
+    [
+        ("cat\ndog\n", []),
+        ("\ufeffcat \r\ndog\r\n\r\n", []),
+        ("cat", []),
+        ("cat\ndog\nnever used", []),
+        ("Katze\nHund", ["classes-renamed"]),
+        ("Dog\nCat", ["class-order"]),
+        ("person\ntv\ncat\ndog", ["class-order"]),
+    ],
+)
+def test_a_classes_txt_is_held_to_the_names(folder, listed, found):
+    case()
+    put("data.yaml", "train: train/images\nnames: [cat, dog]")
+    put(f"{folder}/classes.txt", listed)
+    assert codes() == found
+    by_folders = partial(CheckedYoloDataset, ".", "train/images", "train/labels", ["cat", "dog"])
+    for read in (train_set, by_folders):
+        if found == ["class-order"]:
+            with refused("class-order", "classes.txt"):
+                read()
+        else:
+            assert read().classes == ["cat", "dog"]
+
+
+def test_classes_may_rename_those_of_a_data_yaml_but_not_reorder_them():
+    case()
+    put("data.yaml", "train: train/images\nnames: [cat, dog]")
+    assert CheckedYoloDataset(data_yaml="data.yaml", classes=["a", "dog"]).classes == ["a", "dog"]
+    with refused("bad-option", "another order", "class_inclusion_list"):
+        CheckedYoloDataset(data_yaml="data.yaml", classes=["dog", "cat"])
 
 
 def test_a_thermal_cameras_narrow_band_is_refused():

@@ -46,6 +46,7 @@ BOXES_UNASSIGNED = WarningCode(
 METRIC_MISREADS = ErrorCode("metric-misreads", "A metric's settings cannot score these targets")
 PIXELS_DIFFER = ErrorCode("pixels-differ", "Loaders, or a loader and a model, differ in pixels")
 CLASSES_DIFFER = ErrorCode("classes-differ", "Loaders, or a loader and a model, differ in classes")
+UNNAMED_CLASSES = ErrorCode("unnamed-classes", "The model or the loss has more classes than names")
 BAD_CHECKPOINT = ErrorCode("bad-checkpoint", "A checkpoint cannot be exported as that model")
 EXPORT_DIFFERS = ErrorCode("export-differs", "The ONNX file does not give the model's boxes")
 
@@ -74,6 +75,12 @@ LABEL_NEGATIVE_SIZE = ErrorCode("label-negative-size", "A line has a negative wi
 LABEL_KIND = ErrorCode("label-kind", "A split's long lines are pose or tracking labels")
 LABEL_CORNERS = ErrorCode("label-corners", "A split's boxes start with a corner, not a centre")
 LABEL_MISNAMED = ErrorCode("label-misnamed", "An image's label file has a slightly different path")
+CLASS_ORDER = ErrorCode(
+    "class-order", "A classes.txt gives a class another number than its name has"
+)
+IMAGE_BITS = ErrorCode(
+    "image-bits", "It is not known how many bits of a 16-bit image count, or it uses more than that"
+)
 FLAT_IMAGE = ErrorCode("flat-image", "Most of a split's 16-bit images have no contrast in 8 bits")
 
 DUPLICATE_BOX = WarningCode(
@@ -119,6 +126,7 @@ SAME_SOURCE = InfoCode("same-source", "`train` and another split name the very s
 BACKGROUND_IMAGE = InfoCode(
     "background-image", "An empty label file marks an image with no objects"
 )
+CLASSES_RENAMED = InfoCode("classes-renamed", "A classes.txt has other names for the same numbers")
 KEYPOINTS_IGNORED = InfoCode("keypoints-ignored", "Of pose labels, only the boxes are used")
 IMAGES_IGNORED = InfoCode(
     "images-ignored", "Images are left out, as `ignore_empty_annotations` asks"

@@ -33,6 +33,8 @@ from checkrail.super_gradients.crowding import prediction_limits
 from checkrail.super_gradients.pixels.decoding import read_bgr
 from checkrail.super_gradients.pixels.resized_images import ResizedImages
 from checkrail.super_gradients.run.start import start_run, start_test
+from checkrail.super_gradients.yolo.bit_depth import checked_image_bits
+from checkrail.super_gradients.yolo.class_lists import check_class_lists, moved_name
 from checkrail.super_gradients.yolo.data_yaml import DataYaml, class_names
 from checkrail.super_gradients.yolo.label_files import LabelFormat
 from checkrail.super_gradients.yolo.splits import Sample, pair_folders, read_split
@@ -52,7 +54,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
         images_dir: The images' folder, relative to `data_dir`. Subfolders are included.
         labels_dir: The label files' folder, relative to `data_dir`.
         classes: The classes' names, as a list or by number, or how many there are. With
-            `data_yaml`, names replace the file's, and a number must agree with it.
+            `data_yaml`, names rename the file's classes, and a number must agree with it.
         class_ids_to_ignore: Classes whose boxes are left out.
         ignore_invalid_labels: Skip and list bad lines and images, where otherwise they raise.
             Stock's default is true.
@@ -62,6 +64,8 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
         split: The split to read from `data_yaml`. With `data_dir`, the folders default to
             `<split>/images` and `<split>/labels`.
         cache_images: Keep the resized images in checkrail's cache, so that each is decoded once.
+        image_bits: How many bits of a 16-bit file count, from 8 to 16. It may be left out if
+            `data_yaml` gives it, or if the images' values need all 16.
         **kwargs: `DetectionDataset`'s arguments, such as `input_dim` and `transforms`.
 
     Example:
@@ -83,6 +87,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
         data_yaml: str | Path | None = None,
         split: str | None = None,
         cache_images: bool = True,
+        image_bits: int | None = None,
         **kwargs: Any,
     ) -> None:
         self._data_yaml, self._split = None, str(split or "train").lower()
@@ -105,6 +110,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
             options.flag("show_all_warnings", show_all_warnings)
             options.flag("ignore_empty_annotations", ignore_empty_annotations)
             options.flag("cache_images", cache_images)
+            self.image_bits = _image_bits(image_bits, self._data_yaml, options)
             _check_sizes(kwargs, options)
         self.report = Report(skip_bad=ignore_invalid_labels)
         super().__init__(
@@ -153,7 +159,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
     def __len__(self) -> int:
         # The trainer asks a loader's length before each pass, and its sampler asks this.
         caller, _ = next(islice(callers(), 2, None), ("", None))
-        if caller.startswith("torch.utils.data.sampler."):
+        if caller.startswith(("torch.utils.data.sampler.", "super_gradients.training.sg_trainer.")):
             start_run()
             boxes = self.output_target_format.bboxes_format.format
             start_test(self, pixel_targets=not boxes.normalized)
@@ -164,11 +170,16 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
 
     def _setup_data_source(self) -> int:
         images, labels = Path(self.data_dir, self.images_dir), Path(self.data_dir, self.labels_dir)
-        if (data := self._data_yaml) is not None:
+        if self._data_yaml is not None:
+            data = replace(self._data_yaml, image_bits=self.image_bits)
             self._samples = data.samples(data.split_named(self._split), self.report)
         else:
             pairs = pair_folders(images, labels, self.report)
-            self._samples = read_split(pairs, LabelFormat(len(self.classes)), self.report)
+            names = [str(name) for name in self.classes]
+            label_files = [label for _, label in pairs]
+            check_class_lists(Path(self.data_dir), label_files, names, self.report)
+            form = LabelFormat(len(names))
+            self._samples = read_split(pairs, form, self.report, image_bits=self.image_bits)
         self.report.raise_errors()
         if not self._samples:
             nothing = codes.NO_IMAGES(
@@ -209,11 +220,11 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
     def _cached(self) -> ResizedImages:
         shapes = {path: self._resized_shape(sample) for path, sample in self._by_path.items()}
         source = Path(self.images_folder) if self._data_yaml is None else self._data_yaml.path
-        options = self._split, self._n_samples, self.input_dim, self._decodes_small
+        options = self._split, self._n_samples, self.input_dim, self._decodes_small, self.image_bits
         return ResizedImages(shapes, self._decode_resized, source, options)
 
     def _load_image(self, image_path: str) -> NDArray[Any]:
-        return read_bgr(Path(image_path))
+        return read_bgr(Path(image_path), self.image_bits)
 
     def _load_resized_img(self, image_path: str) -> NDArray[Any]:
         if self._reads_itself or image_path not in self._by_path:
@@ -224,7 +235,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
 
     def _decode_resized(self, image_path: str) -> NDArray[Any]:
         height, width = self._resized_shape(self._by_path[image_path])
-        image = read_bgr(Path(image_path), height if self._decodes_small else None)
+        image = read_bgr(Path(image_path), self.image_bits, height if self._decodes_small else None)
         return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
 
     def _scale(self, sample: Sample) -> float:
@@ -276,7 +287,30 @@ def _names(classes: Any, data: DataYaml | None, options: Options) -> list[Any]:
             problem=f"{quoted(classes)} differs from the {len(data.names):,} classes of data_yaml.",
             remedy="Leave it out.",
         )
-    return data.names if is_integer(classes) else names
+    if is_integer(classes):
+        return data.names
+    if moved_name(data.names, [str(name) for name in names]) is not None:
+        options.refuse(
+            "classes",
+            classes,
+            problem=f"{quoted(classes)} puts data_yaml's {quoted(data.names)} in another order.",
+            remedy="Leave it out. To choose and renumber classes, give class_inclusion_list.",
+        )
+    return names
+
+
+def _image_bits(given: int | None, data: DataYaml | None, options: Options) -> int | None:
+    bits = checked_image_bits(given, options)
+    if data is None or data.image_bits is None:
+        return bits
+    if bits not in (None, data.image_bits):
+        options.refuse(
+            "image_bits",
+            bits,
+            problem=f"{bits} differs from data_yaml's {data.image_bits}.",
+            remedy="Leave it out.",
+        )
+    return data.image_bits
 
 
 def _ignored_classes(given: Any, classes: int, options: Options) -> list[int]:

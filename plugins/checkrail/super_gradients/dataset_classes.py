@@ -23,7 +23,7 @@ from checkrail.super_gradients.class_balance import Floats
 
 def checked_names(dataset: Any, options: Options) -> list[str]:
     """The classes' names, if it has any. Refuses a dataset whose classes cannot be counted."""
-    parts = list(_parts(dataset))
+    parts = list(parts_of(dataset))
     for part in parts:
         if not tells_classes(part):
             options.refuse(
@@ -53,12 +53,12 @@ def tells_classes(dataset: Any) -> bool:
     return hasattr(dataset, "get_sample_classes_information")
 
 
-def _parts(dataset: Any) -> Iterator[Any]:
+def parts_of(dataset: Any) -> Iterator[Any]:
     if tells_classes(dataset) or not isinstance(dataset, (ConcatDataset, Subset)):
         yield dataset
     else:
         for part in [dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets:
-            yield from _parts(part)
+            yield from parts_of(part)
 
 
 def share_draws(dataset: Any, draws: Floats) -> Floats:

@@ -25,7 +25,7 @@ from checkrail.super_gradients.loss_parts.nearest import with_nearest
 from checkrail.super_gradients.loss_parts.targets import CornerEvidence
 from checkrail.super_gradients.loss_parts.task_aligned import TaskAligned
 from checkrail.super_gradients.loss_parts.terms import box_sums, classification_sum
-from checkrail.super_gradients.run.start import start_run
+from checkrail.super_gradients.run.start import check_feeds_early, start_run
 
 logger = logging.getLogger(__name__)
 
@@ -121,6 +121,11 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self.boxes_seen = self.boxes_unassigned = 0
         self._overflows = self._unassigned_when_logged = 0
         self._corners = CornerEvidence()
+
+    def to(self, *args: Any, **kwargs: Any) -> CheckedPPYoloELoss:
+        """As torch's. The trainer calls it while the model still knows its weights' pixels."""
+        check_feeds_early()
+        return super().to(*args, **kwargs)
 
     @_uncompiled
     def forward(self, outputs: Any, targets: Tensor) -> tuple[Tensor, Tensor]:

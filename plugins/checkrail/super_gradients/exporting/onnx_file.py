@@ -27,6 +27,7 @@ from checkrail.super_gradients import codes
 from checkrail.super_gradients.exporting.detector import Detector
 from checkrail.super_gradients.exporting.trained_model import TrainedModel
 from checkrail.super_gradients.pixels.decoding import read_rgb
+from checkrail.super_gradients.yolo.bit_depth import ALL_BITS
 
 Image = NDArray[np.uint8]
 
@@ -45,7 +46,8 @@ def export_checkpoint(checkpoint: Path, name: str, path: Path, image: Path | Non
     output = Output(path, kind, [checkpoint])
     images = {"a made-up image": _made_up(300, 417)}
     if image is not None:
-        images[str(image)] = read_rgb(image)
+        # The file and the model get the same pixels, so the true depth does not matter here.
+        images[str(image)] = read_rgb(image, ALL_BITS)
     model = TrainedModel.load(checkpoint, name)
     graph = _traced(model)
     session = onnxruntime.InferenceSession(

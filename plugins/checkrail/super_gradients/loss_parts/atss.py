@@ -42,8 +42,12 @@ class Atss:
 
 
 def _closest(boxes: Boxes, topk: int) -> Tensor:
-    """For each box, the `topk` anchors of each level that are closest to its centre."""
+    """For each box, the `topk` anchors of each level that are closest to its centre.
+
+    A level that has fewer gives all of its anchors. Stock fails on such a small image.
+    """
     levels, points = boxes.grid.levels, boxes.predictions.points
+    counts = [min(count, topk) for count in boxes.predictions.anchors_per_level]
     centres = boxes.centres[boxes.claiming]
     squares = [level.around(centres, topk + 1) for level in levels]
     # A level may be too small for the square. Its padding leads to a point at infinity.
@@ -65,11 +69,15 @@ def _closest(boxes: Boxes, topk: int) -> Tensor:
 
     # Which of two equal distances torch.topk takes depends on the whole row: use stock's row.
     for number, (level, again) in enumerate(zip(levels, tied.cpu().numpy().T, strict=True)):
+        if counts[number] < topk:
+            continue
         own, again = points[level.anchors], np.flatnonzero(again)
         for part in row_blocks(len(again), 2 * len(own)):
             (row,) = send(points.device, again[part])
             taken = _distance(centre[row], own).topk(topk, largest=False).indices
             closest[:, number].index_copy_(0, row, taken + level.first)
+    if min(counts) < topk:
+        return torch.cat([closest[:, number, :count] for number, count in enumerate(counts)], 1)
     return closest.flatten(1)
 
 

@@ -12,7 +12,8 @@ from PIL import ImageOps
 
 from checkrail.core.io.images import opened, orientation, upright_size
 from checkrail.core.report import Report
-from checkrail.super_gradients.yolo.images import bits_of, measure, spare_bits
+from checkrail.super_gradients.yolo.bit_depth import ALL_BITS, check_one_image
+from checkrail.super_gradients.yolo.images import bits_of, measure
 
 _JPEG = ("JPEG", "MPO")
 _REDUCED = {
@@ -22,16 +23,23 @@ _REDUCED = {
 }
 
 
-def read_rgb(path: Path) -> NDArray[np.uint8]:
+def read_rgb(path: Path, image_bits: int | None) -> NDArray[np.uint8]:
     """An image that is in no dataset, and so has not been checked yet."""
     report = Report()
-    measure(path, report, decode=False)
+    measures = measure(path, report, decode=False)
+    if measures is not None and measures[2] > 8:
+        check_one_image(path, image_bits, report)
     report.raise_errors()
-    return np.ascontiguousarray(read_bgr(path)[..., ::-1])
+    return np.ascontiguousarray(read_bgr(path, image_bits)[..., ::-1])
 
 
-def read_bgr(path: Path, least_height: int | None = None) -> NDArray[np.uint8]:
-    """With `least_height`, a JPEG is decoded at as little as an eighth, if that is enough."""
+def read_bgr(
+    path: Path, image_bits: int | None, least_height: int | None = None
+) -> NDArray[np.uint8]:
+    """Of a 16-bit file, this gives the upper 8 of its `image_bits`, which default to 16.
+
+    With `least_height`, a JPEG is decoded at as little as an eighth, if that is enough.
+    """
     with opened(path) as header:
         is_jpeg, is_upright = header.format in _JPEG, orientation(header) == 1
         height = upright_size(header)[0]
@@ -44,9 +52,8 @@ def read_bgr(path: Path, least_height: int | None = None) -> NDArray[np.uint8]:
         pixels = _read_with_pillow(path)
     if pixels.dtype == np.uint8:
         return pixels
-    # A sensor's hot pixel must not darken the whole image.
-    brightest = int(cv2.medianBlur(pixels, 3).max())
-    return (pixels >> (8 - spare_bits(brightest))).clip(max=255).astype(np.uint8)
+    dropped_bits = (image_bits or ALL_BITS) - 8
+    return (pixels >> dropped_bits).clip(max=255).astype(np.uint8)
 
 
 def _read_with_pillow(path: Path) -> NDArray[Any]:

@@ -30,13 +30,17 @@ def allow_numpy_values() -> None:
     torch.serialization.add_safe_globals(allowed)
 
 
+def is_resumed(trainer: Any) -> bool:
+    return bool(trainer.load_checkpoint) and not trainer.load_weights_only
+
+
 def restore_best_score(trainer: Any) -> None:
     """Set `Trainer.best_metric` to the score of the best checkpoint so far.
 
     3.7.1 looks for that score before it knows `metric_to_watch`, and so leaves infinity. Then no
     mAP ever replaces `ckpt_best.pth`, and a loss replaces it at once, however bad.
     """
-    if not trainer.load_checkpoint or trainer.load_weights_only or trainer.ddp_silent_mode:
+    if not is_resumed(trainer) or trainer.ddp_silent_mode:
         return
     trainer.best_metric = -math.inf if trainer.greater_metric_to_watch_is_better else math.inf
     name = trainer.ckpt_best_name.removesuffix(".pth")

@@ -7,7 +7,7 @@ which a resumed run begins, and before a test.
 from __future__ import annotations
 
 import random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import numpy as np
@@ -17,15 +17,29 @@ from super_gradients.training.metrics import DetectionMetrics
 from super_gradients.training.utils.utils import unwrap_model
 
 from checkrail.core.callers import variables_of_callers
+from checkrail.core.integers import is_integer
 from checkrail.super_gradients import codes
 from checkrail.super_gradients.class_balance import ClassCounts
 from checkrail.super_gradients.dataset_classes import boxes_by_image, tells_classes
-from checkrail.super_gradients.run.checkpoints import allow_numpy_values, restore_best_score
+from checkrail.super_gradients.run.checkpoints import (
+    allow_numpy_values,
+    is_resumed,
+    restore_best_score,
+)
 from checkrail.super_gradients.run.feeds import Feed
+
+if TYPE_CHECKING:
+    from super_gradients import Trainer
 
 # The share of the validation boxes that a metric's limits may put out of reach.
 _MOST_UNREACHABLE = 0.01
 _REMEDY = "Use checkrail.super_gradients.detection_metric(num_classes) in its place"
+_FINE_TUNING_REMEDY = (
+    'Give both loaders the weights\' pixels: `pixels: "rgb_0_1"` for RGB from 0 to 1, or else '
+    "DetectionRGB2BGR, DetectionStandardize or DetectionNormalize among their transforms. To "
+    "retrain the weights on the loaders' pixels, first call "
+    "model.set_dataset_processing_params(**valid.dataset.get_dataset_preprocessing_params())."
+)
 
 _started: WeakSet[Any] = WeakSet()
 
@@ -43,12 +57,10 @@ def start_run(*, pixel_targets: bool = False) -> None:
             _check_units(metrics)
         if context not in _started:
             _started.add(context)
-            feed = Feed.of_dataset("the validation loader", context.valid_loader.dataset)
-            feed.require_like(Feed.of_dataset("the training loader", context.train_loader.dataset))
+            _check_feeds(trainer)
+            _check_class_count(trainer)
             _check_metrics(metrics, context.valid_loader.dataset)
-            if trainer.load_checkpoint and not trainer.load_weights_only:
-                stored = trainer.checkpoint.get("processing_params", {})
-                feed.require_like(Feed.of_checkpoint("the resumed run", stored), same_names=True)
+            if is_resumed(trainer):
                 _reseed(trainer.start_epoch)
             restore_best_score(trainer)
 
@@ -63,11 +75,56 @@ def start_test(dataset: Any, *, pixel_targets: bool) -> None:
             _check_units(metrics)
         if variables["evaluation_type"] is EvaluationType.TEST:
             _check_metrics(metrics, dataset)
-            # A model has no public way to tell its classes.
-            model = vars(unwrap_model(variables["self"].net))
-            stored = {key: model.get(f"_{key}") for key in ("image_processor", "class_names")}
             feed = Feed.of_dataset("the test loader", dataset)
-            feed.require_like(Feed.of_checkpoint("the model", stored))
+            feed.require_like(Feed.of_model("the model", variables["self"].net))
+
+
+def check_feeds_early() -> None:
+    """Does nothing outside `Trainer.train`.
+
+    Before the first batch, the trainer overwrites the model's record of its pixels with the
+    validation loader's. The loss's first `forward` would be too late to compare the two.
+    """
+    for variables in variables_of_callers("super_gradients.training", "test_loaders"):
+        if "self" in variables:
+            _check_feeds(variables["self"])
+
+
+def _check_feeds(trainer: Trainer) -> None:
+    """Hold the loaders to each other, and to the weights that the run starts from."""
+    training = Feed.of_dataset("the training loader", trainer.train_loader.dataset)
+    validation = Feed.of_dataset("the validation loader", trainer.valid_loader.dataset)
+    validation.require_like(training)
+    if is_resumed(trainer):
+        stored = trainer.checkpoint.get("processing_params", {})
+        validation.require_like(Feed.of_checkpoint("the resumed run", stored), same_names=True)
+    else:
+        # Fine-tuning may well change the classes.
+        weights = Feed.of_model("the model's weights", trainer.net)
+        for feed in (training, validation):
+            feed.require_pixels_of(weights, _FINE_TUNING_REMEDY)
+
+
+def _check_class_count(trainer: Trainer) -> None:
+    """The checkpoint takes its class names from the validation loader."""
+    names = Feed.of_dataset("the validation loader", trainer.valid_loader.dataset).classes
+    if not names:
+        return
+    for place, part in (("the model", unwrap_model(trainer.net)), ("the loss", trainer.criterion)):
+        count = getattr(part, "num_classes", None)
+        if is_integer(count) and count > len(names):
+            raise codes.UNNAMED_CLASSES.refusal(
+                place=place,
+                problem=(
+                    f"It has {count:,} classes, but the validation loader names {len(names):,}, "
+                    "so the model could predict a class that has no name."
+                ),
+                remedy=(
+                    f"Give the model and the loss num_classes={len(names)}. To start from weights "
+                    f"of {count:,} classes, give models.get checkpoint_num_classes={count} too."
+                ),
+                value=count,
+            )
 
 
 def _reseed(epoch: int) -> None:

@@ -24,6 +24,8 @@ from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.super_gradients import codes
 from checkrail.super_gradients.class_balance import MAX_CLASSES
+from checkrail.super_gradients.yolo.bit_depth import checked_image_bits
+from checkrail.super_gradients.yolo.class_lists import check_class_lists
 from checkrail.super_gradients.yolo.exports import data_yaml_in
 from checkrail.super_gradients.yolo.label_files import LabelFormat
 from checkrail.super_gradients.yolo.overlap import copies_among
@@ -47,6 +49,7 @@ class DataYaml:
     form: LabelFormat
     root: str
     splits: dict[str, list[str]]
+    image_bits: int | None
 
     @classmethod
     def read(cls, path: Path) -> DataYaml:
@@ -66,7 +69,8 @@ class DataYaml:
             root = str(options.path("path", content.get("path") or "."))
             polygons = str(content.get("task")).lower() in ("segment", "obb")
             form = LabelFormat(len(names), _keypoint_values(content, options), polygons)
-        return cls(path, names, form, root, splits)
+            image_bits = checked_image_bits(content.get("image_bits"), options)
+        return cls(path, names, form, root, splits, image_bits)
 
     def split_named(self, wanted: str) -> str:
         """The file's own name for a split: val, valid and validation stand for each other."""
@@ -86,7 +90,8 @@ class DataYaml:
         ]
         if split == "train":
             pairs = self._without_held_out(pairs, report)
-        samples = read_split(pairs, self.form, report, decode=decode)
+        check_class_lists(self.path.parent, [label for _, label in pairs], self.names, report)
+        samples = read_split(pairs, self.form, report, image_bits=self.image_bits, decode=decode)
         if self.form.keypoint_values:
             finding = codes.KEYPOINTS_IGNORED(
                 place=f"{self.path}, {split}",

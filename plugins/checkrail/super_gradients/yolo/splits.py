@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from checkrail.core.console.progress import progress
 from checkrail.core.report import Report
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.yolo.images import check_contrast, look_alike, measure
+from checkrail.super_gradients.yolo import class_lists
+from checkrail.super_gradients.yolo.bit_depth import check_bit_depth
+from checkrail.super_gradients.yolo.images import look_alike, measure
 from checkrail.super_gradients.yolo.label_files import LabelFormat, read_labels
 from checkrail.super_gradients.yolo.label_kinds import Doubts
 
@@ -88,7 +90,7 @@ def _report_orphans(orphans: list[Path], pairs: list[Pair], report: Report) -> s
                 remedy=f"Move it to {label}, or put an empty file there if they are unrelated.",
             )
             report.reject(finding)
-        elif orphan.name != "classes.txt":
+        elif orphan.name != class_lists.FILE_NAME:
             finding = codes.ORPHAN_LABEL(
                 place=orphan,
                 problem="It has no image, so it is left out.",
@@ -122,7 +124,12 @@ def _without_namesakes(pairs: Sequence[Pair], report: Report) -> list[Pair]:
 
 
 def read_split(
-    pairs: Sequence[Pair], form: LabelFormat, report: Report, *, decode: bool = False
+    pairs: Sequence[Pair],
+    form: LabelFormat,
+    report: Report,
+    *,
+    image_bits: int | None,
+    decode: bool = False,
 ) -> list[Sample]:
     """`decode` reads each image to its end, where otherwise its header is enough."""
     if pairs and not any(os.path.lexists(label) for _, label in pairs):
@@ -157,7 +164,7 @@ def read_split(
                 "beside a labelled one in data.yaml."
             ),
         )
-    check_contrast(deep_images, report)
+    check_bit_depth(deep_images, image_bits, report, read_all=decode)
     return samples
 
 
