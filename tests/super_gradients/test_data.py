@@ -13,7 +13,7 @@ import sample_data
 from checkrail.core.report import Report
 from checkrail.super_gradients import CheckedYoloDataset
 from checkrail.super_gradients.yolo.label_files import LabelFormat, read_labels
-from checkrail.super_gradients.yolo.label_kinds import Doubts
+from checkrail.super_gradients.yolo.label_kinds import LabelEvidence
 from helpers import check, cli, refused
 
 CLEAN = "2 0.5 0.25 0.4 0.1\n0 0.75 0.5 0.1 0.6\n"
@@ -168,7 +168,7 @@ def test_sound_lines_beside_any_bytes_give_their_boxes_or_findings(lines, junk):
     def read(content):
         Path("x.txt").write_bytes(content)
         report = Report()
-        return read_labels(Path("x.txt"), LabelFormat(3), report, Doubts()), report.findings
+        return read_labels(Path("x.txt"), LabelFormat(3), report, LabelEvidence()), report.findings
 
     expected = np.array([line.split() for line in lines], float)
     np.testing.assert_array_equal(read(b"\n".join(lines))[0], expected)

@@ -1,5 +1,4 @@
 import copy
-import inspect
 from pathlib import Path
 
 import numpy as np
@@ -80,21 +79,6 @@ def test_the_callers_parameters_stay_as_they_were():
     before = copy.deepcopy(given)
     sampler = checked_yolo_train(*given).sampler
     assert (given, sampler.seed, len(sampler)) == (before, 3, 50)
-
-
-@pytest.mark.parametrize(
-    "sampler",
-    [{"DistributedSampler": {"rank": 0, "num_replicas": 1}}, {"RepeatFactorSampler": {}}],
-    ids=["stock", "ours"],
-)
-def test_min_samples_in_a_forks_copy_of_the_builder_gives_stocks_error(sampler):
-    checkrail.register("super_gradients")
-    fork = vars(dataloaders) | {"__name__": "their_fork"}
-    for name in ("get", "_process_sampler_params", "_instantiate_sampler"):
-        exec(inspect.getsource(getattr(dataloaders, name)), fork)
-    params = {"sampler": sampler, "min_samples": 50}
-    with pytest.raises(TypeError, match="unexpected keyword argument 'min_samples'"):
-        fork["get"](dataset=checked_yolo_train(YAML, SMALL).dataset, dataloader_params=params)
 
 
 def test_the_sampler_can_be_left_out_and_background_images_are_kept(data):

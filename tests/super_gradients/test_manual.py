@@ -15,6 +15,7 @@ from super_gradients.training import dataloaders, models
 from super_gradients.training.datasets.datasets_conf import COCO_DETECTION_CLASSES_LIST
 from super_gradients.training.metrics import DetectionMetrics_050
 
+import checkrail
 import sample_data
 from checkrail.super_gradients import checked_yolo_val
 from helpers import ROOT, cli, examples, python, refused, run
@@ -120,7 +121,7 @@ def executed(code):
 
 @pytest.mark.slow
 def test_the_opening_script_trains_resumes_keeps_its_best_and_exports():
-    script, inference = examples(PAGE, "python")[:2]
+    script, inference = examples(PAGE, "python")[::3]
     # Each run is a new process, in which nothing has yet been allowed for torch.load.
     printed = python(script.replace("50, 640, 16", "1, 96, 4"))
     assert 0 <= float(re.search(r"^mAP: (\S+)", printed, re.MULTILINE)[1]) <= 1
@@ -142,7 +143,7 @@ def test_the_opening_script_trains_resumes_keeps_its_best_and_exports():
 
 @pytest.mark.slow
 def test_the_manuals_coco_weights_and_early_stop():
-    stop, start = examples(PAGE, "python")[2:]
+    stop, start = examples(PAGE, "python")[1:3]
     coco = models.get("yolo_nas_s", num_classes=80).state_dict()
     torch.save({"net": coco}, "yolo_nas_s_coco.pth")
     given = "from super_gradients.training import models\nDATA, SIZE = 'data', 96\n"
@@ -283,15 +284,10 @@ def test_the_shipped_recipe_needs_only_a_data_yaml():
     assert (loader.dataset.classes, perfect_score(loader)) == (list(sample_data.COLOURS), 1)
 
 
-def test_stocks_roboflow_loader_names_the_one_that_takes_a_sampler():
+def test_stocks_roboflow_loader_takes_no_sampler_and_ours_does():
     as_roboflow()
+    checkrail.register("super_gradients")
     params = {"data_dir": "rf100", "dataset_name": "bccd-ouzjz"}
-    with pytest.raises(TypeError, match="min_samples"):
-        dataloaders.get(
-            "roboflow_train_yolox",
-            params,
-            {"sampler": {"DistributedSampler": {"rank": 0, "num_replicas": 1}}},
-        )
-    with refused("bad-option", "balanced_roboflow_train"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'min_samples'"):
         dataloaders.get("roboflow_train_yolox", params, {"sampler": "RepeatFactorSampler"})
     assert len(dataloaders.get("balanced_roboflow_train", params).sampler) == 512

@@ -1,7 +1,10 @@
 """Resuming, stopping early and scoring, in the real trainer with a small network."""
 
+import inspect
 import random
+import re
 import shutil
+import textwrap
 from functools import partial
 from pathlib import Path
 
@@ -303,6 +306,7 @@ def test_fine_tuning_on_other_pixels_is_refused_by_any_one_part(rgb_weights, our
 @pytest.mark.slow
 def test_fine_tuning_on_the_same_pixels_or_on_purpose_or_from_no_record(rgb_weights):
     assert starts(rgb_weights(num_classes=3), both(pixels="rgb_0_1"))
+    assert starts(rgb_weights(num_classes=3), both(), allow_other_pixels=True)
     told, (train, valid) = rgb_weights(num_classes=3), both()
     told.set_dataset_processing_params(**valid.dataset.get_dataset_preprocessing_params())
     assert starts(told, (train, valid))
@@ -391,3 +395,53 @@ def test_a_hot_pixel_is_clipped_and_proves_no_depth():
     with refused("image-bits"):
         load_image("deep.png")
     assert np.unique(load_image("deep.png", image_bits=12)).tolist() == [62, 255]
+
+
+def forked(*methods, **renamed):
+    """A subclass in another module with its own copy of these methods, as a fork would have."""
+    copies = {}
+    for name in methods:
+        source = textwrap.dedent(inspect.getsource(getattr(Trainer, name)))
+        source = source.replace(f"def {name}(", "def their_own(")
+        for old, new in renamed.items():
+            source = re.sub(rf"(?<![.\w]){old}\b(?!=)", new, source)
+        module = vars(inspect.getmodule(Trainer)) | {"__name__": "their_fork"}
+        exec(source, module)
+        copies[name] = module["their_own"]
+    return type("Fork", (Trainer,), copies)("run", ckpt_root_dir=str(Path.cwd()))
+
+
+def test_a_forks_copy_of_the_trainer_is_checked_and_resumes_right():
+    fork = partial(forked, "train", "_train_epoch", "evaluate")
+    with refused("unnamed-classes"):
+        trained(1, trainer=fork(), network=SmallDetector(5), loss=CheckedPPYoloELoss(5))
+    for epochs in (1, 2):
+        trainer = trained(epochs, (0.2, 0.9), trainer=fork(), resume=epochs > 1)
+    assert (best_epoch(trainer), trainer.train_loader.sampler.epoch) == (2, 2)
+    with refused("metric-misreads"):
+        fork().test(SmallDetector(3), loader(), test_metrics_list=[detection_metric(2)])
+
+
+def test_a_fork_that_renames_the_context_resumes_right_too():
+    for epochs in (1, 2):
+        fork = forked("train", context="state")
+        trainer = trained(epochs, (0.2, 0.9), trainer=fork, resume=epochs > 1)
+    assert (best_epoch(trainer), trainer.train_loader.sampler.epoch) == (2, 2)
+
+
+def test_a_test_is_checked_under_any_sampler():
+    valid = loader()
+    sampler = DistributedSampler(valid.dataset, 1, 0)
+    shared = DataLoader(valid.dataset, 4, sampler=sampler, collate_fn=valid.collate_fn)
+    trainer = Trainer("run", ckpt_root_dir=str(Path.cwd()))
+    with refused("metric-misreads"):
+        trainer.test(SmallDetector(3), shared, test_metrics_list=[detection_metric(2)])
+
+
+def test_a_users_own_loop_with_the_trainers_names_is_left_alone():
+    def train(self, test_loaders, context):
+        criterion = CheckedPPYoloELoss(5).to("cpu")
+        return [criterion(self(images), targets)[0] for images, targets in test_loaders]
+
+    (loss,) = train(SmallDetector(5), loader(checked_yolo_train), "of their own")
+    assert loss.isfinite()

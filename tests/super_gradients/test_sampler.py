@@ -15,7 +15,8 @@ from super_gradients.training.datasets.samplers.class_balanced_sampler import Cl
 from torch.utils.data import ConcatDataset, Subset
 
 import sample_data
-from checkrail.super_gradients import CheckedYoloDataset, RepeatFactorSampler, class_balance
+from checkrail.super_gradients import CheckedYoloDataset, RepeatFactorSampler
+from checkrail.super_gradients.balance.factors import draw, expected_draws
 from helpers import ranks, refused
 
 
@@ -148,9 +149,7 @@ def test_more_than_2_to_the_24_images():
         torch.multinomial(torch.ones(images), 1, True)
     factors = np.ones(images)
     factors[-1] = 3
-    draws = class_balance.draw(
-        class_balance.expected_draws(factors, images + 2), images + 2, np.random.default_rng(0)
-    )
+    draws = draw(expected_draws(factors, images + 2), images + 2, np.random.default_rng(0))
     assert (draws.sum(), draws.min(), draws[-1]) == (images + 2, 1, 3)
 
 
@@ -189,6 +188,16 @@ def test_it_is_named_on_the_stock_yolo_loader_and_logs_the_balance(tmp_path, cap
     assert ["blue", "4", "4", "6.25%", "11.11%"] in [
         line.split() for line in caplog.text.splitlines()
     ]
+
+
+def test_the_logged_table_keeps_names_as_typed_and_leaves_out_the_middle(caplog):
+    caplog.set_level("INFO")
+    data = Counts(np.diag(np.arange(40, 0, -1)))
+    data.classes = [f"{number:03}" for number in range(40)]
+    RepeatFactorSampler(data)
+    rows = [line.split() for line in caplog.text.strip().splitlines()[-31:]]
+    assert (rows[0][:3], rows[-1][:3]) == (["000", "1", "40"], ["039", "1", "1"])
+    assert rows[15] == ["...", "10", "more", "classes"]
 
 
 def test_the_fast_path_agrees_with_the_public_interface(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from checkrail.super_gradients import CheckedYoloDataset, checked_yolo_train, load_image
-from checkrail.super_gradients.yolo.label_kinds import Doubts
+from checkrail.super_gradients.yolo.label_kinds import LabelEvidence
 from helpers import check, refused
 
 BOX, CORNERS = "0 0.4 0.5 0.2 0.5", [[48, 24, 80, 72, 0]]
@@ -84,7 +84,7 @@ def test_data_yaml_can_say_that_doubtful_lines_are_polygons():
 def test_small_sets_of_polygons_pass_and_of_poses_do_not(points):
     rng = np.random.default_rng(points)
     for _ in range(200):
-        polygons, poses = Doubts(), Doubts()
+        polygons, poses = LabelEvidence(), LabelEvidence()
         for _ in range(10):
             centre, size = rng.uniform(0.3, 0.7, 2), rng.uniform(0.05, 0.6, 2)
             angles = np.sort(rng.uniform(0, 2 * np.pi, points)) + rng.uniform(0, 2 * np.pi)

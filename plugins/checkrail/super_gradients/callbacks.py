@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from super_gradients.training.utils.callbacks.base_callbacks import (
     Callback,
@@ -32,7 +34,9 @@ class SamplerEpochCallback(Callback):
         self.sampler = sampler
 
     def on_train_loader_start(self, context: PhaseContext) -> None:
-        sampler = sampler_of(context.train_loader) if self.sampler is None else self.sampler
+        sampler: Any = self.sampler
+        if sampler is None:
+            sampler = sampler_of(context.train_loader)
         with Options("SamplerEpochCallback") as options:
             if not hasattr(sampler, "set_epoch"):
                 kind = type(sampler).__name__
@@ -87,8 +91,11 @@ class CheckedEarlyStop(EarlyStop):
             self.verbose = options.flag("verbose", verbose)
             self.strict = options.flag("strict", strict)
         # Stock's constructor is the part that fails. Its other methods read these attributes.
+        # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/utils/early_stopping.py
         PhaseCallback.__init__(self, phases[name])
         upwards = 1 if self.mode == "max" else -1
-        self.monitor_key, self.monitor_op = monitor, self.mode_dict[self.mode]
-        self.min_delta, self.best_score = upwards * least_change, torch.tensor(-upwards * torch.inf)
+        self.monitor_key = monitor
+        self.monitor_op = self.mode_dict[self.mode]
+        self.min_delta = upwards * least_change
+        self.best_score = torch.tensor(-upwards * torch.inf)
         self.wait_count = 0

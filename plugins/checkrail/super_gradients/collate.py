@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from super_gradients.common.environment.device_utils import device_config
 from super_gradients.training.datasets.data_formats.formats import ConcatenatedTensorFormat
 from super_gradients.training.utils.collate_fn.detection_collate_fn import DetectionCollateFN
@@ -16,7 +16,7 @@ from torch.utils.data import default_collate, get_worker_info
 from checkrail.core.integers import checked_cast
 from checkrail.core.options import Options
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.layouts import LARGEST_FRACTION, LAYOUTS, STOCK, name_of
+from checkrail.super_gradients.boxes.layouts import LARGEST_FRACTION, LAYOUTS, STOCK, name_of
 
 _USUAL_COLUMNS = 5
 
@@ -55,15 +55,17 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
 
     def __call__(self, data: Sequence[Any]) -> tuple[torch.Tensor, torch.Tensor]:
         images, targets = super().__call__(data)
-        on_gpu = str(device_config.device).startswith("cuda")
-        if not (on_gpu if self._channels_last is None else self._channels_last):
+        channels_last = self._channels_last
+        if channels_last is None:
+            channels_last = str(device_config.device).startswith("cuda")
+        if not channels_last:
             images = images.contiguous()
         if self._layout != STOCK:
             size = images.shape[3], images.shape[2]
             targets = torch.from_numpy(self._converted(targets.numpy(), size))
         return images, targets
 
-    def _converted(self, rows: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+    def _converted(self, rows: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         layout = self._layout
         remedy = (
             "Give the collate function the format that the dataset yields. After a "
@@ -96,12 +98,8 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
         return np.column_stack([rows[:, 0], classes, corners[:, :2] + extents / 2, extents])
 
     @staticmethod
-    def _format_images(images_batch: Sequence[Any]) -> torch.Tensor:
-        # Flips leave negative strides, which torch refuses.
-        images = [
-            image if torch.is_tensor(image) else torch.from_numpy(np.ascontiguousarray(image))
-            for image in images_batch
-        ]
+    def _format_images(images_batch: Sequence[np.ndarray | torch.Tensor]) -> torch.Tensor:
+        images = [_as_tensor(image) for image in images_batch]
         for number, image in enumerate(images):
             if image.ndim != 3 or image.shape != images[0].shape:
                 shape, first = tuple(image.shape), tuple(images[0].shape)
@@ -114,16 +112,18 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
         batch = _stacked(images)
         if batch.shape[3] == 3:
             return batch.permute(0, 3, 1, 2).float()
-        # Stock leaves such bytes as they are, and the model's first layer then fails.
-        return batch.float() if batch.dtype == torch.uint8 else batch
+        if batch.dtype == torch.uint8:
+            # Stock leaves channels-first bytes as they are, and the model's first layer then fails.
+            # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/utils/collate_fn/detection_collate_fn.py
+            return batch.float()
+        return batch
 
     @staticmethod
-    def _format_targets(labels_batch: Sequence[Any]) -> torch.Tensor:
+    def _format_targets(labels_batch: Sequence[ArrayLike]) -> torch.Tensor:
         arrays = {number: np.asarray(labels) for number, labels in enumerate(labels_batch)}
         filled = {number: labels for number, labels in arrays.items() if labels.size}
-        tables = [labels for labels in (filled or arrays).values() if labels.ndim == 2]
-        columns = (tables and tables[0].shape[1]) or _USUAL_COLUMNS
-        # The image index shares the labels' type, and uint8 would turn 299 into 43.
+        columns = _column_count((filled or arrays).values())
+        # Stock gives the image index the labels' type, and uint8 turns 299 into 43.
         dtype = np.float64 if any(a.dtype == np.float64 for a in filled.values()) else np.float32
         rows = [np.empty((0, 1 + columns), dtype)]
         for number, labels in filled.items():
@@ -137,6 +137,21 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
                 )
             rows.append(np.insert(checked_cast(labels, dtype, what=place), 0, number, axis=1))
         return torch.from_numpy(np.concatenate(rows))
+
+
+def _as_tensor(image: np.ndarray | torch.Tensor) -> torch.Tensor:
+    if torch.is_tensor(image):
+        return image
+    # Flips leave negative strides, which torch refuses.
+    return torch.from_numpy(np.ascontiguousarray(image))
+
+
+def _column_count(labels_by_image: Iterable[np.ndarray]) -> int:
+    """That of the first table. Empty labels may have any shape."""
+    for labels in labels_by_image:
+        if labels.ndim == 2:
+            return labels.shape[1] or _USUAL_COLUMNS
+    return _USUAL_COLUMNS
 
 
 def _stacked(images: list[torch.Tensor]) -> torch.Tensor:

@@ -6,7 +6,6 @@ import logging
 import os
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from super_gradients.training.datasets.detection_datasets.yolo_format_detection 
 )
 from super_gradients.training.transforms.transforms import DetectionMosaic, DetectionRandomAffine
 
-from checkrail.core.callers import callers
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import quoted
 from checkrail.core.integers import checked_index, is_integer
@@ -29,10 +27,11 @@ from checkrail.core.options import Options
 from checkrail.core.report import KEPT_PER_CODE, SHOWN_PER_CODE, Report
 from checkrail.super_gradients import codes
 from checkrail.super_gradients.augmentation.augmented_dataset import AugmentedDataset
-from checkrail.super_gradients.crowding import prediction_limits
+from checkrail.super_gradients.boxes.limits import prediction_limits
 from checkrail.super_gradients.pixels.decoding import read_bgr
 from checkrail.super_gradients.pixels.resized_images import ResizedImages
-from checkrail.super_gradients.run.start import start_run, start_test
+from checkrail.super_gradients.run.start import start_evaluation, start_run
+from checkrail.super_gradients.run.stock_callers import length_is_asked_before_a_pass
 from checkrail.super_gradients.yolo.bit_depth import checked_image_bits
 from checkrail.super_gradients.yolo.class_lists import check_class_lists, moved_name
 from checkrail.super_gradients.yolo.data_yaml import DataYaml, class_names
@@ -90,16 +89,15 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
         image_bits: int | None = None,
         **kwargs: Any,
     ) -> None:
-        self._data_yaml, self._split = None, str(split or "train").lower()
+        self._data_yaml: DataYaml | None = None
+        self._split = str(split or "train").lower()
         if data_yaml is not None:
             folders = {"data_dir": data_dir, "images_dir": images_dir, "labels_dir": labels_dir}
             self._data_yaml = _read_data_yaml(data_yaml, folders)
             data_dir = str(self._data_yaml.path.parent)
         elif split is not None:
-            images_dir, labels_dir = (
-                images_dir or f"{split}/images",
-                labels_dir or f"{split}/labels",
-            )
+            images_dir = images_dir or f"{split}/images"
+            labels_dir = labels_dir or f"{split}/labels"
         with Options("CheckedYoloDataset") as options:
             data_dir = str(options.path("data_dir", data_dir))
             images_dir = str(options.path("images_dir", images_dir or "."))
@@ -111,7 +109,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
             options.flag("ignore_empty_annotations", ignore_empty_annotations)
             options.flag("cache_images", cache_images)
             self.image_bits = _image_bits(image_bits, self._data_yaml, options)
-            _check_sizes(kwargs, options)
+            _check_stocks_options(kwargs, options)
         self.report = Report(skip_bad=ignore_invalid_labels)
         super().__init__(
             data_dir,
@@ -124,7 +122,8 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
             ignore_empty_annotations=ignore_empty_annotations,
             **kwargs,
         )
-        if left_out := self._n_samples - len(self):
+        left_out = self._n_samples - len(self)
+        if left_out:
             finding = codes.IMAGES_IGNORED(
                 place=self.images_folder,
                 problem=f"It has {left_out:,} images with no boxes, which are left out.",
@@ -133,13 +132,16 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
             )
             self.report.add(finding)
         self.report.log(logger, KEPT_PER_CODE if show_all_warnings else SHOWN_PER_CODE)
-        # Validation keeps stock's very pixels. A random zoom has no need of them.
+        # Decoding a JPEG at a reduced size changes its pixels a little. That is lost in a random
+        # zoom, but validation must get exactly stock's pixels.
         zooms = (DetectionMosaic, DetectionRandomAffine)
         self._decodes_small = any(isinstance(transform, zooms) for transform in self.transforms)
-        # What a subclass's own reader gives cannot be told from the files.
-        self._reads_itself = type(self)._load_image is not CheckedYoloDataset._load_image
+        # A subclass's own reader may give other pixels from the same files, so it is not cached.
+        self._has_own_reader = type(self)._load_image is not CheckedYoloDataset._load_image
         self._by_path = {str(sample.image): sample for sample in self._samples[: self._n_samples]}
-        self._resized = self._cached() if cache_images and not self._reads_itself else None
+        self._resized: ResizedImages | None = None
+        if cache_images and not self._has_own_reader:
+            self._resized = self._open_cache()
 
     @classmethod
     def from_data_yaml(cls, path: str | Path, split: str, **kwargs: Any) -> CheckedYoloDataset:
@@ -157,15 +159,14 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
         return cls(data_yaml=path, split=split, **kwargs)
 
     def __len__(self) -> int:
-        # The trainer asks a loader's length before each pass, and its sampler asks this.
-        caller, _ = next(islice(callers(), 2, None), ("", None))
-        if caller.startswith(("torch.utils.data.sampler.", "super_gradients.training.sg_trainer.")):
+        # This is the dataset's only chance to act before a run or a test starts.
+        if length_is_asked_before_a_pass():
             start_run()
             boxes = self.output_target_format.bboxes_format.format
-            start_test(self, pixel_targets=not boxes.normalized)
+            start_evaluation(self, pixel_targets=not boxes.normalized)
         return super().__len__()
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> tuple[np.ndarray, ...]:
         return super().__getitem__(checked_index(index, len(self), what="CheckedYoloDataset"))
 
     def _setup_data_source(self) -> int:
@@ -195,6 +196,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
 
     def _drop_ignored_classes(self, labels: Path) -> None:
         # SuperGradients 3.7.1 accepts class_ids_to_ignore and never applies it.
+        # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/datasets/detection_datasets/yolo_format_detection.py
         dropped = 0
         for number, sample in enumerate(self._samples):
             ignored = np.isin(sample.boxes[:, 0], self.class_ids_to_ignore)
@@ -217,26 +219,29 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
     def is_cached(self, sample: Mapping[str, Any]) -> bool:
         return self._resized is not None and sample["img_path"] in self._resized
 
-    def _cached(self) -> ResizedImages:
+    def _open_cache(self) -> ResizedImages:
         shapes = {path: self._resized_shape(sample) for path, sample in self._by_path.items()}
         source = Path(self.images_folder) if self._data_yaml is None else self._data_yaml.path
         options = self._split, self._n_samples, self.input_dim, self._decodes_small, self.image_bits
         return ResizedImages(shapes, self._decode_resized, source, options)
 
-    def _load_image(self, image_path: str) -> NDArray[Any]:
+    def _load_image(self, image_path: str) -> NDArray[np.uint8]:
         return read_bgr(Path(image_path), self.image_bits)
 
-    def _load_resized_img(self, image_path: str) -> NDArray[Any]:
-        if self._reads_itself or image_path not in self._by_path:
+    def _load_resized_img(self, image_path: str) -> NDArray[np.uint8]:
+        if self._has_own_reader or image_path not in self._by_path:
             return super()._load_resized_img(image_path)
         if self._resized is not None and image_path in self._resized:
             return self._resized[image_path]
         return self._decode_resized(image_path)
 
-    def _decode_resized(self, image_path: str) -> NDArray[Any]:
+    def _decode_resized(self, image_path: str) -> NDArray[np.uint8]:
         height, width = self._resized_shape(self._by_path[image_path])
-        image = read_bgr(Path(image_path), self.image_bits, height if self._decodes_small else None)
-        return image if image.shape[:2] == (height, width) else cv2.resize(image, (width, height))
+        least_height = height if self._decodes_small else None
+        image = read_bgr(Path(image_path), self.image_bits, least_height)
+        if image.shape[:2] != (height, width):
+            image = cv2.resize(image, (width, height))
+        return image
 
     def _scale(self, sample: Sample) -> float:
         if self.input_dim is None:
@@ -276,10 +281,12 @@ def _read_data_yaml(path: str | Path, folders: Mapping[str, str | None]) -> Data
     return DataYaml.read(path)
 
 
-def _names(classes: Any, data: DataYaml | None, options: Options) -> list[Any]:
+def _names(classes: object, data: DataYaml | None, options: Options) -> list[Any]:
     if data is None:
         return class_names("classes", classes, options)
-    names = data.names if classes is None else class_names("classes", classes, options)
+    if classes is None:
+        return data.names
+    names = class_names("classes", classes, options)
     if names and len(names) != len(data.names):
         options.refuse(
             "classes",
@@ -313,7 +320,7 @@ def _image_bits(given: int | None, data: DataYaml | None, options: Options) -> i
     return data.image_bits
 
 
-def _ignored_classes(given: Any, classes: int, options: Options) -> list[int]:
+def _ignored_classes(given: object, classes: int, options: Options) -> list[int]:
     if given is None or (isinstance(given, Sized) and len(given) == 0):
         return []
     return [
@@ -322,7 +329,7 @@ def _ignored_classes(given: Any, classes: int, options: Options) -> list[int]:
     ]
 
 
-def _check_sizes(kwargs: Mapping[str, Any], options: Options) -> None:
+def _check_stocks_options(kwargs: Mapping[str, Any], options: Options) -> None:
     """Stock takes any value for these, and fails only when it loads an image."""
     if kwargs.get("max_num_samples") is not None:
         options.integer("max_num_samples", kwargs["max_num_samples"], minimum=1)
@@ -335,5 +342,6 @@ def _check_sizes(kwargs: Mapping[str, Any], options: Options) -> None:
         )
     size = kwargs.get("input_dim")
     if size is not None:
-        for side in [size] if is_integer(size) else options.sequence("input_dim", size):
+        sides = [size] if is_integer(size) else options.sequence("input_dim", size)
+        for side in sides:
             options.integer("input_dim", side, minimum=1, maximum=_LONGEST_SIDE)

@@ -29,4 +29,6 @@ def load_image(path: str | os.PathLike[str], image_bits: int | None = None) -> N
     with Options("load_image") as options:
         file = options.path("path", path)
         image_bits = checked_image_bits(image_bits, options)
+    # `predict` opens a path with Pillow, and neither turns it nor scales it.
+    # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/utils/media/image.py
     return read_rgb(file, image_bits)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import hydra
@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 from super_gradients.common.environment.cfg_utils import load_dataset_params
 from super_gradients.training.dataloaders import dataloaders
 from super_gradients.training.datasets.detection_datasets import RoboflowDetectionDataset
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from checkrail.core import discovery
 from checkrail.core.findings import quoted
@@ -24,14 +24,13 @@ Params = Mapping[str, Any] | None
 
 _YOLO = "coco_detection_yolo_format_base_dataset_params"
 _ROBOFLOW = "roboflow_detection_dataset_params"
-_PLACE_KEYS = ("data_dir", "images_dir", "labels_dir", "classes")
+_LOCATION_KEYS = ("data_dir", "images_dir", "labels_dir", "classes")
 _SAMPLER = "RepeatFactorSampler"
 _PIXELS = ("bgr_0_255", "rgb_0_1")
-_QUIET = {"num_workers": 0}
 
 
 class _RoboflowDataset(AugmentedDataset, RoboflowDetectionDataset):
-    pass
+    """Stock's Roboflow dataset, with checkrail's augmentation."""
 
 
 def checked_yolo_train(
@@ -83,58 +82,75 @@ def balanced_roboflow_train(
     Example:
         >>> recipe = {"train_dataloader": "balanced_roboflow_train"}
     """
-    dataset = dataloaders.get_data_loader(
-        _ROBOFLOW, _RoboflowDataset, True, _plain(dataset_params), dict(_QUIET)
-    ).dataset
+    dataset = _stocks_dataset(_ROBOFLOW, _RoboflowDataset, _plain(dataset_params), is_train=True)
     defaults = load_dataset_params(_ROBOFLOW).train_dataloader_params
     return _loader(dataset, defaults, {"sampler": _SAMPLER, **_plain(dataloader_params)})
 
 
 def _yolo_loader(split: str, dataset_params: Params, given: dict[str, Any]) -> DataLoader:
-    stock, params = load_dataset_params(_YOLO), _plain(dataset_params)
-    coco = {key: stock[f"{split}_dataset_params"][key] for key in _PLACE_KEYS}
-    # Kept out of stock's merge, which cannot put a map of names over COCO's list.
-    place = {key: value for key in _PLACE_KEYS if (value := params.pop(key, None)) is not None}
-    if set(place) == {"data_dir"} and params.get("data_yaml") is None and _is_export(place, coco):
-        params["data_yaml"] = place.pop("data_dir")
-    if params.get("data_yaml") is not None:
-        # A recipe that includes stock's defaults repeats COCO's folders and classes.
-        place = {key: value for key, value in place.items() if value != coco[key]}
-        params.setdefault("split", split)
-    elif params.get("split") is None:
-        place = coco | place
+    stock = load_dataset_params(_YOLO)
+    params = _plain(dataset_params)
+    coco = {key: stock[f"{split}_dataset_params"][key] for key in _LOCATION_KEYS}
+    location = _take_location(params, coco, split)
     params.setdefault("ignore_empty_annotations", False)
+    pixels = _take_pixels(params)
 
-    pixels = _pixels(params)
-
-    def checked(**merged: Any) -> CheckedYoloDataset:
-        arguments = {key: value for key, value in merged.items() if key not in coco} | place
+    def build_dataset(**merged: Any) -> CheckedYoloDataset:
+        """Stock calls this with `params` merged over its defaults."""
+        arguments = {key: value for key, value in merged.items() if key not in _LOCATION_KEYS}
+        arguments |= location
         if pixels is not None:
             arguments["transforms"] = _default_transforms(arguments["transforms"], split, pixels)
         dataset = CheckedYoloDataset(**arguments)
         dataset.dataset_params = arguments
         return dataset
 
-    is_train = split == "train"
-    dataset = dataloaders.get_data_loader(_YOLO, checked, is_train, params, dict(_QUIET)).dataset
+    dataset = _stocks_dataset(_YOLO, build_dataset, params, is_train=split == "train")
     # A recipe repeats stock's default by name. An object is the user's own choice.
     if given.get("collate_fn") in (None, "DetectionCollateFN", "CheckedDetectionCollateFN"):
         given["collate_fn"] = CheckedDetectionCollateFN(dataset.output_target_format)
     return _loader(dataset, stock[f"{split}_dataloader_params"], given)
 
 
-def _is_export(place: Mapping[str, Any], coco: Mapping[str, Any]) -> bool:
-    """A `data_dir` alone means COCO's folders in stock. Without those, it is an export."""
-    return not os.path.isdir(os.path.join(str(place["data_dir"]), coco["images_dir"]))
+def _stocks_dataset(
+    config_name: str, build: Callable[..., Dataset], params: dict[str, Any], *, is_train: bool
+) -> Dataset:
+    """Stock merges `params` over a config's defaults only while it builds a whole loader."""
+    loader = dataloaders.get_data_loader(config_name, build, is_train, params, {"num_workers": 0})
+    return loader.dataset
 
 
-def _pixels(params: dict[str, Any]) -> str | None:
+def _take_location(params: dict[str, Any], coco: dict[str, Any], split: str) -> dict[str, Any]:
+    """Take the folders and the classes out of `params`, and return those that the dataset needs.
+
+    They are kept out of stock's merge, which cannot put a map of names over COCO's list.
+    """
+    location = {}
+    for key in _LOCATION_KEYS:
+        value = params.pop(key, None)
+        if value is not None:
+            location[key] = value
+    if set(location) == {"data_dir"} and params.get("data_yaml") is None:
+        # In stock, a `data_dir` alone means COCO's folders. Without those, it is an export.
+        coco_images = os.path.join(str(location["data_dir"]), coco["images_dir"])
+        if not os.path.isdir(coco_images):
+            params["data_yaml"] = location.pop("data_dir")
+    if params.get("data_yaml") is not None:
+        params.setdefault("split", split)
+        # A recipe that includes stock's defaults repeats COCO's folders and classes.
+        return {key: value for key, value in location.items() if value != coco[key]}
+    if params.get("split") is None:
+        return coco | location
+    return location
+
+
+def _take_pixels(params: dict[str, Any]) -> str | None:
     """Takes the option out of `params`. None if the user's own transforms decide."""
     given = params.pop("pixels", None)
     with Options("dataset_params") as options:
         if params.get("transforms") is None:
             params.pop("transforms", None)
-            if params.get("input_dim", ()) is None:
+            if "input_dim" in params and params["input_dim"] is None:
                 problem = "The default transforms need a size."
                 options.refuse("input_dim", None, problem=problem, remedy="Give one: [640, 640].")
             return options.choice("pixels", given or _PIXELS[0], _PIXELS)
@@ -152,6 +168,7 @@ def _default_transforms(stock: list[Any], split: str, pixels: str) -> list[Any]:
     *augmentations, rescale, targets = stock
     if split != "train":
         # Stock leaves boxes of a pixel or less out of validation, so that missing them is free.
+        # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/transforms/transforms.py
         targets["DetectionTargetsFormatTransform"]["min_bbox_edge_size"] = 0
     if pixels == "rgb_0_1":
         swap = {"DetectionRGB2BGR": {"prob": 1.0}}
@@ -160,7 +177,7 @@ def _default_transforms(stock: list[Any], split: str, pixels: str) -> list[Any]:
     return stock
 
 
-def _loader(dataset: Any, defaults: DictConfig, given: dict[str, Any]) -> DataLoader:
+def _loader(dataset: Dataset, defaults: DictConfig, given: dict[str, Any]) -> DataLoader:
     discovery.register("super_gradients")
     params = _plain(hydra.utils.instantiate(defaults))
     params |= {key: value for key, value in given.items() if value is not None}
@@ -173,9 +190,12 @@ def _loader(dataset: Any, defaults: DictConfig, given: dict[str, Any]) -> DataLo
     if params.get("sampler") == _SAMPLER:
         params["sampler"] = {_SAMPLER: {}}
     if "min_samples" in params and _SAMPLER in params.get("sampler", ()):
-        options, least = params["sampler"][_SAMPLER], params.pop("min_samples")
-        if "num_samples" not in options:
-            options.setdefault("min_samples", least)
+        # Beside a sampler, stock hands `min_samples` on to torch's DataLoader, which fails.
+        # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/dataloaders/dataloaders.py
+        min_samples = params.pop("min_samples")
+        sampler_options = params["sampler"][_SAMPLER]
+        if "num_samples" not in sampler_options:
+            sampler_options.setdefault("min_samples", min_samples)
     loader = dataloaders.get(dataset=dataset, dataloader_params=_plain(params))
     if len(loader) == 0:
         # With fewer images than a batch, drop_last would leave nothing to train on.
@@ -185,7 +205,7 @@ def _loader(dataset: Any, defaults: DictConfig, given: dict[str, Any]) -> DataLo
 
 def _plain(params: Params) -> dict[str, Any]:
     """A copy of nested mappings, because stock writes into those that it is given."""
-    return {
-        key: _plain(value) if isinstance(value, Mapping) else value
-        for key, value in (params or {}).items()
-    }
+    copy = {}
+    for key, value in (params or {}).items():
+        copy[key] = _plain(value) if isinstance(value, Mapping) else value
+    return copy

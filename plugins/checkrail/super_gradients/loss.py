@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -16,7 +16,7 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.class_balance import MAX_CLASSES
+from checkrail.super_gradients.boxes.limits import MAX_CLASSES
 from checkrail.super_gradients.loss_parts.atss import Atss
 from checkrail.super_gradients.loss_parts.batch import Predictions
 from checkrail.super_gradients.loss_parts.boxes import giou_loss
@@ -29,17 +29,23 @@ from checkrail.super_gradients.run.start import check_feeds_early, start_run
 
 logger = logging.getLogger(__name__)
 
+# What stock's `forward` expects: the class, IoU and DFL terms, and the sum of the target scores.
 Sums = tuple[Tensor, Tensor, Tensor, Tensor]
 
 # A gradient scaler halves its scale at each overflow; this many in a row is past any recovery.
 _MAX_OVERFLOWS = 50
 _HEAD_OUTPUTS = 6
-# The score weighs the box's loss too, so at an IoU of 0 a box would never be learnt.
+# The target score also weighs the box's loss, so with a score of 0 it would never be learnt.
 _LEAST_SCORE = 0.05
 # Far above any useful weight, and far below what would overflow float32.
 _MAX_WEIGHT = 1e9
-# Shapes follow each batch's boxes, so torch.compile would compile anew at every step.
-_uncompiled = torch.compiler.disable if hasattr(torch, "compiler") else lambda function: function
+
+
+def _uncompiled(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., Any]:
+    """Shapes follow each batch's boxes, so torch.compile would compile anew at every step."""
+    if hasattr(torch, "compiler"):
+        return torch.compiler.disable(function)
+    return function
 
 
 class CheckedPPYoloELoss(PPYoloELoss):
@@ -120,7 +126,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
         self.check_layout, self.assign_nearest = check_layout, assign_nearest
         self.boxes_seen = self.boxes_unassigned = 0
         self._overflows = self._unassigned_when_logged = 0
-        self._corners = CornerEvidence()
+        self._corner_evidence = CornerEvidence()
 
     def to(self, *args: Any, **kwargs: Any) -> CheckedPPYoloELoss:
         """As torch's. The trainer calls it while the model still knows its weights' pixels."""
@@ -128,12 +134,15 @@ class CheckedPPYoloELoss(PPYoloELoss):
         return super().to(*args, **kwargs)
 
     @_uncompiled
-    def forward(self, outputs: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, outputs: Sequence[Any], targets: Tensor) -> tuple[Tensor, Tensor]:
         _check_head(outputs)
         loss, items = super().forward(outputs, targets)
         start_run(pixel_targets=True)
-        # Stock scales the loss by the number of ranks to undo DDP's averaging, and logs that.
-        return loss, items / get_world_size() if is_distributed() else items
+        if is_distributed():
+            # Stock scales the loss by the number of ranks to undo DDP's averaging, and logs that.
+            # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/losses/ppyolo_loss.py
+            items = items / get_world_size()
+        return loss, items
 
     def _forward_sequential(self, predictions: Sequence[Any], targets: Tensor) -> Sums:
         return self._forward_batched(predictions, targets)
@@ -145,13 +154,13 @@ class CheckedPPYoloELoss(PPYoloELoss):
             grid, batch, not_finite = head.fetch(targets)
             checked = batch.read(self.check_layout)
             if self.check_layout:
-                self._corners.add(batch)
+                self._corner_evidence.add(batch)
             if not_finite is None:
                 self._overflows = 0
                 return self._sums(Boxes(checked, grid, head))
         return self._overflowed(head.logits, head.bins, not_finite)
 
-    def _check_shapes(self, logits: Tensor, targets: Any) -> None:
+    def _check_shapes(self, logits: Tensor, targets: Tensor) -> None:
         problems: list[Finding] = []
         classes = logits.shape[-1]
         if classes != self.num_classes:
@@ -162,8 +171,14 @@ class CheckedPPYoloELoss(PPYoloELoss):
                 value=classes,
             )
             problems.append(finding)
-        shape = list(targets.shape) if torch.is_tensor(targets) else type(targets).__name__
-        if isinstance(shape, str) or (targets.numel() and shape[1:] != [6]):
+        shape: list[int] | str
+        if torch.is_tensor(targets):
+            shape = list(targets.shape)
+            is_valid = targets.numel() == 0 or shape[1:] == [6]
+        else:
+            shape = type(targets).__name__
+            is_valid = False
+        if not is_valid:
             finding = codes.TARGET_SHAPE(
                 place="targets",
                 problem=(
@@ -180,15 +195,15 @@ class CheckedPPYoloELoss(PPYoloELoss):
     def _overflowed(self, logits: Tensor, bins: Tensor, output: str) -> Sums:
         """Return NaN, as stock does, where the run can survive it; otherwise stop."""
         self._overflows += 1
-        halved = torch.float16 in (logits.dtype, bins.dtype) or torch.is_autocast_enabled()
-        survivable = halved or not torch.is_grad_enabled()
+        is_mixed = torch.float16 in (logits.dtype, bins.dtype) or torch.is_autocast_enabled()
+        is_training = torch.is_grad_enabled()
         place = f"the model's {output} predictions"
         count = self._overflows
         problem = (
             f"They hold NaN or infinity, although the labels are valid (batch {count:,} in a row)."
         )
         remedy = "Lower the learning rate, check the images, or turn off mixed precision."
-        if not survivable or (count > _MAX_OVERFLOWS and torch.is_grad_enabled()):
+        if is_training and (not is_mixed or count > _MAX_OVERFLOWS):
             raise codes.PREDICTIONS_NOT_FINITE.refusal(
                 place=place, problem=problem, remedy=remedy, value=count
             )
@@ -198,17 +213,17 @@ class CheckedPPYoloELoss(PPYoloELoss):
                 place=place, problem=problem, remedy=remedy, value=count
             )
             logger.warning("%s", finding)
+        # Made from the predictions, so that the gradient scaler sees NaN in every gradient.
         nan = (logits.sum(dtype=torch.float32) + bins.sum(dtype=torch.float32)) * torch.nan
         return nan, nan.clone(), nan.clone(), nan.new_zeros(())
 
     def _sums(self, boxes: Boxes) -> Sums:
         positives = self._assign(boxes)
-        modes = self.use_varifocal_loss, self.use_static_assigner
-        return (
-            classification_sum(boxes, positives, self.class_weights, *modes),
-            *box_sums(boxes, positives, self._overlap_loss),
-            positives.score.sum(dtype=torch.float32),
+        classification = classification_sum(
+            boxes, positives, self.class_weights, self.use_varifocal_loss, self.use_static_assigner
         )
+        overlap, distribution = box_sums(boxes, positives, self._overlap_loss)
+        return classification, overlap, distribution, positives.score.sum(dtype=torch.float32)
 
     def _assign(self, boxes: Boxes) -> Positives:
         assigner: Atss | TaskAligned
@@ -240,6 +255,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
     def _count(self, seen: int, unassigned: int) -> None:
         self.boxes_seen += seen
         self.boxes_unassigned += unassigned
+        # Log again only when the count has grown tenfold.
         if self.boxes_unassigned > 10 * self._unassigned_when_logged:
             self._unassigned_when_logged = self.boxes_unassigned
             remedy = "They are tiny or crowded: leave assign_nearest on."
@@ -257,7 +273,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
             logger.warning("%s", finding)
 
 
-def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+def _without_autocast(device: torch.device) -> AbstractContextManager[object]:
     try:
         return torch.autocast(device.type, enabled=False)
     except RuntimeError:
@@ -265,7 +281,7 @@ def _without_autocast(device: torch.device) -> AbstractContextManager[Any]:
         return nullcontext()
 
 
-def _check_head(outputs: Any) -> None:
+def _check_head(outputs: object) -> None:
     # The raw predictions may follow the decoded ones.
     raw = outputs[1] if isinstance(outputs, tuple) and len(outputs) == 2 else outputs
     if not isinstance(raw, Sequence) or len(raw) != _HEAD_OUTPUTS:

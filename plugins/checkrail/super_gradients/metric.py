@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,8 +11,7 @@ from super_gradients.training.models.detection_models.pp_yolo_e import PPYoloEPo
 from torch import Tensor
 
 from checkrail.core.options import Options
-from checkrail.super_gradients.class_balance import MAX_CLASSES
-from checkrail.super_gradients.crowding import prediction_limits
+from checkrail.super_gradients.boxes.limits import MAX_CLASSES, prediction_limits
 
 _OPTIONS = ("iou_thres", "score_thres", "include_classwise_ap", "class_names")
 
@@ -35,7 +35,8 @@ def detection_metric(num_classes: int, **options: Any) -> DetectionMetrics:
     with Options("detection_metric") as checks:
         num_classes = checks.integer("num_classes", num_classes, minimum=1, maximum=MAX_CLASSES)
         checks.only(options, _OPTIONS)
-        overlap, bounds = options.pop("iou_thres", 0.5), {"above": 0, "maximum": 1}
+        overlap = options.pop("iou_thres", 0.5)
+        bounds = {"above": 0, "maximum": 1}
         if isinstance(overlap, (int, float)):
             checks.number("iou_thres", overlap, **bounds)
         else:
@@ -49,16 +50,25 @@ def detection_metric(num_classes: int, **options: Any) -> DetectionMetrics:
                     remedy="Give one number, or the first and the last, as in [0.5, 0.95].",
                 )
     return UncappedDetectionMetrics(
-        num_classes, _unchanged, True, overlap, top_k_predictions=2**31 - 1, **options
+        num_cls=num_classes,
+        post_prediction_callback=_unchanged,
+        normalize_targets=True,
+        iou_thres=overlap,
+        top_k_predictions=2**31 - 1,
+        **options,
     )
 
 
 class UncappedDetectionMetrics(DetectionMetrics):
-    """Runs NMS itself, image by image, as the limits depend on the image."""
+    """Runs NMS itself, image by image, as the limits depend on the image.
+
+    Stock scores only the best 100 predictions of a class in an image, however many objects it has.
+    https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/metrics/detection_metrics.py
+    """
 
     def update(
         self,
-        preds: Any,
+        preds: Sequence[Any],
         target: Tensor,
         device: str,
         inputs: Tensor,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from omegaconf import OmegaConf
 from super_gradients.common.registry import registry
@@ -14,7 +13,8 @@ from checkrail.super_gradients import FRAMEWORK
 
 
 def on_compose() -> None:
-    # SuperGradients 3.7.1 composes Hydra configs while it is being imported.
+    # SuperGradients 3.7.1 composes Hydra configs while it is being imported. Until it is done,
+    # other distributions' plugins, which may import its `Trainer`, cannot be loaded.
     if hasattr(sys.modules["super_gradients"], "Trainer"):
         discovery.register(FRAMEWORK.module)
     else:
@@ -41,7 +41,7 @@ def add_scheduler(name: str, plugin: type) -> None:
     registry.register_lr_scheduler(name)(plugin)
 
 
-def add_dataloader(name: str, plugin: Callable[..., Any]) -> None:
+def add_dataloader(name: str, plugin: Callable[..., object]) -> None:
     registry.register_dataloader(name)(plugin)
 
 
@@ -49,5 +49,5 @@ def add_callback(name: str, plugin: type) -> None:
     registry.register_callback(name)(plugin)
 
 
-def add_resolver(name: str, plugin: Callable[..., Any]) -> None:
+def add_resolver(name: str, plugin: Callable[..., object]) -> None:
     OmegaConf.register_new_resolver(name, plugin, replace=True)

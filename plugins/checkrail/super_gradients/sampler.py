@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from super_gradients.dataset_interfaces import HasClassesInformation
 from super_gradients.training.datasets.samplers.class_balanced_sampler import ClassBalancer
 from torch import distributed
+from torch.utils.data import DataLoader, Dataset, Sampler
 from torch.utils.data.distributed import DistributedSampler
 
-from checkrail.core.callers import variables_of_callers
-from checkrail.core.codes import BAD_OPTION, TOO_LARGE
+from checkrail.core.codes import TOO_LARGE
 from checkrail.core.findings import quoted
 from checkrail.core.integers import partition
 from checkrail.core.options import Options
-from checkrail.super_gradients import class_balance, codes
-from checkrail.super_gradients.dataset_classes import boxes_by_image, checked_names, share_draws
+from checkrail.super_gradients import codes
+from checkrail.super_gradients.balance import factors as repeats
+from checkrail.super_gradients.balance.counts import ClassCounts, Floats, balance_table
+from checkrail.super_gradients.balance.dataset_classes import (
+    boxes_by_image,
+    checked_names,
+    share_draws,
+)
 from checkrail.super_gradients.run.start import start_run
+from checkrail.super_gradients.run.stock_callers import epoch_contexts
 
 logger = logging.getLogger(__name__)
 
@@ -83,14 +90,13 @@ class RepeatFactorSampler(DistributedSampler):
         rank: int | None = None,
         min_samples: int = 0,
     ) -> None:
-        _refuse_stocks_min_samples()
-        grouped = distributed.is_available() and distributed.is_initialized()
+        group_size, group_rank = _process_group()
         if num_replicas is None:
-            num_replicas = distributed.get_world_size() if grouped else 1
+            num_replicas = group_size
         if rank is None:
-            rank = distributed.get_rank() if grouped else 0
+            rank = group_rank
         with Options("RepeatFactorSampler") as options:
-            options.choice("mode", mode, class_balance.MODES)
+            options.choice("mode", mode, repeats.MODES)
             if oversample_threshold is not None:
                 options.number("oversample_threshold", oversample_threshold, minimum=0, maximum=1e9)
             options.number("oversample_aggressiveness", oversample_aggressiveness, minimum=0)
@@ -114,14 +120,14 @@ class RepeatFactorSampler(DistributedSampler):
                 rarities = _read_factors(precomputed_factors_file, dataset, options)
 
         if precomputed_factors_file is None:
-            counts = class_balance.ClassCounts.of(*boxes_by_image(dataset), len(names))
-            by_class = class_balance.class_rarities(counts, mode, oversample_threshold)
-            rarities = class_balance.image_rarities(counts, by_class)
-            least = class_balance.least_rarity(counts, rarities, oversample_threshold)
+            counts = ClassCounts.of(*boxes_by_image(dataset), len(names))
+            by_class = repeats.class_rarities(counts, mode, oversample_threshold)
+            rarities = repeats.image_rarities(counts, by_class)
+            least = repeats.least_rarity(counts, rarities, oversample_threshold)
             exponent = float(oversample_aggressiveness)
         else:
             counts, least, exponent = None, rarities.min(), 1.0
-        factors = class_balance.uncapped_factors(rarities, exponent, least, max_repeat)
+        factors = repeats.uncapped_factors(rarities, exponent, least, max_repeat)
         self.repeat_factors = np.minimum(factors, max_repeat)
 
         super().__init__(range(len(factors)), num_replicas, rank, shuffle=shuffle, seed=seed)
@@ -134,15 +140,17 @@ class RepeatFactorSampler(DistributedSampler):
                 remedy="Lower max_repeat or oversample_aggressiveness, or give num_samples.",
                 value=wanted,
             )
-        self.num_samples = -(-wanted // num_replicas)
+        self.num_samples = math.ceil(wanted / num_replicas)
         self.total_size = self.num_samples * num_replicas
-        self._expected = class_balance.expected_draws(self.repeat_factors, self.total_size)
+        self._expected = repeats.expected_draws(self.repeat_factors, self.total_size)
         self._epoch_was_set = False
         self._passes_by_epoch: Counter[int] = Counter()
         trained = share_draws(dataset, self._expected)
         if rank == 0:
             self._warn_of_limits(factors, max_repeat)
-            table = "" if counts is None else class_balance.balance_table(counts, names, trained)
+            table = ""
+            if counts is not None:
+                table = balance_table(counts, names, trained)
             message = "RepeatFactorSampler: %d draws an epoch from %d images\n%s"
             logger.info(message, self.total_size, len(factors), table)
 
@@ -156,14 +164,14 @@ class RepeatFactorSampler(DistributedSampler):
         return super().__len__()
 
     def __iter__(self) -> Iterator[int]:
-        # A generator, so that an iterator which the loader discards unused takes no epoch.
+        # This is a generator, so an iterator that the loader discards unused costs no epoch.
         start_run()
         # Another sampler may have been built on the same dataset since.
         share_draws(self.dataset, self._expected)
         epoch, earlier_passes = self._position()
         self.epoch = epoch + 1
         rng = np.random.default_rng([self.seed, epoch, earlier_passes])
-        draws = class_balance.draw(self._expected, self.total_size, rng)
+        draws = repeats.draw(self._expected, self.total_size, rng)
         order = np.repeat(np.arange(len(draws)), draws)
         if self.shuffle:
             rng.shuffle(order)
@@ -176,13 +184,11 @@ class RepeatFactorSampler(DistributedSampler):
 
         3.7.1 calls `set_epoch` only under DDP, so a resumed run would start again at epoch 0.
         The epoch is therefore read from the SuperGradients trainer that is drawing, if one is.
+        https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/sg_trainer/sg_trainer.py#L1528
         """
-        for variables in variables_of_callers("super_gradients.training", "context"):
-            context = variables.get("context")
-            epoch = getattr(context, "epoch", None)
-            if epoch is None:
-                continue
-            if sampler_of(getattr(context, "train_loader", None)) is self:
+        for context in epoch_contexts():
+            epoch = context.epoch
+            if sampler_of(context.train_loader) is self:
                 return epoch, 0
             if not self._epoch_was_set:
                 # A wrapper hides this sampler, and may pass over it several times in an epoch.
@@ -190,8 +196,9 @@ class RepeatFactorSampler(DistributedSampler):
                 return epoch, self._passes_by_epoch[epoch] - 1
         return self.epoch, 0
 
-    def _warn_of_limits(self, factors: class_balance.Floats, max_repeat: float) -> None:
-        if capped := int((factors > max_repeat).sum()):
+    def _warn_of_limits(self, factors: Floats, max_repeat: float) -> None:
+        capped = int((factors > max_repeat).sum())
+        if capped:
             finding = codes.REPEAT_CAPPED(
                 place="RepeatFactorSampler",
                 problem=(
@@ -202,7 +209,7 @@ class RepeatFactorSampler(DistributedSampler):
                 value=factors.max(),
             )
             logger.warning("%s", finding)
-        needed = class_balance.shortest_full_epoch(self.repeat_factors)
+        needed = repeats.shortest_full_epoch(self.repeat_factors)
         if self.total_size < needed:
             finding = codes.SHORT_EPOCH(
                 place="RepeatFactorSampler",
@@ -216,28 +223,22 @@ class RepeatFactorSampler(DistributedSampler):
             logger.warning("%s", finding)
 
 
-def sampler_of(loader: Any) -> Any:
+def sampler_of(loader: DataLoader | None) -> Sampler | None:
     """The sampler that a DataLoader draws from, directly or through its batch sampler."""
-    holder = getattr(loader, "batch_sampler", None)
-    return getattr(loader if holder is None else holder, "sampler", None)
+    batch_sampler = getattr(loader, "batch_sampler", None)
+    if batch_sampler is not None:
+        return getattr(batch_sampler, "sampler", None)
+    return getattr(loader, "sampler", None)
 
 
-def _refuse_stocks_min_samples() -> None:
-    """Stock hands `min_samples` to torch's DataLoader beside any sampler, which is a TypeError."""
-    for variables in variables_of_callers("super_gradients.training.dataloaders", "sampler_name"):
-        if "min_samples" in (params := variables["dataloader_params"]):
-            raise BAD_OPTION.refusal(
-                place="dataloader_params, min_samples",
-                problem=f"{quoted(params['min_samples'])} cannot stand beside a sampler.",
-                remedy=(
-                    "Move it into the sampler's options. The Roboflow loader always adds it, so "
-                    "there set train_dataloader to balanced_roboflow_train."
-                ),
-                value=params["min_samples"],
-            )
+def _process_group() -> tuple[int, int]:
+    """The number of ranks, and this process's rank."""
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_world_size(), distributed.get_rank()
+    return 1, 0
 
 
-def _seed(seed: object, generator: Any, options: Options) -> int:
+def _seed(seed: object, generator: object, options: Options) -> int:
     if generator is None:
         return options.integer("seed", 0 if seed is None else seed, maximum=_MAX_SEED)
     if seed is not None:
@@ -258,7 +259,7 @@ def _seed(seed: object, generator: Any, options: Options) -> int:
     return 0
 
 
-def _read_factors(given: object, dataset: Any, options: Options) -> class_balance.Floats:
+def _read_factors(given: object, dataset: Dataset | None, options: Options) -> Floats:
     name = "precomputed_factors_file"
     path = str(options.path(name, given))
     remedy = "Write it with ClassBalancer.precompute_sample_repeat_factors for this dataset."
@@ -276,7 +277,10 @@ def _read_factors(given: object, dataset: Any, options: Options) -> class_balanc
             problem=f"{quoted(path)} has {len(factors):,} factors, not one for each image.",
             remedy=remedy,
         )
-    for image in np.flatnonzero(~(factors >= 1))[:1]:
+    # Written so that NaN fails too.
+    is_invalid = ~(factors >= 1)
+    if is_invalid.any():
+        image = int(np.argmax(is_invalid))
         options.refuse(
             f"{name}[{image}]",
             factors[image],

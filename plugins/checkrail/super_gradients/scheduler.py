@@ -60,6 +60,7 @@ class PiecewiseLinearLRScheduler(LRCallbackBase):
     def is_lr_scheduling_enabled(self, context: PhaseContext) -> bool:
         step = context.epoch * self.train_loader_len + context.batch_idx
         # SuperGradients cuts its per-batch warm-up to one epoch.
+        # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/utils/callbacks/callbacks.py
         warmup_steps = min(self.training_params.lr_warmup_steps, self.train_loader_len)
         return step >= warmup_steps and context.epoch >= self.training_params.lr_warmup_epochs
 

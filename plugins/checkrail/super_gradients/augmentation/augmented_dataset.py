@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from super_gradients.training.datasets.detection_datasets.detection_dataset import DetectionDataset
 from super_gradients.training.transforms import transforms as stock
 from super_gradients.training.transforms.detection import (
+    AbstractDetectionTransform,
     DetectionLongestMaxSize,
     DetectionPadIfNeeded,
 )
@@ -39,8 +40,9 @@ _NEED_CHANNELS_LAST = (
 )
 # Tries at an image that has boxes, before stock's even draw among those takes over.
 _TRIES = 100
-# Decoded images that each worker keeps for reuse: at least, at most, and their most bytes.
-_LEAST_RECENT, _MOST_RECENT, _RECENT_BYTES = 16, 128, 2**27
+# Each worker keeps as many decoded images for reuse as fit into these bytes, within these bounds.
+_RECENT_BYTES = 2**27
+_LEAST_RECENT, _MOST_RECENT = 16, 128
 
 
 class AugmentedDataset(DetectionDataset):
@@ -54,10 +56,14 @@ class AugmentedDataset(DetectionDataset):
         _check_order(self.transforms)
 
     def follow_draws(self, draws: NDArray[np.float64]) -> None:
-        """Have mosaic and mixup take their further images in proportion to `draws`."""
+        """Have mosaic and mixup take their further images in proportion to `draws`.
+
+        Stock takes them evenly, whatever the sampler does.
+        https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/datasets/detection_datasets/detection_dataset.py
+        """
         if self._summed_draws is None:
             self._summed_draws = torch.empty(len(self), dtype=torch.float64)
-        # Shared, as a loader's workers have started by the time that its sampler does.
+        # In shared memory, because a loader starts its workers before it starts its sampler.
         self._summed_draws.share_memory_().copy_(torch.from_numpy(np.cumsum(draws)))
         self._recent.clear()
 
@@ -95,10 +101,12 @@ class AugmentedDataset(DetectionDataset):
         if self._summed_draws is None:
             return random.randint(0, len(self) - 1)
         summed = self._summed_draws.numpy()
-        return min(int(summed.searchsorted(random.random() * summed[-1], "right")), len(self) - 1)
+        index = int(summed.searchsorted(random.random() * summed[-1], "right"))
+        return min(index, len(self) - 1)
 
     def apply_transforms(self, sample: dict[str, Any]) -> dict[str, Any]:
-        current, final_format = Legacy.convert_input_dict_to_detection_sample(sample), None
+        current = Legacy.convert_input_dict_to_detection_sample(sample)
+        final_format = None
         for transform, following in pairwise([*self.transforms, None]):
             further = self._get_additional_inputs_for_transform(transform)
             current.additional_samples = [
@@ -108,18 +116,27 @@ class AugmentedDataset(DetectionDataset):
             if isinstance(transform, stock.DetectionTargetsFormatTransform):
                 final_format = transform
         result = Legacy.convert_detection_sample_to_dict(current, "crowd_target" in sample)
-        return result if final_format is None else final_format(result)
+        if final_format is not None:
+            result = final_format(result)
+        return result
 
 
-def further_images(transforms: Sequence[Any]) -> float:
+def further_images(transforms: Sequence[AbstractDetectionTransform]) -> float:
     """How many images mosaic and mixup add to a sample, on average."""
-    mosaics = [t for t in transforms if isinstance(t, stock.DetectionMosaic) and t.enable_mosaic]
-    mixups = [t for t in transforms if isinstance(t, stock.DetectionMixup) and t.enable_mixup]
-    return sum(3 * min(t.prob, 1) for t in mosaics) + sum(min(t.prob, 1) for t in mixups)
+    images = 0.0
+    for transform in transforms:
+        if isinstance(transform, stock.DetectionMosaic) and transform.enable_mosaic:
+            images += 3 * min(transform.prob, 1)
+        elif isinstance(transform, stock.DetectionMixup) and transform.enable_mixup:
+            images += min(transform.prob, 1)
+    return images
 
 
-def _check_order(transforms: Sequence[Any]) -> None:
-    """Stock would take the three channels for rows, and clip every box to 3 pixels."""
+def _check_order(transforms: Sequence[AbstractDetectionTransform]) -> None:
+    """Refuse a step that needs the channels last, after one that has put them first.
+
+    Stock would take the three channels for rows, and clip every box to 3 pixels.
+    """
     moved_by = None
     with Options("transforms") as options:
         for transform in transforms:

@@ -17,41 +17,51 @@ import numpy as np
 from numpy.typing import NDArray
 from super_gradients.training.samples import DetectionSample
 from super_gradients.training.transforms import transforms as stock
+from super_gradients.training.transforms.detection import AbstractDetectionTransform as Transform
 from super_gradients.training.utils.detection_utils import get_mosaic_coordinate
 
 from checkrail.super_gradients.augmentation.warped_boxes import WarpedBoxes
 
 Image = NDArray[np.uint8]
+Size = tuple[int, int]
 
 
 def apply(
-    transform: Any, sample: DetectionSample, following: Any, input_dim: Any
+    transform: Transform,
+    sample: DetectionSample,
+    following: Transform | None,
+    input_dim: Size | None,
 ) -> DetectionSample:
     """`sample.additional_samples` holds the further images that the transform asked for."""
     if _is_affine(transform):
         return _affine(transform, sample, input_dim)
     if all(_is_plain(each.image) for each in [sample, *sample.additional_samples]):
         if type(transform) is stock.DetectionMosaic:
-            return _mosaic(transform, sample, is_warped=_is_affine(following) and following.enable)
+            is_warped = following is not None and _is_affine(following) and following.enable
+            return _mosaic(transform, sample, is_warped=is_warped)
         if type(transform) in _FASTER:
             return _FASTER[type(transform)](transform, sample)
     return transform.apply_to_sample(sample)
 
 
-def _is_affine(transform: Any) -> bool:
-    """A subclass that leaves this method alone has its faults too."""
+def _is_affine(transform: Transform) -> bool:
+    """Stock's affine step, or a subclass that inherits its method and so its faults."""
     method = getattr(type(transform), "apply_to_sample", None)
     return method is stock.DetectionRandomAffine.apply_to_sample
 
 
-def _is_plain(image: Any) -> bool:
+def _is_plain(image: object) -> bool:
+    """Whether it is 8-bit, with three channels last, which the faster steps assume."""
     return isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)
 
 
-def _affine(affine: Any, sample: DetectionSample, input_dim: Any) -> DetectionSample:
+def _affine(
+    affine: stock.DetectionRandomAffine, sample: DetectionSample, input_dim: Size | None
+) -> DetectionSample:
     if not affine.enable:
         return sample
     # Stock documents (rows, columns), but gives OpenCV that pair as (width, height).
+    # https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/transforms/transforms.py
     height, width = affine.target_size or sample.image.shape[:2]
     if affine.target_size and input_dim is not None and (width, height) == tuple(input_dim):
         # The user has turned the pair round to make up for that.
@@ -78,16 +88,20 @@ def _reused_canvas(shape: tuple[int, ...], thread: int) -> Image:
     return np.empty(shape, np.uint8)
 
 
-def _mosaic(mosaic: Any, sample: DetectionSample, *, is_warped: bool) -> DetectionSample:
+def _mosaic(
+    mosaic: stock.DetectionMosaic, sample: DetectionSample, *, is_warped: bool
+) -> DetectionSample:
     if not sample.additional_samples or not mosaic.enable_mosaic:
         return sample
     height, width = mosaic.input_dim
-    middle_y, middle_x = (int(random.uniform(0.5 * side, 1.5 * side)) for side in (height, width))
+    middle_y = int(random.uniform(0.5 * height, 1.5 * height))
+    middle_x = int(random.uniform(0.5 * width, 1.5 * width))
     shape = 2 * height, 2 * width, 3
-    # A warp makes a new image, so nobody keeps this one.
+    # A warp that follows makes a new image, so the canvas is free again after it.
     canvas = _reused_canvas(shape, get_ident()) if is_warped else np.empty(shape, np.uint8)
     canvas[:] = mosaic.border_value
-    tiles, boxes = [sample, *sample.additional_samples], []
+    tiles = [sample, *sample.additional_samples]
+    boxes = []
     for number, tile in enumerate(tiles):
         image, scale = _fitted(tile.image, height, width)
         (left, top, right, bottom), (x1, y1, x2, y2) = get_mosaic_coordinate(
@@ -98,7 +112,7 @@ def _mosaic(mosaic: Any, sample: DetectionSample, *, is_warped: bool) -> Detecti
     return _joined(canvas, boxes, tiles)
 
 
-def _mixup(mixup: Any, sample: DetectionSample) -> DetectionSample:
+def _mixup(mixup: stock.DetectionMixup, sample: DetectionSample) -> DetectionSample:
     if not sample.additional_samples or not mixup.enable_mixup:
         return sample
     other = _flip(mixup.maybe_flip, sample.additional_samples[0])
@@ -110,8 +124,8 @@ def _mixup(mixup: Any, sample: DetectionSample) -> DetectionSample:
     # The other image lies in the corner of a grey frame. A window of the sample's size is put
     # anywhere on that frame, and is black where the frame ends.
     frame_height, frame_width = (int(side * zoom) for side in frame)
-    top = random.randint(0, frame_height - height - 1) if frame_height > height else 0
-    left = random.randint(0, frame_width - width - 1) if frame_width > width else 0
+    top = _random_offset(frame_height - height)
+    left = _random_offset(frame_width - width)
     window = np.zeros((height, width, 3), np.uint8)
     window[: frame_height - top, : frame_width - left] = mixup.border_value
     part = image[top : top + height, left : left + width]
@@ -122,7 +136,13 @@ def _mixup(mixup: Any, sample: DetectionSample) -> DetectionSample:
     return _joined(window, [sample.bboxes_xyxy, moved], [sample, other])
 
 
-def _hsv(hsv: Any, sample: DetectionSample) -> DetectionSample:
+def _random_offset(room: int) -> int:
+    if room <= 0:
+        return 0
+    return random.randint(0, room - 1)
+
+
+def _hsv(hsv: stock.DetectionHSV, sample: DetectionSample) -> DetectionSample:
     if tuple(hsv.bgr_channels) != (0, 1, 2):
         return hsv.apply_to_sample(sample)
     if random.random() >= hsv.prob:
@@ -133,18 +153,21 @@ def _hsv(hsv: Any, sample: DetectionSample) -> DetectionSample:
         return sample
     image = cv2.cvtColor(sample.image, cv2.COLOR_BGR2HSV)
     # Channel by channel, as OpenCV has no fast path for a table or a signed shift of three.
-    hue, *others = channels = cv2.split(image)
+    channels = cv2.split(image)
+    hue, *others = channels
     if shifts[0]:
         cv2.LUT(hue, ((np.arange(256) + shifts[0]) % 180).astype(np.uint8), dst=hue)
     for channel, shift in zip(others, shifts[1:], strict=True):
-        shifted = cv2.add if shift > 0 else cv2.subtract
-        shifted(channel, float(abs(shift)), dst=channel)
+        if shift > 0:
+            cv2.add(channel, float(shift), dst=channel)
+        else:
+            cv2.subtract(channel, float(-shift), dst=channel)
     cv2.merge(channels, dst=image)
     sample.image = cv2.cvtColor(image, cv2.COLOR_HSV2BGR, dst=image)
     return sample
 
 
-def _flip(flip: Any, sample: DetectionSample) -> DetectionSample:
+def _flip(flip: stock.DetectionHorizontalFlip, sample: DetectionSample) -> DetectionSample:
     if random.random() >= flip.prob:
         return sample
     boxes = sample.bboxes_xyxy.copy()
@@ -152,7 +175,9 @@ def _flip(flip: Any, sample: DetectionSample) -> DetectionSample:
     return DetectionSample(cv2.flip(sample.image, 1), boxes, sample.labels, sample.is_crowd)
 
 
-def _padded_rescale(rescale: Any, sample: DetectionSample) -> DetectionSample:
+def _padded_rescale(
+    rescale: stock.DetectionPaddedRescale, sample: DetectionSample
+) -> DetectionSample:
     if tuple(rescale.swap) != (2, 0, 1):
         return rescale.apply_to_sample(sample)
     height, width = rescale.input_dim
@@ -179,7 +204,7 @@ def _fitted(image: Image, height: float, width: float) -> tuple[Image, float]:
 
 
 def _joined(
-    image: Image, boxes: Sequence[NDArray[Any]], samples: Sequence[DetectionSample]
+    image: Image, boxes: Sequence[np.ndarray], samples: Sequence[DetectionSample]
 ) -> DetectionSample:
     """A new sample clips its boxes to the image, and drops those that are then empty."""
     labels = np.concatenate([sample.labels for sample in samples])

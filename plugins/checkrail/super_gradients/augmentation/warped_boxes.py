@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +29,7 @@ class WarpedBoxes:
     """Around the part that is inside the frame. Of no area if there is none."""
 
     @classmethod
-    def of(cls, boxes: NDArray[Any], matrix: Floats, width: int, height: int) -> WarpedBoxes:
+    def of(cls, boxes: np.ndarray, matrix: Floats, width: int, height: int) -> WarpedBoxes:
         original = boxes.astype(np.float64)
         corners = original[:, _CORNERS] @ matrix[:, :2].T + matrix[:, 2]
         whole = np.concatenate([corners.min(1), corners.max(1)], axis=1)
@@ -38,26 +37,33 @@ class WarpedBoxes:
 
     def clear_enough(
         self, least_side: float, least_area: float, most_aspect: float
-    ) -> NDArray[Any]:
+    ) -> NDArray[np.bool_]:
         """Stock's three limits, applied only to specks and to what the frame cuts away.
 
         Stock compares areas across the zoom, so a whole object that shrank loses its box. It also
         takes a whole thin object for a sliver. Both are then trained as background.
+        https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/transforms/transforms.py
         """
-        original, whole, visible = (
-            boxes[:, 2:] - boxes[:, :2] for boxes in (self.original, self.whole, self.visible)
-        )
+        original, whole, visible = _sides(self.original), _sides(self.whole), _sides(self.visible)
         area = visible.prod(1)
-        is_cut = area < _MOSTLY * whole.prod(1)
+        short_side, long_side = visible.min(1), visible.max(1)
+
         is_remnant = area <= least_area * np.minimum(original.prod(1), whole.prod(1))
-        is_remnant &= visible.min(1) < _PLAIN_SIDE
-        is_narrow = visible.min(1) <= least_side
-        is_speck = is_narrow & (visible.max(1) <= _LINE_ASPECT * least_side)
-        made_thin = (visible.max(1) >= most_aspect * visible.min(1)) & (
-            whole.max(1) < most_aspect * whole.min(1)
-        )
-        is_sliver = is_cut & ((is_narrow & (whole.min(1) > least_side)) | made_thin)
+        is_remnant &= short_side < _PLAIN_SIDE
+
+        is_narrow = short_side <= least_side
+        is_speck = is_narrow & (long_side <= _LINE_ASPECT * least_side)
+
+        is_cut = area < _MOSTLY * whole.prod(1)
+        made_narrow = is_narrow & (whole.min(1) > least_side)
+        was_thin = whole.max(1) >= most_aspect * whole.min(1)
+        made_thin = (long_side >= most_aspect * short_side) & ~was_thin
+        is_sliver = is_cut & (made_narrow | made_thin)
         return ~(is_remnant | is_speck | is_sliver)
+
+
+def _sides(boxes: Floats) -> Floats:
+    return boxes[:, 2:] - boxes[:, :2]
 
 
 def _visible_part(corners: Floats, frame: Floats) -> Floats:
@@ -75,6 +81,7 @@ def _visible_part(corners: Floats, frame: Floats) -> Floats:
     leaves = np.fmin.reduce(crossings.max(0), axis=2, initial=1).clip(min=-1)[..., None]
     crosses = enters <= leaves
 
+    # A corner of the frame is inside a quadrilateral if it is on the same side of all its edges.
     offsets = frame_corners[:, None] - corners[:, None]
     sides = edges[:, None, :, 0] * offsets[..., 1] - edges[:, None, :, 1] * offsets[..., 0]
     covered = ((sides > 0).all(2) | (sides < 0).all(2))[..., None]

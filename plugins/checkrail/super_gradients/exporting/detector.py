@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+from super_gradients.training.models.detection_models.pp_yolo_e import PPYoloEPostPredictionCallback
 from super_gradients.training.processing import processing as stock
 from torch import Tensor, nn
 from torch.nn import functional
@@ -29,12 +29,17 @@ class Detector(nn.Module):
     Sizes are kept as tensors throughout, or the trace would freeze those of its one example.
     """
 
-    def __init__(self, network: nn.Module, steps: Sequence[Any], nms: Any) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        steps: Sequence[stock.Processing],
+        nms: PPYoloEPostPredictionCallback,
+    ) -> None:
         super().__init__()
         self.network, self._steps, self._nms = network, steps, nms
 
     def forward(self, image: Tensor, conf: Tensor) -> tuple[Tensor, ...]:
-        """Boxes, scores and labels, and for checking the network's input."""
+        """Boxes, scores and labels. The fourth result is the network's input, for the check."""
         pixels, scale, offset = self._prepared(image)
         boxes, scores = (output[0] for output in self.network(pixels))
         anchors, labels = (scores > conf).nonzero().unbind(1)
@@ -62,7 +67,8 @@ class Detector(nn.Module):
                 scale, offset = scale * factor, offset * factor
             elif isinstance(step, PADS):
                 spare = torch.tensor(step.output_shape[::-1]) - size
-                before = spare // 2 if isinstance(step, stock.DetectionCenterPadding) else spare * 0
+                is_centred = isinstance(step, stock.DetectionCenterPadding)
+                before = spare // 2 if is_centred else spare * 0
                 colour = torch.tensor(step.pad_value, dtype=torch.float32).reshape(-1, 1, 1)
                 sides = before[0], spare[0] - before[0], before[1], spare[1] - before[1]
                 pixels = functional.pad(pixels - colour, sides) + colour

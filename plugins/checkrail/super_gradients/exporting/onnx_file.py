@@ -1,6 +1,7 @@
 """Write a detector as ONNX, once onnxruntime has given the model's boxes from it.
 
 Stock's `model.export` is not used. It runs pip, and needs an exporter that fails on these models.
+https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/module_interfaces/exportable_detector.py
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ import io
 import json
 import warnings
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -77,7 +77,9 @@ def _traced(model: TrainedModel) -> onnx.ModelProto:
     example = torch.from_numpy(_made_up(200, 150)), torch.tensor(0.0)
     axes = {"image": {0: "height", 1: "width"}} | {name: {0: "found"} for name in _OUTPUTS}
     # Since torch 2.9 the default is the exporter that fails.
-    has_two = "dynamo" in inspect.signature(torch.onnx.export).parameters
+    older_exporter = {}
+    if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+        older_exporter["dynamo"] = False
     file = io.BytesIO()
     with warnings.catch_warnings():
         # They are about values that a trace may freeze, which the comparison would show.
@@ -90,7 +92,7 @@ def _traced(model: TrainedModel) -> onnx.ModelProto:
             output_names=[*_OUTPUTS, "pixels"],
             dynamic_axes=axes,
             opset_version=_OPSET,
-            **({"dynamo": False} if has_two else {}),
+            **older_exporter,
         )
     graph = onnx.load_from_string(file.getvalue())
     graph.doc_string = _SIGNATURE
@@ -106,14 +108,14 @@ def _compared(
     Which of two near-equal boxes survives NMS may differ, so the model's are taken before it.
     """
 
-    def run(conf: float) -> list[NDArray[Any]]:
+    def run(conf: float) -> list[np.ndarray]:
         return session.run(None, {"image": image, "conf": np.array(conf, np.float32)})
 
     processing = model.network.get_processing_params()
     expected_pixels, steps_taken = processing.preprocess_image(image)
     if expected_pixels.shape[2] == 3:
         expected_pixels = expected_pixels.transpose(2, 0, 1)
-    pixels = run(1)[-1]
+    *_, pixels = run(conf=1)
     error = np.abs(pixels[0] - expected_pixels).max() / max(np.ptp(expected_pixels), 1)
     if not error <= _PIXEL_TOLERANCE:
         raise _differs(place, f"The network's input is off by up to {error:.0%} of its range.")
@@ -121,7 +123,8 @@ def _compared(
     # The model gets the file's own pixels, as one level in them can move a young model's boxes.
     with torch.no_grad():
         (all_boxes, all_scores), _ = model.network(torch.from_numpy(pixels))
-    expected_scores, unused = all_scores[0].numpy(), np.zeros(all_boxes.shape[1])
+    expected_scores = all_scores[0].numpy()
+    unused = np.zeros(all_boxes.shape[1])
     found = DetectionPrediction(all_boxes[0].numpy(), "xyxy", unused, unused, pixels.shape[1:])
     expected_boxes = processing.postprocess_predictions(found, steps_taken).bboxes_xyxy
 
@@ -133,7 +136,8 @@ def _compared(
         near = np.abs(expected_boxes - box).max(1) <= most
         matched += bool((np.abs(expected_scores[near, label] - score) <= _SCORE_TOLERANCE).any())
     best, expected_best = scores.max(initial=0), expected_scores.max()
-    if not (matched == len(boxes) > 0 and abs(best - expected_best) <= _SCORE_TOLERANCE):
+    all_match = len(boxes) > 0 and matched == len(boxes)
+    if not (all_match and abs(best - expected_best) <= _SCORE_TOLERANCE):
         raise _differs(
             place,
             f"{matched:,} of the file's {len(boxes):,} boxes are the model's. Its best score is "

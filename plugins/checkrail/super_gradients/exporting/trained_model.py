@@ -10,28 +10,31 @@ from typing import Any
 import torch
 from super_gradients.training import models
 from super_gradients.training.models.detection_models.pp_yolo_e import PPYoloEPostPredictionCallback
+from super_gradients.training.processing.processing import ComposeProcessing, Processing
 
 from checkrail.core.errors import CheckrailError
 from checkrail.core.io.files import reading
 from checkrail.core.options import Options
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.crowding import prediction_limits
+from checkrail.super_gradients.boxes.limits import prediction_limits
 from checkrail.super_gradients.exporting.detector import KNOWN_STEPS
 from checkrail.super_gradients.run.checkpoints import allow_numpy_values
 
 MODELS = [f"yolo_nas_{size}" for size in "sml"] + [f"ppyoloe_{size}" for size in "smlx"]
-_PAD = "Validate with checked_yolo_val, or with transforms that end in DetectionPaddedRescale."
+_FIXED_SIZE_REMEDY = (
+    "Validate with checked_yolo_val, or with transforms that end in DetectionPaddedRescale."
+)
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    network: Any
+    network: torch.nn.Module
     classes: list[str]
     size: tuple[int, int]
     nms: PPYoloEPostPredictionCallback
 
     @property
-    def steps(self) -> list[Any]:
+    def steps(self) -> list[Processing]:
         return list(self.network.get_processing_params().processings)
 
     @classmethod
@@ -41,9 +44,7 @@ class TrainedModel:
         checkpoint = _read(path)
         params = checkpoint["processing_params"]
         classes = [str(label) for label in params["class_names"]]
-        # PP-YOLOE would download its backbone's weights.
-        arch = {"backbone": {"pretrained_weights": None}} if name.startswith("ppyoloe") else {}
-        network = models.get(name, _merged_with_defaults(name, arch), len(classes)).eval()
+        network = models.get(name, _offline_arch_params(name), len(classes)).eval()
         try:
             # Validation scored the moving average, if there is one.
             network.load_state_dict(checkpoint.get("ema_net", checkpoint["net"]))
@@ -59,10 +60,13 @@ class TrainedModel:
         return cls(network, classes, _input_size(path, network.get_processing_params()), nms)
 
 
-def _merged_with_defaults(name: str, arch: dict[str, Any]) -> dict[str, Any]:
-    """Stock replaces a nested key's whole section."""
-    defaults = models.get_arch_params(f"{name}_arch_params")
-    return {key: {**defaults[key], **section} for key, section in arch.items()}
+def _offline_arch_params(name: str) -> dict[str, Any]:
+    """PP-YOLOE would download its backbone's weights."""
+    if not name.startswith("ppyoloe"):
+        return {}
+    # Stock replaces the whole section, so it has to be given in full.
+    backbone = models.get_arch_params(f"{name}_arch_params")["backbone"]
+    return {"backbone": {**backbone, "pretrained_weights": None}}
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -78,18 +82,18 @@ def _read(path: Path) -> dict[str, Any]:
         raise _refusal(path, problem, remedy) from cause
     for key in ("net", "processing_params"):
         if not isinstance(checkpoint, dict) or key not in checkpoint:
-            raise _refusal(path, f"It has no {key}.", f"{remedy} {_PAD}")
+            raise _refusal(path, f"It has no {key}.", f"{remedy} {_FIXED_SIZE_REMEDY}")
     return checkpoint
 
 
-def _input_size(path: Path, processing: Any) -> tuple[int, int]:
+def _input_size(path: Path, processing: ComposeProcessing) -> tuple[int, int]:
     for step in processing.processings:
         if type(step) not in KNOWN_STEPS:
             problem = f"It prepares images with {type(step).__name__}, which cannot be exported."
-            raise _refusal(path, problem, _PAD)
+            raise _refusal(path, problem, _FIXED_SIZE_REMEDY)
     size = processing.infer_image_input_shape()
     if size is None:
-        raise _refusal(path, "Its validation brought images to no fixed size.", _PAD)
+        raise _refusal(path, "Its validation brought images to no fixed size.", _FIXED_SIZE_REMEDY)
     return size
 
 

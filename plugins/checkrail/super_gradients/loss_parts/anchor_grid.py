@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,16 +19,18 @@ class Level:
     """Anchors at every `(x, y)`, numbered row by row from `first`."""
 
     first: int
-    xs: NDArray[Any]
-    ys: NDArray[Any]
+    xs: np.ndarray
+    ys: np.ndarray
 
     @property
     def anchors(self) -> slice:
         return slice(self.first, self.first + len(self.xs) * len(self.ys))
 
-    def around(self, centres: NDArray[Any], side: int) -> tuple[Integers, Integers]:
-        """The square of the `side` nearest columns and rows: its first anchor for each centre, and
-        what to add to that for each of its anchors."""
+    def around(self, centres: np.ndarray, side: int) -> tuple[Integers, Integers]:
+        """The square of `side` by `side` anchors that is nearest to each centre.
+
+        Returns each square's first anchor, and the offsets from there to all of its anchors.
+        """
         left, columns = _nearest(self.xs, centres[:, 0], side)
         top, rows = _nearest(self.ys, centres[:, 1], side)
         pitch = len(self.xs)
@@ -60,13 +61,16 @@ class Windows:
 
 
 class Grid:
-    def __init__(self, points: NDArray[Any], counts: Sequence[int], stride: float) -> None:
+    """The anchors of all levels. `size` is the image's width and height."""
+
+    def __init__(self, points: np.ndarray, counts: Sequence[int], stride: float) -> None:
         """`stride` is that of the first level."""
-        self.points, starts = points, np.cumsum([0, *counts])
+        self.points = points
+        starts = np.cumsum([0, *counts])
         self.levels = [_level(points, int(starts[i]), n) for i, n in enumerate(counts)]
         self.size = len(self.levels[0].xs) * stride, len(self.levels[0].ys) * stride
 
-    def inside(self, corners: NDArray[Any]) -> Windows:
+    def inside(self, corners: np.ndarray) -> Windows:
         first, columns, rows = [], [], []
         for level in self.levels:
             left = np.searchsorted(level.xs, corners[:, 0], side="right")
@@ -80,7 +84,7 @@ class Grid:
         return Windows(np.stack(first, 1), np.stack(columns, 1), np.stack(rows, 1), pitch)
 
 
-def _level(points: NDArray[Any], first: int, count: int) -> Level:
+def _level(points: np.ndarray, first: int, count: int) -> Level:
     own = points[first : first + count]
     width = int((own[:, 1] == own[0, 1]).sum())
     xs, ys = own[:width, 0], own[::width, 1]
@@ -95,7 +99,7 @@ def _level(points: NDArray[Any], first: int, count: int) -> Level:
     return Level(first, xs, ys)
 
 
-def _nearest(axis: NDArray[Any], centres: NDArray[Any], side: int) -> tuple[Integers, Integers]:
+def _nearest(axis: np.ndarray, centres: np.ndarray, side: int) -> tuple[Integers, Integers]:
     side = min(side, len(axis))
     start = np.clip(np.searchsorted(axis, centres) - side // 2, 0, len(axis) - side)
     return start, np.arange(side)

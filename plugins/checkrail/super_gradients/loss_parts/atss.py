@@ -32,7 +32,7 @@ class Atss:
         overlap = iou(priors[:, anchor], edges, 1e-10)
         good = overlap > overlap.mean(1, keepdim=True) + overlap.std(1, keepdim=True)
         good &= (edges_of(head.points, head.points)[:, anchor] < edges[:4]).all(0)
-        return boxes.settle(
+        return boxes.resolve_claims(
             box, anchor + first, good, lambda slots: priors[:, slots % head.anchors], 1e-10
         )
 
@@ -45,6 +45,7 @@ def _closest(boxes: Boxes, topk: int) -> Tensor:
     """For each box, the `topk` anchors of each level that are closest to its centre.
 
     A level that has fewer gives all of its anchors. Stock fails on such a small image.
+    https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/losses/ppyolo_loss.py#L291
     """
     levels, points = boxes.grid.levels, boxes.predictions.points
     counts = [min(count, topk) for count in boxes.predictions.anchors_per_level]
@@ -67,14 +68,17 @@ def _closest(boxes: Boxes, topk: int) -> Tensor:
         torch.gather(nearby, 2, column[..., :topk], out=closest[rows])
         torch.eq(best[..., -1], best[..., -2], out=tied[rows])
 
-    # Which of two equal distances torch.topk takes depends on the whole row: use stock's row.
-    for number, (level, again) in enumerate(zip(levels, tied.cpu().numpy().T, strict=True)):
+    # Which of two equal distances torch.topk takes depends on the whole row. So where the last
+    # place is tied, rank all anchors of the level, as stock does.
+    tied_by_level = tied.cpu().numpy().T
+    for number, level in enumerate(levels):
         if counts[number] < topk:
             continue
-        own, again = points[level.anchors], np.flatnonzero(again)
-        for part in row_blocks(len(again), 2 * len(own)):
-            (row,) = send(points.device, again[part])
-            taken = _distance(centre[row], own).topk(topk, largest=False).indices
+        level_points = points[level.anchors]
+        tied_boxes = np.flatnonzero(tied_by_level[number])
+        for part in row_blocks(len(tied_boxes), 2 * len(level_points)):
+            (row,) = send(points.device, tied_boxes[part])
+            taken = _distance(centre[row], level_points).topk(topk, largest=False).indices
             closest[:, number].index_copy_(0, row, taken + level.first)
     if min(counts) < topk:
         return torch.cat([closest[:, number, :count] for number, count in enumerate(counts)], 1)

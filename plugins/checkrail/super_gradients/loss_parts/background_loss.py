@@ -31,7 +31,7 @@ class Background(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: FunctionCtx, by_row: Tensor, positives: Tensor) -> tuple[Tensor, None, None]:
         logits, place = ctx.saved_tensors
-        # The slopes become the gradient, so a second pass through the graph makes them again.
+        # The slopes are scaled in place, so a second pass through the graph must compute them anew.
         if not ctx.unspent:
             ctx.unspent.append(_sums_and_slopes(logits, place, Scratch(logits.device))[1])
         gradient = ctx.unspent.pop().mul_(by_row[:, None])
@@ -43,8 +43,11 @@ def _sums_and_slopes(logits: Tensor, place: Tensor, scratch: Scratch) -> tuple[T
     slopes = torch.empty_like(logits, dtype=torch.float32)
     sums = slopes.new_empty(len(logits))
     for rows in row_blocks(*logits.shape):
-        x = logits[rows] if logits.dtype == slopes.dtype else slopes[rows].copy_(logits[rows])
-        # The positives of other blocks fall on a spare value at either end.
+        x = logits[rows]
+        if x.dtype != slopes.dtype:
+            x = slopes[rows].copy_(x)
+        # The positives' terms are zeroed by index. Indices that belong to other blocks are clamped
+        # onto a spare value at either end, which saves filtering them.
         padded = scratch.take(x.numel() + 2)
         own = (place + (1 - rows.start * x.shape[1])).clamp_(0, x.numel() + 1)
         terms = softplus(x, out=padded[1:-1].view_as(x))

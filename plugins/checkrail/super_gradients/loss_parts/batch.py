@@ -16,7 +16,11 @@ from checkrail.super_gradients.loss_parts.targets import TargetBatch
 
 
 class Predictions:
-    """A *slot* is `image * anchors + anchor`."""
+    """A head's raw outputs for a batch.
+
+    A *slot* is one anchor of one image, numbered `image * anchors + anchor`. `bins` holds each
+    slot's logits for the distances to its box's four sides.
+    """
 
     def __init__(self, outputs: Sequence[Any]) -> None:
         logits, bins, priors, points, self.anchors_per_level, strides = outputs
@@ -25,7 +29,10 @@ class Predictions:
         # [image, class, anchor] is how both heads hold them, so this copies nothing.
         self.logits: Tensor = logits.transpose(1, 2).contiguous()
         self.bins: Tensor = bins.flatten(0, 1)
-        self.priors, self.points, self.strides = priors.float(), points.float(), strides.float().T
+        self.priors = priors.float()
+        self.points = points.float()
+        self.strides = strides.float().T
+        # Each anchor's point as the edges of an empty box, in units of its stride.
         self.cells = edges_of(self.points, self.points) / self.strides
         self.scratch = Scratch(self.device)
 
@@ -41,7 +48,10 @@ class Predictions:
 
     @torch.no_grad()
     def fetch(self, targets: Tensor) -> tuple[Grid, TargetBatch, str | None]:
-        """All that the checks need, in one transfer. Last is the output that is not finite."""
+        """All that the checks need, in one transfer to the host.
+
+        The last result names the output that holds NaN or infinity, if one does.
+        """
         totals = [tensor.sum(dtype=torch.float32)[None] for tensor in (self.logits, self.bins)]
         parts = [*totals, self.strides[0, :1], self.points.flatten()]
         rows = targets.to(self.device, torch.promote_types(targets.dtype, torch.float32))
@@ -49,5 +59,8 @@ class Predictions:
         (logits, bins, stride), points, rows = np.split(fetched, [3, 3 + 2 * self.anchors])
         grid = Grid(points.reshape(-1, 2), self.anchors_per_level, float(stride))
         batch = TargetBatch(rows.reshape(-1, 6), self.images, self.classes, grid.size)
-        bad = "class" if not np.isfinite(logits) else "box" if not np.isfinite(bins) else None
-        return grid, batch, bad
+        if not np.isfinite(logits):
+            return grid, batch, "class"
+        if not np.isfinite(bins):
+            return grid, batch, "box"
+        return grid, batch, None

@@ -24,7 +24,7 @@ def with_area(edges: Tensor) -> Tensor:
 
 
 def iou(spent: Tensor, other: Tensor, eps: float = 1e-9) -> Tensor:
-    """Works in the memory of `spent`, to which `other` has to broadcast."""
+    """The IoU of edges with areas. It overwrites `spent`, to which `other` has to broadcast."""
     spent = spent.to(torch.promote_types(spent.dtype, other.dtype))
     common = torch.minimum(spent[:4], other[:4], out=spent[:4])
     width, height = common[:2].add_(common[2:]).clamp_(min=0)

@@ -1,4 +1,8 @@
-"""`assign_nearest`: give each box that won no anchor the nearest one that can be spared."""
+"""`assign_nearest`: give each box that won no anchor the nearest one that can be spared.
+
+Stock takes only anchors that lie inside a box, so it trains a small box as background.
+https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/losses/ppyolo_loss.py
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,7 @@ from checkrail.super_gradients.loss_parts.anchor_grid import Integers
 from checkrail.super_gradients.loss_parts.blocks import send
 from checkrail.super_gradients.loss_parts.claims import Boxes
 
+# The square of anchors around a box's centre that is searched first has this many on a side.
 _SIDE = 4
 # An anchor predicts up to 16 cells each way, and may be two cells off the centre.
 _LONGEST_IN_CELLS = 28
@@ -29,15 +34,17 @@ def with_nearest(boxes: Boxes, slot: Tensor, box: Tensor) -> tuple[Tensor, Tenso
     lacking = np.flatnonzero((held == 0) & (corners[:, 2:] > corners[:, :2]).all(1))
     if len(lacking) == 0:
         return slot, box, 0, 0
-    owner_of, given = dict(zip(slots.tolist(), owners.tolist(), strict=True)), {}
+    owner_of = dict(zip(slots.tolist(), owners.tolist(), strict=True))
+    given = {}
     for number, nearby in zip(lacking.tolist(), _nearby(boxes, lacking), strict=True):
         for choice in _choices(boxes, number, nearby, owner_of):
             owner = owner_of.get(choice)
-            if owner is None or held[owner] > 1:
-                if owner is not None:
-                    held[owner] -= 1
-                owner_of[choice] = given[choice] = number
-                break
+            if owner is not None:
+                if held[owner] <= 1:
+                    continue
+                held[owner] -= 1
+            owner_of[choice] = given[choice] = number
+            break
 
     new_slots, new_boxes = np.array(list(given.items()), np.int64).reshape(-1, 2).T
     kept = ~np.isin(slots, new_slots)

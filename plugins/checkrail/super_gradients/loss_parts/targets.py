@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +12,14 @@ from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding
 from checkrail.core.integers import checked_cast
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.layouts import LARGEST_FRACTION, LAYOUTS, STOCK, Layout
+from checkrail.super_gradients.boxes.layouts import LARGEST_FRACTION, LAYOUTS, STOCK, Layout
 
 # Clipped boxes pass the image's edge by rounding alone.
 _EDGE_PIXELS = 1.0
-# So many rows in a row must fit corners, and such a share of them leave the image as they are read.
-_CLEAR_ROWS, _CLEAR_SHARE = 32, 0.25
+# Rows are taken for corners once this many consecutive ones fit that reading,
+_CLEAR_ROWS = 32
+# and this share of them leaves the image when read as centres.
+_CLEAR_SHARE = 0.25
 
 Mask = NDArray[np.bool_]
 
@@ -29,14 +30,14 @@ class Targets:
 
     image: NDArray[np.int64]
     label: NDArray[np.int64]
-    corners: NDArray[Any]
+    corners: np.ndarray
 
 
 @dataclass(frozen=True)
 class TargetBatch:
     """Rows of `[image, class, cx, cy, w, h]`, with what the model says that they must fit."""
 
-    rows: NDArray[Any]
+    rows: np.ndarray
     images: int
     classes: int
     size: tuple[float, float]
@@ -53,7 +54,8 @@ class TargetBatch:
         if not_finite:
             raise BadValueError(*not_finite)
         problems = self._problems()
-        if guess_layout and (other := self._swapped(bool(problems))):
+        other = self._swapped(invalid=bool(problems)) if guess_layout else None
+        if other is not None:
             row = int(np.argmax(self.implausible(STOCK)))
             values = self.values(row)
             finding = codes.SWAPPED_LAYOUT(
@@ -129,17 +131,21 @@ class TargetBatch:
         return None
 
     def fitting(self) -> list[Layout]:
-        return [
-            other
-            for other in LAYOUTS.values()
-            if other != STOCK
-            and _is_index(other.classes(self.rows), self.classes).all()
-            and other.normalized == self._are_fractions(other)
-            and not self.implausible(other, flat_is_fine=True).any()
-            and not self.implausible(other).all()
-        ]
+        """The other layouts in which all rows make sense."""
+        return [other for other in LAYOUTS.values() if other != STOCK and self._fits(other)]
+
+    def _fits(self, layout: Layout) -> bool:
+        if not _is_index(layout.classes(self.rows), self.classes).all():
+            return False
+        if layout.normalized != self._are_fractions(layout):
+            return False
+        if self.implausible(layout, flat_is_fine=True).any():
+            return False
+        # Some boxes may be flat, but not all.
+        return not self.implausible(layout).all()
 
     def implausible(self, layout: Layout, flat_is_fine: bool = False) -> Mask:
+        """The rows that, in this layout, leave the image, are flat or have no valid class."""
         corners = layout.corners(self.rows, self.size)
         extents = corners[:, 2:] - corners[:, :2]
         outside = (corners < -_EDGE_PIXELS) | (corners > np.array(self.size * 2) + _EDGE_PIXELS)
@@ -208,5 +214,5 @@ def _conversion(layout: Layout) -> str:
     return f'Give both loaders CheckedDetectionCollateFN(target_format="{layout.name}")'
 
 
-def _is_index(values: NDArray[Any], length: int) -> Mask:
+def _is_index(values: np.ndarray, length: int) -> Mask:
     return (values >= 0) & (values < length) & (values == np.floor(values))

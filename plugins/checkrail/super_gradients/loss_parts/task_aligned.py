@@ -42,7 +42,7 @@ class TaskAligned:
         order = order[np.argsort(-counts[order], kind="stable")]
         slot, valid = self._best_slots(order, windows, self._predicted)
         (box,) = send(slot.device, order)
-        return boxes.settle(box, slot, valid, lambda slots: self._predicted[:, slots], 1e-9)
+        return boxes.resolve_claims(box, slot, valid, lambda slots: self._predicted[:, slots], 1e-9)
 
     @torch.no_grad()
     def scores(self, slot: Tensor, box: Tensor) -> Tensor:
@@ -55,8 +55,10 @@ class TaskAligned:
     def _best_slots(
         self, order: Integers, windows: Windows, predicted: Tensor
     ) -> tuple[Tensor, ...]:
-        """The `topk` best slots of each box, and which of them it has."""
-        shape, topk = (len(order), self.topk + 1), self.topk
+        """The `topk` best slots of each box, and a mask of those that are inside it."""
+        topk = self.topk
+        # One more than is needed, to see whether the last place is tied.
+        shape = len(order), topk + 1
         best = predicted.new_empty(shape)
         slot = self.boxes.label.new_empty(shape)
         for rows in _by_width(windows.counts[order]):
@@ -68,10 +70,11 @@ class TaskAligned:
         # Which of two equal candidates torch.topk takes depends on the whole row, so those boxes
         # get stock's row. Anchors outside the box count as 0 there, so a metric of 0 is a tie too.
         tied = (best == 0).any(1) | (valid[:, -1] & (best[:, -1] == best[:, -2]))
-        again, anchors = np.flatnonzero(tied.cpu().numpy()), self.boxes.predictions.anchors
-        for part in row_blocks(len(again), anchors):
-            boxes = order[again[part]]
-            rows, first = send(slot.device, again[part], self.boxes.first_slot[boxes, None])
+        tied_rows = np.flatnonzero(tied.cpu().numpy())
+        anchors = self.boxes.predictions.anchors
+        for part in row_blocks(len(tied_rows), anchors):
+            boxes = order[tied_rows[part]]
+            rows, first = send(slot.device, tied_rows[part], self.boxes.first_slot[boxes, None])
             metric, inside = self._candidates(boxes, windows, predicted)
             whole = metric.new_full((len(boxes), anchors), -1)
             whole.scatter_reduce_(1, inside - first, metric, "amax")
@@ -85,7 +88,8 @@ class TaskAligned:
         """A row of metrics and of slots for each box. Padding has the metric -1."""
         counts = windows.counts[boxes]
         width = max(int(counts.max()), self.topk + 1)
-        # Within a run each slot is one more than the last, so only the jumps need sending.
+        # Along a row of the grid, each slot is one more than the last. So only the jumps between
+        # rows are sent to the device, where a cumulative sum gives the slots.
         owner, starts, lengths = windows.runs(boxes)
         starts += self.boxes.first_slot[boxes][owner]
         column = np.cumsum(lengths) - lengths - (np.cumsum(counts) - counts)[owner]
@@ -100,7 +104,7 @@ class TaskAligned:
         return metric.masked_fill_(~real, -1), slot
 
     def _alignment(self, box: Tensor, slot: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
-        """The metric and the IoU, both in the scratch."""
+        """The metric `score^alpha * IoU^beta`, and the IoU. Both lie in the scratch buffer."""
         head, flat = self.boxes.predictions, slot.view(1, -1)
         work = head.scratch.take(6, slot.numel(), dtype=predicted.dtype)
         place = work.view(-1).view(torch.int64)[: slot.numel()]

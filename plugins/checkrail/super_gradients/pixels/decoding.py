@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -27,7 +26,7 @@ def read_rgb(path: Path, image_bits: int | None) -> NDArray[np.uint8]:
     """An image that is in no dataset, and so has not been checked yet."""
     report = Report()
     measures = measure(path, report, decode=False)
-    if measures is not None and measures[2] > 8:
+    if measures is not None and measures.bits > 8:
         check_one_image(path, image_bits, report)
     report.raise_errors()
     return np.ascontiguousarray(read_bgr(path, image_bits)[..., ::-1])
@@ -45,9 +44,14 @@ def read_bgr(
         height = upright_size(header)[0]
     mode = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
     if is_jpeg and least_height is not None:
-        mode = next((m for part, m in _REDUCED.items() if height >= part * least_height), mode)
+        for divisor, reduced_mode in _REDUCED.items():
+            if height >= divisor * least_height:
+                mode = reduced_mode
+                break
     # OpenCV turns a JPEG as its EXIF data says, but leaves a WebP and fails on a TIFF.
-    pixels = cv2.imread(str(path), mode) if is_jpeg or is_upright else None
+    pixels = None
+    if is_jpeg or is_upright:
+        pixels = cv2.imread(str(path), mode)
     if pixels is None:
         pixels = _read_with_pillow(path)
     if pixels.dtype == np.uint8:
@@ -56,11 +60,13 @@ def read_bgr(
     return (pixels >> dropped_bits).clip(max=255).astype(np.uint8)
 
 
-def _read_with_pillow(path: Path) -> NDArray[Any]:
+def _read_with_pillow(path: Path) -> np.ndarray:
     with opened(path) as image:
         is_deep, upright = bits_of(image) > 8, ImageOps.exif_transpose(image)
         if upright.mode.startswith("I"):
             return np.dstack([np.asarray(upright).astype(np.uint16)] * 3)
         pixels = np.ascontiguousarray(np.asarray(upright.convert("RGB"))[..., ::-1])
-    # Of deep colour images, Pillow gives the upper 8 bits.
-    return pixels.astype(np.uint16) << 8 if is_deep else pixels
+    if is_deep:
+        # Of a 16-bit colour image, Pillow gives the upper 8 bits.
+        return pixels.astype(np.uint16) << 8
+    return pixels

@@ -76,7 +76,8 @@ class ResizedImages:
     def __getitem__(self, path: str) -> Image:
         """A copy, which a transform may write into."""
         number = self._numbers[path]
-        (height, width), end = self._shapes[number], self._ends[number]
+        height, width = self._shapes[number]
+        end = self._ends[number]
         return np.array(self._pixels[end - 3 * height * width : end]).reshape(height, width, 3)
 
     def _write(self, folder: Path, read: Callable[[str], Image]) -> None:
@@ -93,7 +94,8 @@ class ResizedImages:
                     bar.update()
 
     def _open(self, entry: cache.Entry | None) -> None:
-        self._entry, self._pixels = entry, np.empty(0, np.uint8)
+        self._entry = entry
+        self._pixels = np.empty(0, np.uint8)
         if entry is not None and (entry.folder / _FILE).stat().st_size:
             self._pixels = np.memmap(entry.folder / _FILE, mode="r")
 
@@ -104,4 +106,5 @@ class ResizedImages:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._open(None if state["_entry"] is None else cache.entry_at(state["_entry"]))
+        folder = state["_entry"]
+        self._open(None if folder is None else cache.entry_at(folder))

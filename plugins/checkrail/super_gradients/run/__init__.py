@@ -1,1 +1,1 @@
-"""The trainer that is running: its checkpoints, and what its validation is given."""
+"""The trainer that is running: finding it, checking its set-up, and mending a resumed run."""

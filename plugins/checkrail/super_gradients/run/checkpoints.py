@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from super_gradients.training.utils.utils import fuzzy_str
+
+if TYPE_CHECKING:
+    from super_gradients import Trainer
 
 
 def allow_numpy_values() -> None:
     """Let `torch.load` read the NumPy numbers and class names that the trainer saves.
 
     Since torch 2.6 it refuses them, so stock can neither resume nor average its own checkpoints.
+    https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/utils/checkpoint_utils.py
     """
     if not hasattr(torch.serialization, "safe_globals"):
         return
@@ -30,26 +34,30 @@ def allow_numpy_values() -> None:
     torch.serialization.add_safe_globals(allowed)
 
 
-def is_resumed(trainer: Any) -> bool:
+def is_resumed(trainer: Trainer) -> bool:
     return bool(trainer.load_checkpoint) and not trainer.load_weights_only
 
 
-def restore_best_score(trainer: Any) -> None:
-    """Set `Trainer.best_metric` to the score of the best checkpoint so far.
+def restore_best_score(trainer: Trainer) -> None:
+    """Set a resumed run's `Trainer.best_metric` to the score of the best checkpoint so far.
 
     3.7.1 looks for that score before it knows `metric_to_watch`, and so leaves infinity. Then no
     mAP ever replaces `ckpt_best.pth`, and a loss replaces it at once, however bad.
+    The look-up came with https://github.com/Deci-AI/super-gradients/pull/1932
     """
-    if not is_resumed(trainer) or trainer.ddp_silent_mode:
+    if trainer.ddp_silent_mode:
         return
     trainer.best_metric = -math.inf if trainer.greater_metric_to_watch_is_better else math.inf
     name = trainer.ckpt_best_name.removesuffix(".pth")
     path = Path(trainer.checkpoints_dir_path, f"{name}.pth")
-    if path.exists():
-        best = torch.load(path, map_location="cpu")
-        metrics = best.get("metrics", {})
-        watched = metrics.get("tracked_metric_name", trainer.metric_to_watch)
-        for title, score in {**metrics.get("valid", {}), watched: best["acc"]}.items():
-            # The trainer matches this name loosely too.
-            if fuzzy_str(title) == fuzzy_str(trainer.metric_to_watch):
-                trainer.best_metric = score
+    if not path.exists():
+        return
+    best = torch.load(path, map_location="cpu")
+    metrics = best.get("metrics", {})
+    # "acc" is the score that was watched then, which need not be the one that is watched now.
+    scores = dict(metrics.get("valid", {}))
+    scores[metrics.get("tracked_metric_name", trainer.metric_to_watch)] = best["acc"]
+    for title, score in scores.items():
+        # The trainer matches this name loosely too.
+        if fuzzy_str(title) == fuzzy_str(trainer.metric_to_watch):
+            trainer.best_metric = score

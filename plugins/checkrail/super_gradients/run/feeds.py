@@ -16,7 +16,7 @@ from torch.utils.data import Dataset
 
 from checkrail.core.findings import quoted
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.dataset_classes import parts_of
+from checkrail.super_gradients.balance.dataset_classes import parts_of
 
 _SAME_PIXELS = "Give all loaders the same `pixels`, or the same transforms of colour."
 _OF_PIXELS = (
@@ -28,6 +28,8 @@ _OF_PIXELS = (
 
 @dataclass(frozen=True)
 class Feed:
+    """What a loader gives, or what a model was trained on. `owner` names it in messages."""
+
     owner: str
     pixels: str | None
     """None where they are not known."""
@@ -118,14 +120,17 @@ def _is_known(step: object) -> bool:
     return module.startswith("super_gradients.") and "Albumentations" not in type(step).__name__
 
 
-def _pixels(steps: Sequence[Any]) -> str:
-    is_rgb, top, further = True, 255.0, ""
+def _pixels(steps: Sequence[processing.Processing]) -> str:
+    """In words, what these steps make of an RGB image from 0 to 255."""
+    is_rgb, top, normalization = True, 255.0, ""
     for step in steps:
         if isinstance(step, processing.ReverseImageChannels):
             is_rgb = not is_rgb
         elif isinstance(step, processing.StandardizeImage):
             top /= step.max_value
         elif isinstance(step, processing.NormalizeImage):
-            mean, spread = (np.ravel(v).round(3).tolist() for v in (step.mean, step.std))
-            further = f", less {mean} and divided by {spread}"
-    return f"{'RGB' if is_rgb else 'BGR'} from 0 to {top:g}{further}"
+            mean = np.ravel(step.mean).round(3).tolist()
+            spread = np.ravel(step.std).round(3).tolist()
+            normalization = f", less {mean} and divided by {spread}"
+    order = "RGB" if is_rgb else "BGR"
+    return f"{order} from 0 to {top:g}{normalization}"

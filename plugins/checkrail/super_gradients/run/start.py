@@ -1,35 +1,38 @@
 """What is done once, when a trainer first calls checkrail's sampler, loss or dataset.
 
-A user names no callback for this. They are called before the first step, before the validation with
-which a resumed run begins, and before a test.
+So a user need not name a callback. The trainer calls one of the three before the first step, before
+the validation with which a resumed run begins, and before a test.
 """
 
 from __future__ import annotations
 
 import random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 import numpy as np
 import torch
-from super_gradients.common.data_types.enum import EvaluationType
 from super_gradients.training.metrics import DetectionMetrics
 from super_gradients.training.utils.utils import unwrap_model
 
-from checkrail.core.callers import variables_of_callers
 from checkrail.core.integers import is_integer
+from checkrail.core.options import Options
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.class_balance import ClassCounts
-from checkrail.super_gradients.dataset_classes import boxes_by_image, tells_classes
+from checkrail.super_gradients.balance.counts import ClassCounts
+from checkrail.super_gradients.balance.dataset_classes import boxes_by_image, tells_classes
 from checkrail.super_gradients.run.checkpoints import (
     allow_numpy_values,
     is_resumed,
     restore_best_score,
 )
 from checkrail.super_gradients.run.feeds import Feed
+from checkrail.super_gradients.run.stock_callers import running_evaluation_of, running_training
 
 if TYPE_CHECKING:
     from super_gradients import Trainer
+    from super_gradients.training.utils.callbacks.base_callbacks import PhaseContext
+    from torch.utils.data import Dataset
+    from torchmetrics import MetricCollection
 
 # The share of the validation boxes that a metric's limits may put out of reach.
 _MOST_UNREACHABLE = 0.01
@@ -37,46 +40,51 @@ _REMEDY = "Use checkrail.super_gradients.detection_metric(num_classes) in its pl
 _FINE_TUNING_REMEDY = (
     'Give both loaders the weights\' pixels: `pixels: "rgb_0_1"` for RGB from 0 to 1, or else '
     "DetectionRGB2BGR, DetectionStandardize or DetectionNormalize among their transforms. To "
-    "retrain the weights on the loaders' pixels, first call "
-    "model.set_dataset_processing_params(**valid.dataset.get_dataset_preprocessing_params())."
+    "retrain the weights on the loaders' pixels, set the training parameter "
+    "`allow_other_pixels: True`."
 )
 
-_started: WeakSet[Any] = WeakSet()
+_started: WeakSet[PhaseContext] = WeakSet()
 
 allow_numpy_values()
 
 
 def start_run(*, pixel_targets: bool = False) -> None:
-    """Does nothing outside `Trainer.train`. The loss knows that its targets are in pixels."""
-    for variables in variables_of_callers("super_gradients.training", "test_loaders"):
-        trainer, context = variables.get("self"), variables.get("context")
-        if trainer is None or context is None:
-            continue
-        metrics = [m for m in context.valid_metrics.values() if isinstance(m, DetectionMetrics)]
-        if pixel_targets:
-            _check_units(metrics)
-        if context not in _started:
-            _started.add(context)
-            _check_feeds(trainer)
-            _check_class_count(trainer)
-            _check_metrics(metrics, context.valid_loader.dataset)
-            if is_resumed(trainer):
-                _reseed(trainer.start_epoch)
-            restore_best_score(trainer)
+    """Check the run's set-up, and mend a resumed one. Does nothing outside `Trainer.train`.
+
+    `pixel_targets` says that the caller knows the targets to be in pixels, as the loss does.
+    """
+    training = running_training()
+    if training is None or training.context is None:
+        return
+    trainer, context = training.trainer, training.context
+    metrics = _detection_metrics(context.valid_metrics)
+    if pixel_targets:
+        _check_units(metrics)
+    if context in _started:
+        return
+    _started.add(context)
+    _check_feeds(trainer)
+    _check_class_count(trainer)
+    _check_metrics(metrics, context.valid_loader.dataset)
+    if is_resumed(trainer):
+        _reseed(trainer.start_epoch)
+        restore_best_score(trainer)
 
 
-def start_test(dataset: Any, *, pixel_targets: bool) -> None:
-    """Does nothing outside `Trainer.test`, or `evaluate` of another kind."""
-    for variables in variables_of_callers("super_gradients.training", "evaluation_type"):
-        if getattr(variables.get("data_loader"), "dataset", None) is not dataset:
-            continue
-        metrics = [m for m in variables["metrics"].values() if isinstance(m, DetectionMetrics)]
-        if pixel_targets:
-            _check_units(metrics)
-        if variables["evaluation_type"] is EvaluationType.TEST:
-            _check_metrics(metrics, dataset)
-            feed = Feed.of_dataset("the test loader", dataset)
-            feed.require_like(Feed.of_model("the model", variables["self"].net))
+def start_evaluation(dataset: Dataset, *, pixel_targets: bool) -> None:
+    """Check the metrics, and in a test the model too. Does nothing outside `Trainer.evaluate`."""
+    evaluation = running_evaluation_of(dataset)
+    if evaluation is None or evaluation.context in _started:
+        return
+    _started.add(evaluation.context)
+    metrics = _detection_metrics(evaluation.metrics)
+    if pixel_targets:
+        _check_units(metrics)
+    if evaluation.is_test:
+        _check_metrics(metrics, dataset)
+        feed = Feed.of_dataset("the test loader", dataset)
+        feed.require_like(Feed.of_model("the model", evaluation.model))
 
 
 def check_feeds_early() -> None:
@@ -85,9 +93,13 @@ def check_feeds_early() -> None:
     Before the first batch, the trainer overwrites the model's record of its pixels with the
     validation loader's. The loss's first `forward` would be too late to compare the two.
     """
-    for variables in variables_of_callers("super_gradients.training", "test_loaders"):
-        if "self" in variables:
-            _check_feeds(variables["self"])
+    training = running_training()
+    if training is not None:
+        _check_feeds(training.trainer)
+
+
+def _detection_metrics(metrics: MetricCollection) -> list[DetectionMetrics]:
+    return [metric for metric in metrics.values() if isinstance(metric, DetectionMetrics)]
 
 
 def _check_feeds(trainer: Trainer) -> None:
@@ -98,11 +110,17 @@ def _check_feeds(trainer: Trainer) -> None:
     if is_resumed(trainer):
         stored = trainer.checkpoint.get("processing_params", {})
         validation.require_like(Feed.of_checkpoint("the resumed run", stored), same_names=True)
-    else:
+    elif not _allows_other_pixels(trainer):
         # Fine-tuning may well change the classes.
         weights = Feed.of_model("the model's weights", trainer.net)
         for feed in (training, validation):
             feed.require_pixels_of(weights, _FINE_TUNING_REMEDY)
+
+
+def _allows_other_pixels(trainer: Trainer) -> bool:
+    given = getattr(trainer.training_params, "allow_other_pixels", False)
+    with Options("training_params") as options:
+        return options.flag("allow_other_pixels", given)
 
 
 def _check_class_count(trainer: Trainer) -> None:
@@ -111,7 +129,7 @@ def _check_class_count(trainer: Trainer) -> None:
     if not names:
         return
     for place, part in (("the model", unwrap_model(trainer.net)), ("the loss", trainer.criterion)):
-        count = getattr(part, "num_classes", None)
+        count = getattr(part, "num_classes", 0)
         if is_integer(count) and count > len(names):
             raise codes.UNNAMED_CLASSES.refusal(
                 place=place,
@@ -128,7 +146,10 @@ def _check_class_count(trainer: Trainer) -> None:
 
 
 def _reseed(epoch: int) -> None:
-    """The trainer seeds a resumed run as it did the first, which would repeat its augmentation."""
+    """The trainer seeds a resumed run as it did the first, which would repeat its augmentation.
+
+    https://github.com/Deci-AI/super-gradients/blob/3.7.1/src/super_gradients/training/sg_trainer/sg_trainer.py#L1255
+    """
     seed = (int(torch.randint(2**31, ())) + epoch) % 2**32
     for reseed in (random.seed, np.random.seed, torch.manual_seed):
         reseed(seed)
@@ -144,7 +165,7 @@ def _check_units(metrics: list[DetectionMetrics]) -> None:
             )
 
 
-def _check_metrics(metrics: list[DetectionMetrics], dataset: Any) -> None:
+def _check_metrics(metrics: list[DetectionMetrics], dataset: Dataset) -> None:
     if not metrics or not tells_classes(dataset):
         return
     counts = ClassCounts.of(*boxes_by_image(dataset), 0)

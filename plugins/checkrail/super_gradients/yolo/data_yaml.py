@@ -6,7 +6,7 @@ import difflib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -23,7 +23,7 @@ from checkrail.core.io.yaml_files import read_yaml_mapping
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.class_balance import MAX_CLASSES
+from checkrail.super_gradients.boxes.limits import MAX_CLASSES
 from checkrail.super_gradients.yolo.bit_depth import checked_image_bits
 from checkrail.super_gradients.yolo.class_lists import check_class_lists
 from checkrail.super_gradients.yolo.exports import data_yaml_in
@@ -44,6 +44,8 @@ _MAX_KEYPOINTS = 10_000
 
 @dataclass(frozen=True)
 class DataYaml:
+    """`root` is the file's `path` key. A *source* is a folder or a list that a split names."""
+
     path: Path
     names: list[str]
     form: LabelFormat
@@ -61,11 +63,7 @@ class DataYaml:
         content = {key.lower(): value for key, value in written.items()} | written
         with Options(str(path)) as options:
             names = _names(content, options)
-            splits = {}
-            for split in _SPLITS:
-                if (given := content.get(split)) or split == "train":
-                    sources = given if isinstance(given, list) and given else [given]
-                    splits[split] = [str(options.path(split, source)) for source in sources]
+            splits = _splits(content, options)
             root = str(options.path("path", content.get("path") or "."))
             polygons = str(content.get("task")).lower() in ("segment", "obb")
             form = LabelFormat(len(names), _keypoint_values(content, options), polygons)
@@ -74,7 +72,10 @@ class DataYaml:
 
     def split_named(self, wanted: str) -> str:
         """The file's own name for a split: val, valid and validation stand for each other."""
-        for name in (wanted, *(_VALIDATION if wanted in _VALIDATION else ())):
+        names = [wanted]
+        if wanted in _VALIDATION:
+            names += _VALIDATION
+        for name in names:
             if name in self.splits:
                 return name
         raise codes.NO_IMAGES.refusal(
@@ -85,9 +86,9 @@ class DataYaml:
         )
 
     def samples(self, split: str, report: Report, *, decode: bool = False) -> list[Sample]:
-        pairs = [
-            pair for source in self.splits[split] for pair in self._pairs(split, source, report)
-        ]
+        pairs = []
+        for source in self.splits[split]:
+            pairs += self._pairs(split, source, report)
         if split == "train":
             pairs = self._without_held_out(pairs, report)
         check_class_lists(self.path.parent, [label for _, label in pairs], self.names, report)
@@ -108,9 +109,8 @@ class DataYaml:
             for source in sources:
                 paths.add(self._located(source))
                 with suppress(CheckrailError):
-                    paths.update(
-                        path.parent for path in chain(*self._pairs(split, source, Report()))
-                    )
+                    for image, label_file in self._pairs(split, source, Report()):
+                        paths.update([image.parent, label_file.parent])
         return sorted(paths)
 
     def _without_held_out(self, pairs: list[Pair], report: Report) -> list[Pair]:
@@ -196,22 +196,24 @@ class DataYaml:
         here, parts = self.path.parent, PurePosixPath(missing.replace("\\", "/")).parts
         tails = ["/".join(parts[start:]) for start in range(1, len(parts))]
         exact = [tail for tail in tails if os.path.exists(here / tail)]
-        if not exact:
-            folders = (f for depth in ("*/", "*/*/") for f in here.glob(depth) if f.is_dir())
-            known = {str(f.relative_to(here)).lower(): str(f.relative_to(here)) for f in folders}
-            close = difflib.get_close_matches("/".join(parts[-2:]).lower(), known, 1, cutoff=0.8)
-            exact = [known[name] for name in close]
-        return f"Probably {here / exact[0]} is meant: write {exact[0]}." if exact else ""
+        meant = exact[0] if exact else _similar_folder(here, "/".join(parts[-2:]))
+        if meant is None:
+            return ""
+        return f"Probably {here / meant} is meant: write {meant}."
 
     def _listed(self, listing: Path, report: Report) -> list[Pair]:
         lines = read_text(listing, _MAX_LIST_BYTES).replace("\\", "/").splitlines()
-        pairs, absent, label_folder = [], Report(skip_bad=report.skip_bad), cache(_label_folder)
+        pairs = []
+        absent = Report(skip_bad=report.skip_bad)
+        label_folder = cache(_label_folder)
         for number, raw in enumerate(lines, start=1):
-            if not (line := raw.strip().strip('"')):
+            line = raw.strip().strip('"')
+            if not line:
                 continue
             # CVAT starts each line with data/, for a folder that its export does not hold.
             beside = listing.parent / line, listing.parent / line.removeprefix("data/")
-            if image := _first_existing(iter(beside)) or _first_existing(self._candidates(line)):
+            image = _first_existing(chain(beside, self._candidates(line)))
+            if image is not None:
                 pairs.append((image, label_folder(image.parent) / f"{image.stem}.txt"))
             else:
                 # One guess is enough, and each costs a search.
@@ -223,17 +225,42 @@ class DataYaml:
                     value=line,
                 )
                 absent.reject(finding)
+        if not pairs and absent.findings:
+            raise BadValueError(absent.findings[0])
         if not pairs:
-            empty = codes.NO_IMAGES(
+            raise codes.NO_IMAGES.refusal(
                 place=listing, problem="It is empty.", remedy="List the images."
             )
-            raise BadValueError(*absent.findings[:1] or [empty])
         report.merge(absent)
         return pairs
 
 
-def _first_existing(paths: Iterator[Path]) -> Path | None:
+def _similar_folder(root: Path, wanted: str) -> str | None:
+    """The folder, up to two levels under `root`, whose relative path is spelt most like it."""
+    by_lower_case = {}
+    for folder in chain(root.glob("*/"), root.glob("*/*/")):
+        if folder.is_dir():
+            name = str(folder.relative_to(root))
+            by_lower_case[name.lower()] = name
+    close = difflib.get_close_matches(wanted.lower(), by_lower_case, 1, cutoff=0.8)
+    return by_lower_case[close[0]] if close else None
+
+
+def _first_existing(paths: Iterable[Path]) -> Path | None:
     return next(filter(os.path.exists, paths), None)
+
+
+def _splits(content: dict[str, Any], options: Options) -> dict[str, list[str]]:
+    """The folders and lists of each split that the file names. `train` must be among them."""
+    splits = {}
+    for split in _SPLITS:
+        sources = content.get(split)
+        if not sources and split != "train":
+            continue
+        if not sources or not isinstance(sources, list):
+            sources = [sources]
+        splits[split] = [str(options.path(split, source)) for source in sources]
+    return splits
 
 
 def _keypoint_values(content: dict[str, Any], options: Options) -> int:
@@ -256,7 +283,9 @@ def _names(content: dict[str, Any], options: Options) -> list[str]:
     given, count = content.get("names"), content.get("nc")
     if count is not None:
         count = options.integer("nc", _number(count), minimum=1, maximum=MAX_CLASSES)
-    names = class_names("names", count if given is None else _number(given), options)
+    if given is None:
+        given = count
+    names = class_names("names", _number(given), options)
     if names and count not in (None, len(names)):
         options.refuse(
             "nc",
@@ -267,14 +296,14 @@ def _names(content: dict[str, Any], options: Options) -> list[str]:
     return [str(name) for name in names]
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> object:
     """Text of decimal digits as an integer. Anything else is returned as it is."""
     if isinstance(value, str) and re.fullmatch("[0-9]{1,18}", value):
         return int(value)
     return value
 
 
-def class_names(key: str, given: Any, options: Options) -> list[Any]:
+def class_names(key: str, given: object, options: Options) -> list[Any]:
     """The names from a list, from a map of class numbers to names, or from their number."""
     if is_integer(given):
         count = options.integer(key, given, minimum=1, maximum=MAX_CLASSES)
@@ -318,4 +347,6 @@ def _label_folder(images: Path) -> Path:
     if "images" in parts:
         parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
     labels = Path(*parts)
-    return labels if labels.is_dir() or not any(images.glob("*.txt")) else images
+    if not labels.is_dir() and any(images.glob("*.txt")):
+        return images
+    return labels

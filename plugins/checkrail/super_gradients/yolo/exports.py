@@ -29,7 +29,9 @@ def data_yaml_in(folder: Path) -> Path:
             for path in sorted(folder.glob(f"{depth}*.[yY]*[lL]"))
             if path.suffix.lower() in (".yaml", ".yml") and not path.name.startswith(".")
         ]
-        found = [path for path in found if path.stem.lower() in _USUAL_NAMES] or found
+        usual = [path for path in found if path.stem.lower() in _USUAL_NAMES]
+        if usual:
+            found = usual
         if len(found) == 1:
             return found[0]
         if found:
@@ -42,7 +44,8 @@ def data_yaml_in(folder: Path) -> Path:
             )
     for pattern, (kind, remedy) in _OTHER_EXPORTS.items():
         for depth in ("", "*/", "*/*/"):
-            for sign in folder.glob(depth + pattern):
+            sign = next(folder.glob(depth + pattern), None)
+            if sign is not None:
                 problem = f"It has no data.yaml, and by {sign.relative_to(folder)} it is {kind}."
                 raise codes.NO_DATA_YAML.refusal(place=folder, problem=problem, remedy=remedy)
     raise codes.NO_DATA_YAML.refusal(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -14,8 +15,15 @@ from checkrail.core.io.images import load_if_cut_short, opened, upright_size
 from checkrail.core.report import Report
 
 
-def measure(path: Path, report: Report, *, decode: bool) -> tuple[int, int, int] | None:
-    """Height, width and bits a value, or None if the image is unusable.
+class Measures(NamedTuple):
+    height: int
+    width: int
+    bits: int
+    """Of one value in the file."""
+
+
+def measure(path: Path, report: Report, *, decode: bool) -> Measures | None:
+    """None if the image is unusable.
 
     `decode` reads the image to its end. Otherwise only one that may be cut short is read.
     """
@@ -31,17 +39,16 @@ def measure(path: Path, report: Report, *, decode: bool) -> tuple[int, int, int]
     except BadValueError as refusal:
         report.reject(refusal.findings[0])
         return None
-    return *size, bits
+    return Measures(*size, bits)
 
 
 def look_alike(first: Path, second: Path) -> bool:
-    """As one picture does in two formats. A damaged image is refused where it is measured."""
+    """Whether two files show the same picture. True if one is damaged, which `measure` refuses."""
     small = []
     for path in (first, second):
         with suppress(BadValueError), opened(path) as image:
-            small.append(
-                np.asarray(ImageOps.exif_transpose(image).convert("L").resize((16, 16)), int)
-            )
+            thumbnail = ImageOps.exif_transpose(image).convert("L").resize((16, 16))
+            small.append(np.asarray(thumbnail, int))
     return len(small) < 2 or bool(np.abs(small[0] - small[1]).max() <= 8)
 
 
@@ -59,8 +66,11 @@ def _checked_bits(image: Image.Image, path: Path) -> int:
 
 def bits_of(image: Image.Image) -> int:
     """The bits of one value in the file. Pillow's mode does not tell them for colour images."""
-    if tags := getattr(image, "tag_v2", None):
+    tags = getattr(image, "tag_v2", None)
+    if tags:
         return int(np.max(tags.get(ExifTags.Base.BitsPerSample, 1)))
     if image.mode == "F":
         return 32
-    return 16 if image.mode.startswith("I") or ";16B" in str(getattr(image, "tile", "")) else 8
+    is_deep_grey = image.mode.startswith("I")
+    is_deep_colour = ";16B" in str(getattr(image, "tile", ""))
+    return 16 if is_deep_grey or is_deep_colour else 8

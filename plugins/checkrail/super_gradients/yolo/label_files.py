@@ -16,8 +16,8 @@ from checkrail.core.findings import quoted
 from checkrail.core.io.files import read_text
 from checkrail.core.report import Report
 from checkrail.super_gradients import codes
-from checkrail.super_gradients.layouts import LARGEST_FRACTION
-from checkrail.super_gradients.yolo.label_kinds import Doubts, other_kind
+from checkrail.super_gradients.boxes.layouts import LARGEST_FRACTION
+from checkrail.super_gradients.yolo.label_kinds import LabelEvidence, other_kind
 
 MAX_BYTES = 64 * 2**20
 
@@ -38,7 +38,7 @@ class LabelFormat:
 
 
 def read_labels(
-    path: Path, form: LabelFormat, report: Report, doubts: Doubts
+    path: Path, form: LabelFormat, report: Report, evidence: LabelEvidence
 ) -> NDArray[np.float64] | None:
     """Rows of `class, cx, cy, w, h` in fractions of the image; None if the file is unreadable."""
     try:
@@ -49,7 +49,8 @@ def read_labels(
     lines_of: dict[Box, int] = {}
     # Files that were joined end to end keep their byte-order marks.
     for number, raw in enumerate(text.replace("\ufeff", "").splitlines(), start=1):
-        if not (line := raw.partition("#")[0].strip(" \t\xa0;,")):
+        line = raw.partition("#")[0].strip(" \t\xa0;,")
+        if not line:
             continue
         place = f"{path}, line {number}"
         try:
@@ -61,9 +62,9 @@ def read_labels(
         _, x, y, width, height = box
         outside = 1 - _share_inside(x, width) * _share_inside(y, height)
         if len(values) == 4 and min(width, height) > 0:
-            doubts.note_box(values, place, line, is_outside=outside > _MOST_OUTSIDE)
+            evidence.note_box(values, place, line, is_outside=outside > _MOST_OUTSIDE)
         elif len(values) > 4 and not form.polygons:
-            doubts.note_polygon(values, place, line)
+            evidence.note_polygon(values, place, line)
         if outside == 1:
             finding = EMPTY_BOX(
                 place=place,
@@ -71,7 +72,7 @@ def read_labels(
                 remedy="Correct or delete the line.",
                 value=line,
             )
-        elif lines_of.setdefault(box, number) != number:
+        elif box in lines_of:
             finding = codes.DUPLICATE_BOX(
                 place=place,
                 problem=f"{quoted(line)} repeats line {lines_of[box]}, so it is used once.",
@@ -79,6 +80,7 @@ def read_labels(
                 value=line,
             )
         elif outside > _MOST_OUTSIDE:
+            lines_of[box] = number
             finding = codes.BOX_OUTSIDE(
                 place=place,
                 problem=f"{quoted(line)} is clipped, as {outside:.0%} of its box is off the image.",
@@ -86,6 +88,7 @@ def read_labels(
                 value=line,
             )
         else:
+            lines_of[box] = number
             continue
         report.add(finding)
     return np.array(list(lines_of), dtype=np.float64).reshape(-1, 5)
@@ -98,15 +101,21 @@ def _share_inside(centre: float, extent: float) -> float:
     return inside / extent if inside > 0 else 0
 
 
+def _words(line: str) -> list[str]:
+    """Commas separate values only where nothing else does. Otherwise they are decimal commas."""
+    words = _SEPARATOR.split(line)
+    if len(words) == 1:
+        return line.split(",")
+    return [word.replace(",", ".") for word in words]
+
+
 def _parse(line: str, place: str, form: LabelFormat) -> tuple[float, list[float]]:
     """The class, and the values of a box or a polygon."""
 
     def refusal(code: ErrorCode, *, problem: str, remedy: str = _HOW) -> CheckrailError:
         return code.refusal(place=place, problem=problem, remedy=remedy, value=line)
 
-    words = _SEPARATOR.split(line)
-    # Commas separate values only where nothing else does; otherwise they are decimal commas.
-    words = line.split(",") if len(words) == 1 else [word.replace(",", ".") for word in words]
+    words = _words(line)
     try:
         # Python would read 1_0 as 10.
         label, *values = (float(word.strip("\"'").replace("_", "?")) for word in words)
@@ -115,7 +124,8 @@ def _parse(line: str, place: str, form: LabelFormat) -> tuple[float, list[float]
             codes.LABEL_SYNTAX, problem=f"{quoted(line)} holds something other than numbers."
         ) from None
     if form.keypoint_values and len(values) != 4:
-        if len(words) != (meant := 5 + form.keypoint_values):
+        meant = 5 + form.keypoint_values
+        if len(words) != meant:
             raise refusal(
                 codes.LABEL_SYNTAX,
                 problem=f"{quoted(line)} has {len(words)} values, where kpt_shape means {meant}.",
@@ -129,10 +139,12 @@ def _parse(line: str, place: str, form: LabelFormat) -> tuple[float, list[float]
             remedy="Correct the line.",
         )
     in_pixels = bool(values) and max(map(abs, values)) > LARGEST_FRACTION
-    if len(values) > 4 and (len(values) % 2 or in_pixels) and (kind := other_kind(values)):
-        raise refusal(
-            codes.LABEL_SYNTAX, problem=f"{quoted(line)} is {kind.name}.", remedy=kind.remedy
-        )
+    if len(values) > 4 and (len(values) % 2 or in_pixels):
+        # It cannot be a polygon, so say what it is.
+        kind = other_kind(values)
+        if kind is not None:
+            problem = f"{quoted(line)} is {kind.name}."
+            raise refusal(codes.LABEL_SYNTAX, problem=problem, remedy=kind.remedy)
     if len(values) < 4 or len(values) % 2:
         raise refusal(codes.LABEL_SYNTAX, problem=f"{quoted(line)} has {len(words):,} values.")
     if not (label.is_integer() and 0 <= label < form.classes):
@@ -155,8 +167,10 @@ def _parse(line: str, place: str, form: LabelFormat) -> tuple[float, list[float]
 
 
 def _box(label: float, values: list[float]) -> Box:
+    """A polygon gives its bounding box."""
     if len(values) > 4:
-        (left, right), (top, bottom) = ((min(v), max(v)) for v in (values[::2], values[1::2]))
+        xs, ys = values[::2], values[1::2]
+        left, right, top, bottom = min(xs), max(xs), min(ys), max(ys)
         values = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
         values = [round(value, 12) for value in values]
     x, y, width, height = values

@@ -18,9 +18,11 @@ from checkrail.super_gradients import codes
 _MARGIN = 0.1
 # Keypoints spread over their box. A polygon's points seldom spread over the box it is misread as.
 _LEAST_SPREAD = 0.4
+# A split is refused if this share of its long lines looks like one other kind.
 _MOST_LINES = 0.8
 # So many boxes, and such a share of all, must lie far outside before another reading counts.
 _CLEAR_OUTSIDE, _CLEAR_SHARE = 4, 0.05
+# The image's far edge, with room for rounding.
 _EDGE = 1.001
 _CORNERS, _CORNER_AND_SIZE = "x1 y1 x2 y2", "x1 y1 w h"
 
@@ -49,22 +51,32 @@ def other_kind(values: Sequence[float]) -> Kind | None:
         return TRACKING
     if len(rest) % 3 == 0 and set(rest[2::3]) <= {0, 1, 2}:
         return POSE
-    if len(rest) % 2:
-        return None
+    if len(rest) % 2 == 0 and _are_keypoints_of_box(rest, x, y, width, height):
+        return POSE
+    return None
+
+
+def _are_keypoints_of_box(
+    values: Sequence[float], x: float, y: float, width: float, height: float
+) -> bool:
+    """Whether pairs of `values` are keypoints in that box, rather than the rest of a polygon."""
     # An unlabelled keypoint is written as 0 0.
-    points = [point for point in zip(rest[::2], rest[1::2], strict=True) if any(point)]
+    points = [point for point in zip(values[::2], values[1::2], strict=True) if any(point)]
     if not points or min(width, height) <= 0:
-        return None
-    axes = [[(p[0] - x) / width for p in points], [(p[1] - y) / height for p in points]]
-    inside = all(abs(offset) <= 0.5 + _MARGIN for axis in axes for offset in axis)
-    spread = max(max(axis) - min(axis) for axis in axes) >= _LEAST_SPREAD
-    around = any(min(axis) < 0 < max(axis) for axis in axes)
-    # A polygon's second point, misread as the size, would be as near as its others.
-    is_apart = abs(width - x) > width / 2 or abs(height - y) > height / 2
-    return POSE if inside and ((spread and around) or is_apart) else None
+        return False
+    # From the box's centre, as shares of its sides.
+    across = [(point_x - x) / width for point_x, _ in points]
+    down = [(point_y - y) / height for _, point_y in points]
+    if any(abs(offset) > 0.5 + _MARGIN for offset in across + down):
+        return False
+    is_spread = any(max(axis) - min(axis) >= _LEAST_SPREAD for axis in (across, down))
+    surrounds_centre = any(min(axis) < 0 < max(axis) for axis in (across, down))
+    # In a polygon, `width, height` would be the second point, and lie as near as the others.
+    second_point_is_apart = abs(width - x) > width / 2 or abs(height - y) > height / 2
+    return (is_spread and surrounds_centre) or second_point_is_apart
 
 
-class Doubts:
+class LabelEvidence:
     """Counts the lines that were read as polygons or boxes, and those that may be neither."""
 
     def __init__(self) -> None:
@@ -77,35 +89,41 @@ class Doubts:
 
     def note_polygon(self, values: Sequence[float], place: str, line: str) -> None:
         self._polygons += 1
-        if kind := other_kind(values):
+        kind = other_kind(values)
+        if kind is not None:
             self._doubtful[kind, len(values)] += 1
             self._first.setdefault((kind, len(values)), (place, line))
 
     def raise_if_no_polygons(self) -> None:
-        for (kind, length), count in self._doubtful.most_common(1):
-            if count >= _MOST_LINES * self._polygons:
-                place, line = self._first[kind, length]
-                raise codes.LABEL_KIND.refusal(
-                    place=place,
-                    problem=(
-                        f"{quoted(line)} looks like {kind.name} "
-                        f"({count:,} of {self._polygons:,} long lines do)."
-                    ),
-                    remedy=f"{kind.remedy} For polygons, write `task: segment` in data.yaml.",
-                    value=line,
-                )
+        """Refuse a split in which most long lines are of one other kind and length."""
+        if not self._doubtful:
+            return
+        (kind, length), count = self._doubtful.most_common(1)[0]
+        if count >= _MOST_LINES * self._polygons:
+            place, line = self._first[kind, length]
+            raise codes.LABEL_KIND.refusal(
+                place=place,
+                problem=(
+                    f"{quoted(line)} looks like {kind.name} "
+                    f"({count:,} of {self._polygons:,} long lines do)."
+                ),
+                remedy=f"{kind.remedy} For polygons, write `task: segment` in data.yaml.",
+                value=line,
+            )
 
     def note_box(self, values: Sequence[float], place: str, line: str, *, is_outside: bool) -> None:
-        a, b, c, d = values
+        left, top, third, fourth = values
         self._boxes += 1
-        if min(a, b) >= 1 - _EDGE:
-            self._fitting[_CORNERS] += a <= c <= _EDGE and b <= d <= _EDGE
-            self._fitting[_CORNER_AND_SIZE] += a + c <= _EDGE and b + d <= _EDGE
+        if min(left, top) >= 1 - _EDGE:
+            self._fitting[_CORNERS] += left <= third <= _EDGE and top <= fourth <= _EDGE
+            self._fitting[_CORNER_AND_SIZE] += left + third <= _EDGE and top + fourth <= _EDGE
         if is_outside:
             self._outside += 1
-            self._first_outside = self._first_outside or (place, line)
+            if self._first_outside is None:
+                self._first_outside = place, line
 
     def raise_if_no_centres(self) -> None:
+        """Refuse a split whose boxes often leave the image, but all fit if read from a corner."""
         needed = max(_CLEAR_OUTSIDE, _CLEAR_SHARE * self._boxes)
         if not self._first_outside or self._outside < needed:
             return

@@ -20,9 +20,10 @@ from checkrail.super_gradients.yolo import class_lists
 from checkrail.super_gradients.yolo.bit_depth import check_bit_depth
 from checkrail.super_gradients.yolo.images import look_alike, measure
 from checkrail.super_gradients.yolo.label_files import LabelFormat, read_labels
-from checkrail.super_gradients.yolo.label_kinds import Doubts
+from checkrail.super_gradients.yolo.label_kinds import LabelEvidence
 
 _IMAGE_SUFFIXES = set(".bmp .jpeg .jpg .jp2 .pgm .png .ppm .tif .tiff .webp".split())
+# Files that tools leave among the images.
 _COMPANIONS = {".txt", ".cache", ".npy", ".json", ".xml", ".yaml", ".db", ".ini"}
 
 Pair = tuple[Path, Path]
@@ -45,9 +46,10 @@ def pair_folders(images: Path, labels: Path, report: Report) -> list[Pair]:
         if path.suffix.lower() not in _COMPANIONS
     }
     label_files = {path for path in _files(labels) if path.suffix.lower() == ".txt"}
-    orphans = label_files - {
+    claimed = {
         label for path, label in candidates.items() if path.suffix.lower() in _IMAGE_SUFFIXES
     }
+    orphans = label_files - claimed
     pairs = []
     for path, label in candidates.items():
         # A file with labels of its own is meant as an image. It is refused if it does not decode.
@@ -62,11 +64,16 @@ def pair_folders(images: Path, labels: Path, report: Report) -> list[Pair]:
             )
             report.add(finding)
     if not pairs:
-        problem = "It holds no images." if images.is_dir() else "It is not a folder."
-        remedy = "Name a list of images in a data.yaml." if images.is_file() else "Check the path."
+        problem, remedy = "It is not a folder.", "Check the path."
+        if images.is_dir():
+            problem = "It holds no images."
+        elif images.is_file():
+            remedy = "Name a list of images in a data.yaml."
         raise codes.NO_IMAGES.refusal(place=images, problem=problem, remedy=remedy)
-    misnamed = _report_orphans(sorted(orphans), pairs, report) if orphans else set()
-    return [pair for pair in pairs if pair[0] not in misnamed]
+    if not orphans:
+        return pairs
+    misnamed = _report_orphans(sorted(orphans), pairs, report)
+    return [(image, label) for image, label in pairs if image not in misnamed]
 
 
 def _report_orphans(orphans: list[Path], pairs: list[Pair], report: Report) -> set[Path]:
@@ -74,14 +81,16 @@ def _report_orphans(orphans: list[Path], pairs: list[Pair], report: Report) -> s
     unlabelled: dict[tuple[Path | None, str], Pair] = {}
     for image, label in pairs:
         if not os.path.lexists(label):
-            # Folders of video frames repeat their names, so an existing one is searched alone.
+            # Folders of video frames repeat file names. So if the label's folder exists, only an
+            # orphan in that folder counts. Otherwise one in any folder does.
             folder = label.parent if label.parent.is_dir() else None
             for name in (image.stem, image.name):
-                unlabelled[folder, _likeness(name)] = image, label
+                unlabelled[folder, _normalized(name)] = image, label
     misnamed = set()
     for orphan in orphans:
-        name = _likeness(orphan.stem)
-        if pair := unlabelled.get((orphan.parent, name)) or unlabelled.get((None, name)):
+        name = _normalized(orphan.stem)
+        pair = unlabelled.get((orphan.parent, name)) or unlabelled.get((None, name))
+        if pair is not None:
             image, label = pair
             misnamed.add(image)
             finding = codes.LABEL_MISNAMED(
@@ -100,7 +109,7 @@ def _report_orphans(orphans: list[Path], pairs: list[Pair], report: Report) -> s
     return misnamed
 
 
-def _likeness(name: str) -> str:
+def _normalized(name: str) -> str:
     """Without what exports change: letter case, accents' encoding, `%20` and Label Studio's id."""
     plain = unicodedata.normalize("NFC", unquote(name)).lower()
     return re.sub(r"^[0-9a-f]{8}(-|__)", "", plain)
@@ -120,7 +129,7 @@ def _without_namesakes(pairs: Sequence[Pair], report: Report) -> list[Pair]:
                 remedy="Rename one of them.",
             )
             report.reject(finding)
-    return [pair for pair in pairs if pair[1] not in doubtful]
+    return [(image, label) for image, label in pairs if label not in doubtful]
 
 
 def read_split(
@@ -138,21 +147,23 @@ def read_split(
             problem=f"It has a label file for none of the {len(pairs):,} images.",
             remedy="Give each image a .txt file of the same name there.",
         )
-    samples, deep_images, doubts = [], [], Doubts()
+    samples = []
+    deep_images = []
+    evidence = LabelEvidence()
     errors_before = report.total("error")
     pairs = _without_namesakes(pairs, report)
     with progress("Reading labels", len(pairs), "image") as bar:
         for image, label_file in pairs:
             bar.update()
             measures = measure(image, report, decode=decode)
-            boxes = _boxes(image, label_file, form, report, doubts)
+            boxes = _boxes(image, label_file, form, report, evidence)
             if measures is not None and boxes is not None:
                 height, width, bits = measures
                 samples.append(Sample(image, label_file, height, width, boxes))
                 if bits > 8:
                     deep_images.append(image)
-    doubts.raise_if_no_polygons()
-    doubts.raise_if_no_centres()
+    evidence.raise_if_no_polygons()
+    evidence.raise_if_no_centres()
     # Errors in the lines say better why no box is left.
     has_boxes = any(len(sample.boxes) for sample in samples)
     if samples and not has_boxes and report.total("error") == errors_before:
@@ -169,7 +180,7 @@ def read_split(
 
 
 def _boxes(
-    image: Path, label_file: Path, form: LabelFormat, report: Report, doubts: Doubts
+    image: Path, label_file: Path, form: LabelFormat, report: Report, evidence: LabelEvidence
 ) -> NDArray[np.float64] | None:
     # A broken link is a label file that cannot be read, and not a missing one.
     if not os.path.lexists(label_file):
@@ -181,7 +192,7 @@ def _boxes(
         report.add(finding)
         return np.zeros((0, 5))
     findings_before = report.counts.total()
-    boxes = read_labels(label_file, form, report, doubts)
+    boxes = read_labels(label_file, form, report, evidence)
     if boxes is not None and len(boxes) == 0 and report.counts.total() == findings_before:
         finding = codes.BACKGROUND_IMAGE(
             place=label_file, problem="It is empty.", remedy="The image is used with no boxes."

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 LARGEST_FRACTION = 1.5
 """A box may overhang its image a little. A value past this is in pixels."""
@@ -26,13 +25,13 @@ class Layout:
         box = f"NORMALIZED_{self.box}" if self.normalized else self.box
         return f"LABEL_{box}" if self.class_first else f"{box}_LABEL"
 
-    def classes(self, rows: NDArray[Any]) -> NDArray[Any]:
+    def classes(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, 1 if self.class_first else 5]
 
-    def coordinates(self, rows: NDArray[Any]) -> NDArray[Any]:
+    def coordinates(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, 2:6] if self.class_first else rows[:, 1:5]
 
-    def corners(self, rows: NDArray[Any], size: tuple[float, float]) -> NDArray[Any]:
+    def corners(self, rows: np.ndarray, size: tuple[float, float]) -> np.ndarray:
         """`x1, y1, x2, y2` in pixels, for an image of `size` = (width, height)."""
         values = self.coordinates(rows)
         if self.normalized:
@@ -41,17 +40,14 @@ class Layout:
             return values
         # The far corner is the near one plus the extent, as in stock, so that it rounds alike.
         extent = values[:, 2:]
-        near = values[:, :2] - extent / 2 if self.box == "CXCYWH" else values[:, :2]
+        near = values[:, :2]
+        if self.box == "CXCYWH":
+            near = near - extent / 2
         return np.concatenate([near, near + extent], axis=1)
 
 
-LAYOUTS = {
-    layout.name: layout
-    for layout in (
-        Layout(*parts)
-        for parts in product((False, True), (False, True), ("XYXY", "CXCYWH", "XYWH"))
-    )
-}
+_ALL = starmap(Layout, product((False, True), (False, True), ("XYXY", "CXCYWH", "XYWH")))
+LAYOUTS = {layout.name: layout for layout in _ALL}
 STOCK = LAYOUTS["LABEL_CXCYWH"]
 """What stock's losses and metrics read."""
 
@@ -62,4 +58,5 @@ def name_of(target_format: Any) -> Any:
         return target_format
     box = target_format.bboxes_format
     name = box.format.format.upper()
-    return f"LABEL_{name}" if target_format.locations[box.name][0] else f"{name}_LABEL"
+    is_class_first = target_format.locations[box.name][0] > 0
+    return f"LABEL_{name}" if is_class_first else f"{name}_LABEL"

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from super_gradients.training.datasets.detection_datasets.detection_dataset import DetectionDataset
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from checkrail.core.findings import quoted
 from checkrail.core.options import Options
@@ -18,10 +16,10 @@ from checkrail.super_gradients.augmentation.augmented_dataset import (
     AugmentedDataset,
     further_images,
 )
-from checkrail.super_gradients.class_balance import Floats
+from checkrail.super_gradients.balance.counts import Floats
 
 
-def checked_names(dataset: Any, options: Options) -> list[str]:
+def checked_names(dataset: Dataset, options: Options) -> list[str]:
     """The classes' names, if it has any. Refuses a dataset whose classes cannot be counted."""
     parts = list(parts_of(dataset))
     for part in parts:
@@ -38,30 +36,38 @@ def checked_names(dataset: Any, options: Options) -> list[str]:
         options.refuse(
             "dataset", kind, problem=f"The {kind} is empty.", remedy="Check the data path."
         )
-    named = [list(part.classes) for part in parts if getattr(part, "classes", None)]
-    for other in [names for names in named if names != named[0]][:1]:
-        options.refuse(
-            "dataset",
-            [named[0], other],
-            problem=f"It joins different classes, {quoted(named[0])} and {quoted(other)}.",
-            remedy="Give all parts the same classes, in the same order.",
-        )
-    return named[0] if named else []
+    names_by_part = [list(part.classes) for part in parts if getattr(part, "classes", None)]
+    if not names_by_part:
+        return []
+    first = names_by_part[0]
+    for other in names_by_part:
+        if other != first:
+            options.refuse(
+                "dataset",
+                [first, other],
+                problem=f"It joins different classes, {quoted(first)} and {quoted(other)}.",
+                remedy="Give all parts the same classes, in the same order.",
+            )
+            break
+    return first
 
 
-def tells_classes(dataset: Any) -> bool:
+def tells_classes(dataset: Dataset) -> bool:
     return hasattr(dataset, "get_sample_classes_information")
 
 
-def parts_of(dataset: Any) -> Iterator[Any]:
+def parts_of(dataset: Dataset) -> Iterator[Dataset]:
+    """The datasets inside any nesting of `ConcatDataset` and `Subset`."""
     if tells_classes(dataset) or not isinstance(dataset, (ConcatDataset, Subset)):
         yield dataset
+    elif isinstance(dataset, Subset):
+        yield from parts_of(dataset.dataset)
     else:
-        for part in [dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets:
+        for part in dataset.datasets:
             yield from parts_of(part)
 
 
-def share_draws(dataset: Any, draws: Floats) -> Floats:
+def share_draws(dataset: Dataset, draws: Floats) -> Floats:
     """Tell mosaic and mixup how often each image is drawn, where the dataset lets them follow.
 
     Returns how often each image is then trained on, in proportion. A stock dataset picks its
@@ -81,35 +87,21 @@ def share_draws(dataset: Any, draws: Floats) -> Floats:
     return draws
 
 
-def _class_columns(dataset: Any) -> Iterator[NDArray[Any]]:
-    """As `boxes_by_image`, cut to the class, whose column may differ from dataset to dataset."""
-    tables, column = boxes_by_image(dataset)
-    return (table[:, [column]] if len(table) else np.empty((0, 1)) for table in tables)
-
-
-def boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
+def boxes_by_image(dataset: Dataset) -> tuple[Iterable[np.ndarray], int]:
     """A table of boxes for each image, and the column of the class."""
     if not tells_classes(dataset):
         if isinstance(dataset, Subset):
             whole = list(_class_columns(dataset.dataset))
             return [whole[index] for index in dataset.indices], 0
         return chain.from_iterable(map(_class_columns, dataset.datasets)), 0
-    stock = all(
-        getattr(type(dataset), method, None) is getattr(DetectionDataset, method)
-        # CheckedYoloDataset's own length is stock's.
-        or getattr(getattr(dataset, method, None), "__module__", "").startswith("checkrail.")
-        for method in ("get_sample_classes_information", "_get_sample_annotations", "__len__")
-    )
-    if (
-        stock
-        and dataset._cache_annotations
-        and hasattr(dataset.original_target_format, "locations")
-    ):
+    if _has_stocks_annotation_cache(dataset):
         # The public method makes a dense row for each image, which is what makes stock slow.
-        skips = dataset.ignore_empty_annotations
-        ids = dataset._non_empty_sample_ids if skips else range(len(dataset))
-        tables = map(itemgetter("target"), map(dataset._cached_annotations.__getitem__, ids))
-        return tables, dataset.original_target_format.locations["labels"][0]
+        ids = range(len(dataset))
+        if dataset.ignore_empty_annotations:
+            ids = dataset._non_empty_sample_ids
+        annotations = map(dataset._cached_annotations.__getitem__, ids)
+        class_column = dataset.original_target_format.locations["labels"][0]
+        return map(itemgetter("target"), annotations), class_column
     if hasattr(dataset, "__len__"):
         rows = map(dataset.get_sample_classes_information, range(len(dataset)))
     else:
@@ -117,6 +109,25 @@ def boxes_by_image(dataset: Any) -> tuple[Iterable[NDArray[Any]], int]:
     return map(_as_table, map(np.asarray, rows)), 0
 
 
-def _as_table(boxes_by_class: NDArray[Any]) -> NDArray[Any]:
+def _has_stocks_annotation_cache(dataset: Dataset) -> bool:
+    """Whether the cached annotations say the same as the dataset's public methods would."""
+    for name in ("get_sample_classes_information", "_get_sample_annotations", "__len__"):
+        method = getattr(type(dataset), name, None)
+        # CheckedYoloDataset overrides `__len__`, but gives stock's length.
+        is_ours = getattr(method, "__module__", "").startswith("checkrail.")
+        if method is not getattr(DetectionDataset, name) and not is_ours:
+            return False
+    return dataset._cache_annotations and hasattr(dataset.original_target_format, "locations")
+
+
+def _class_columns(dataset: Dataset) -> Iterator[np.ndarray]:
+    """As `boxes_by_image`, cut to the class, whose column may differ from dataset to dataset."""
+    tables, column = boxes_by_image(dataset)
+    for table in tables:
+        yield table[:, [column]] if len(table) else np.empty((0, 1))
+
+
+def _as_table(boxes_by_class: np.ndarray) -> np.ndarray:
+    """One row for each box, which holds its class."""
     present = (boxes_by_class != 0).nonzero()[0]
     return present.repeat(boxes_by_class[present].astype(np.int64))[:, None]

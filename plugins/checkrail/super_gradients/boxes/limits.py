@@ -1,6 +1,8 @@
-"""How many predictions an image is allowed."""
+"""How many classes a dataset, and how many predictions an image, may have."""
 
 from __future__ import annotations
+
+MAX_CLASSES = 1_000_000
 
 
 def prediction_limits(objects: int) -> dict[str, int]:

@@ -1,0 +1,1 @@
+"""What `check` draws: the class balance, and a sheet of training images."""
