@@ -20,8 +20,9 @@ from checkrail.core.console.plots import plot_output
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, printable, quoted
 from checkrail.core.io.outputs import Output
-from checkrail.super_gradients import FRAMEWORK, codes
+from checkrail.super_gradients import codes
 from checkrail.super_gradients.balance.counts import ClassCounts, balance_table
+from checkrail.super_gradients.framework import FRAMEWORK
 from checkrail.super_gradients.pictures.balance_plot import draw_balance
 from checkrail.super_gradients.yolo.data_yaml import DataYaml
 from checkrail.super_gradients.yolo.splits import Sample
