@@ -45,7 +45,7 @@ FLAGS = {
     "list": "--json",
     "configs": "",
     "cache": "--clear",
-    "super-gradients check": "--plot --json",
+    "super-gradients check": "--plot --samples --json",
     "super-gradients export": "--model --output -o --image",
     "detectron2 check": "--config-file --image-root --mask-format --format --json",
     "detectron2 pack": "--output -o --skip-bad --format --json",
@@ -78,7 +78,8 @@ ARGUMENTS = {
         ),
         ":CheckedYoloDataset": (
             "data_dir images_dir labels_dir classes class_ids_to_ignore ignore_invalid_labels "
-            "show_all_warnings ignore_empty_annotations data_yaml split cache_images kwargs"
+            "show_all_warnings ignore_empty_annotations data_yaml split cache_images image_bits "
+            "kwargs"
         ),
         ":CheckedYoloDataset.from_data_yaml": "path split kwargs",
         ":CheckedDetectionCollateFN": "target_format channels_last",
@@ -87,12 +88,12 @@ ARGUMENTS = {
             "phase monitor mode min_delta patience check_finite threshold verbose strict"
         ),
         ":detection_metric": "num_classes options",
-        ":load_image": "path",
+        ":load_image": "path image_bits",
         ":checked_yolo_train": "dataset_params dataloader_params",
         ":checked_yolo_val": "dataset_params dataloader_params",
         ":balanced_roboflow_train": "dataset_params dataloader_params",
         ":PiecewiseLinearLRScheduler": "lr_knots lr_values kwargs",
-        ".class_balance:MODES": "image instance irfs",
+        ".balance.factors:MODES": "image instance irfs",
     },
     "detectron2": {
         ":SerializedList": "records path allow_pickle",
