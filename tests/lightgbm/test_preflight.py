@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from checkrail.lightgbm import Classifier, Regressor, cv, preflight, train
-from checkrail.lightgbm.checks.cuda_rules import Feature, Run, Table, any_device, on_cuda
-from checkrail.lightgbm.checks.failures import explained
+from checkrail.lightgbm.checks.cuda_rules import BinnedTable, CudaRun, Feature, any_device, on_cuda
+from checkrail.lightgbm.checks.failures import explaining_gpu_errors
 from cuda_cases import BAGGING, CASES, run
 from helpers import refused
 
@@ -16,10 +16,10 @@ CUDA = {"objective": "binary", "device": "cuda", "verbosity": -1}
 
 
 def table(rows=35_322_835, features=48, bins=50):
-    return Table(rows, [Feature(str(n), bins) for n in range(features)], features, features)
+    return BinnedTable(rows, [Feature(str(n), bins) for n in range(features)], features, features)
 
 
-REPORTED = Run(table(), outputs=4, leaves=255)
+REPORTED = CudaRun(table(), outputs=4, leaves=255)
 
 
 def found(findings):
@@ -77,7 +77,7 @@ def test_each_rule_at_its_limit(safe, unsafe, code, severity):
 
 def test_quantized_indices_overflow():
     for rows, overflows in [(2**31 // 48, False), (2**31 // 48 + 1, True)]:
-        codes = found(on_cuda(Run(table(rows), quantized=True)))
+        codes = found(on_cuda(CudaRun(table(rows), quantized=True)))
         assert ("cuda-quantized-overflow" in codes) == overflows
 
 
@@ -188,7 +188,7 @@ def test_the_bitset_fault_is_raised_with_its_cause():
     # The text of LightGBM's issue 7417.
     message = "[CUDA] invalid argument src/treelearner/cuda/cuda_single_gpu_tree_learner.cu 238"
     params = CUDA | {"preflight_ignore": "cuda-category-bitset"}
-    short, sound = (explained(preflight(params, dataset(count))) for count in (33, 34))
+    short, sound = (explaining_gpu_errors(preflight(params, dataset(count))) for count in (33, 34))
     with refused("cuda-category-bitset", "feature shop", "32") as caught, short:
         raise lgb.basic.LightGBMError(message)
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), lgb.basic.LightGBMError)

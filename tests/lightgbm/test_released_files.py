@@ -8,7 +8,7 @@ import pytest
 from sklearn.base import clone
 
 from checkrail.lightgbm import train
-from checkrail.lightgbm.fitting.record import record_in
+from checkrail.lightgbm.models.record import record_in
 from helpers import RELEASED, cli, unpickled
 
 MODEL = RELEASED / "lightgbm/model.txt"

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from checkrail.lightgbm import Classifier, Regressor, train
-from checkrail.lightgbm.fitting.links import Link
-from checkrail.lightgbm.fitting.model_text import with_link
+from checkrail.lightgbm.models.links import Link
+from checkrail.lightgbm.models.model_text import with_link
 from helpers import python, refused
 
 FOCAL = {"objective": "focal", "objective_params": {"gamma": 1, "alpha": "balanced"}}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from checkrail.lightgbm import train
-from checkrail.lightgbm.fitting.model_file import require_whole
+from checkrail.lightgbm.models.model_file import require_whole
 from helpers import cli, refused, run
 
 CONFIG = "data: t.tsv\nobjective: l2\nnum_iterations: 3\nverbosity: -1\noutput_model: m.txt\n"

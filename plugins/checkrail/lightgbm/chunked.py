@@ -24,20 +24,19 @@ from checkrail.lightgbm.derivatives.fobj import (
     takes_labels_first,
 )
 from checkrail.lightgbm.derivatives.fused import fused
-from checkrail.lightgbm.derivatives.labels import blocks, class_totals
 from checkrail.lightgbm.derivatives.on_threads import (
     MOST_THREADS,
-    THREAD_LIMIT,
     reuse_scratch,
     run_on_threads,
-    usable_cores,
 )
-from checkrail.lightgbm.derivatives.row_test import (
+from checkrail.lightgbm.derivatives.sample_tests import (
     needed_precision,
     obstacle_to_chunks,
     with_weights_settled,
 )
 from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.inputs.cores import THREAD_LIMIT, usable_cores
+from checkrail.lightgbm.inputs.labels import blocks, class_totals
 
 if TYPE_CHECKING:
     from lightgbm import Dataset
@@ -93,7 +92,7 @@ class ChunkedObjective:
     _precision: Any = None
     needs_hessian = True
     hessian_factor = 1.0
-    class_weights: NDArray[Any] | None = None
+    class_weights: np.ndarray | None = None
     # LightGBM's num_threads, where a run's parameters made this objective.
     _cores: int | None = None
 
@@ -165,7 +164,7 @@ class ChunkedObjective:
 
     @classmethod
     def from_fobj(
-        cls, fobj: Callable[[NDArray[Any], Dataset], tuple[Any, Any]], **options: Any
+        cls, fobj: Callable[[np.ndarray, Dataset], tuple[Any, Any]], **options: Any
     ) -> ChunkedObjective:
         """An objective from a function that was written for `lightgbm.train`, unchanged.
 
@@ -225,7 +224,7 @@ class ChunkedObjective:
         """
         return cls(Formula(loss, hessian, loss_takes_labels_first(loss)), **options)
 
-    def __call__(self, scores: NDArray[Any], dataset: Dataset) -> tuple[Floats, Floats]:
+    def __call__(self, scores: np.ndarray, dataset: Dataset) -> tuple[Floats, Floats]:
         if not hasattr(dataset, "get_label"):
             raise BAD_CALL.refusal(
                 place="ChunkedObjective",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lightgbm import LGBMClassifier
 
-from checkrail.lightgbm.estimator_fit import EstimatorFit
+from checkrail.lightgbm.estimators.fit import EstimatorFit
 
 
 class Classifier(LGBMClassifier, EstimatorFit):

@@ -10,7 +10,7 @@ from lightgbm.dask import DaskLGBMClassifier
 from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm.classifier import Classifier
-from checkrail.lightgbm.estimator_fit import SHARED_TOTALS
+from checkrail.lightgbm.estimators.fit import SHARED_TOTALS
 
 # Each worker would act on these alone, and what to do instead.
 _NOT_SHARED = {

@@ -10,7 +10,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.findings import quoted
 from checkrail.core.options import Options
@@ -86,7 +85,7 @@ class TracedFormula:
     def program(self) -> Program:
         return for_derivatives(self.trace.losses, self.outputs, self.exact)
 
-    def check_labels(self, labels: NDArray[Any]) -> None:
+    def check_labels(self, labels: np.ndarray) -> None:
         classes = len(self.trace.losses)
         if self.trace.class_line is None:
             return
@@ -101,7 +100,7 @@ class TracedFormula:
                 value=label,
             )
 
-    def losses(self, scores: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    def losses(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         self.check_labels(labels)
         columns, program = scores.reshape(len(labels), -1).T, for_loss(self.trace.losses)
         with np.errstate(all="ignore"):

@@ -18,26 +18,31 @@ from checkrail.core.codes import BAD_CALL, BAD_OPTION
 from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.checks.failures import explained
-from checkrail.lightgbm.checks.preflight import check_bins, start
-from checkrail.lightgbm.cures.cure import cured
-from checkrail.lightgbm.fitting.binning import (
+from checkrail.lightgbm.callbacks.initial_score import TemporaryInitialScore
+from checkrail.lightgbm.callbacks.rounds import Rounds
+from checkrail.lightgbm.callbacks.snapshots import Snapshots
+from checkrail.lightgbm.checks.failures import explaining_gpu_errors
+from checkrail.lightgbm.checks.preflight import check_bins, start_run
+from checkrail.lightgbm.cures.cure import apply_cures
+from checkrail.lightgbm.fitting.calibration import HeldOut, calibration_set, features_of
+from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.run import Run, Use
+from checkrail.lightgbm.fitting.setup import Setup, make_setup
+from checkrail.lightgbm.inputs.binning import (
     construct,
     is_constructed,
     loads_initial_scores,
     refuse_stale_binary,
-    unbinned,
+    unbinned_copy,
 )
-from checkrail.lightgbm.fitting.calibration import HeldOut, calibration_set, features_of
-from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of, with_categories_of
-from checkrail.lightgbm.fitting.initial_score import TemporaryInitialScore
-from checkrail.lightgbm.fitting.links import Doubles
-from checkrail.lightgbm.fitting.parameters import main_names, number
-from checkrail.lightgbm.fitting.rare_categories import limit_categories
-from checkrail.lightgbm.fitting.rounds import Rounds
-from checkrail.lightgbm.fitting.run import Run, Use
-from checkrail.lightgbm.fitting.setup import Setup, make_setup
-from checkrail.lightgbm.fitting.snapshots import Snapshots
+from checkrail.lightgbm.inputs.frames import (
+    check_column_order,
+    column_names,
+    reorder_columns,
+    with_categories_of,
+)
+from checkrail.lightgbm.inputs.parameters import main_names, number
+from checkrail.lightgbm.models.links import Doubles
 
 if TYPE_CHECKING:
     from sklearn.model_selection import BaseCrossValidator
@@ -148,7 +153,10 @@ def train_with(
         each = Rounds(run, [initial.score], held_out)
         if setup.drops_trees_when_read and train_set in valid:
             valid, valid_names = _as_validation(train_set, valid, valid_names)
-        with Snapshots(run, rounds, each.finished_text) as snapshots, explained(run.findings):
+        with (
+            Snapshots(run, rounds, each.finished_text) as snapshots,
+            explaining_gpu_errors(run.findings),
+        ):
             return lightgbm.train(
                 each.params,
                 train_set,
@@ -245,7 +253,7 @@ def cv(
         return fold, held_out, fold_params
 
     each = Rounds(run, initial_scores)
-    with explained(run.findings):
+    with explaining_gpu_errors(run.findings):
         return lightgbm.cv(
             each.params,
             train_set,
@@ -287,7 +295,7 @@ def _start(
     findings: Sequence[Finding] = (),
 ) -> tuple[Run, Dataset, list[Dataset]]:
     """The run and the Datasets that it uses, once the preflight has found no error."""
-    findings, names = list(findings), names_of(train_set.data)
+    findings, names = list(findings), column_names(train_set.data)
     if setup.drops_trees_when_read and use.keeps_booster and not use.has_folds:
         finding = codes.DART_KEPT_BOOSTER(
             place="keep_training_booster",
@@ -299,32 +307,36 @@ def _start(
         findings.append(finding)
     own = train_set
     if setup.earlier is not None:
-        findings += column_order("train_set", names, setup.earlier.features)
+        findings += check_column_order("train_set", names, setup.earlier.features)
         data = with_categories_of(train_set.data, setup.earlier.model.pandas_categorical)
         if data is not train_set.data:
-            own = unbinned(train_set, data)
+            own = unbinned_copy(train_set, data)
     own = limit_categories(own, setup)
-    cure = cured(setup, use, own, [own if dataset is train_set else dataset for dataset in valid])
+    cure = apply_cures(
+        setup, use, own, [own if dataset is train_set else dataset for dataset in valid]
+    )
     setup, train_set = cure.setup, cure.train_set
     if setup.init_model is not None and not is_constructed(train_set):
         # LightGBM still has to predict on the raw data, which constructing would free.
         train_set.free_raw_data = False
-    valid_names = [names_of(dataset.data) for dataset in valid]
+    valid_names = [column_names(dataset.data) for dataset in valid]
     findings += [*cure.findings, *check_bins(setup, use, train_set, "training")[1]]
     wanted = names or train_set.get_feature_name()
     for position, its_names in enumerate(valid_names):
-        findings += column_order(f"valid_sets[{position}]", its_names, wanted)
-    return start(setup, use, train_set, findings), train_set, cure.valid
+        findings += check_column_order(f"valid_sets[{position}]", its_names, wanted)
+    return start_run(setup, use, train_set, findings), train_set, cure.valid
 
 
 def _with_columns_of(train_set: Dataset, valid: Dataset) -> Dataset:
     """A copy with the training data's order of columns, unless it has that or is binned."""
-    names = names_of(valid.data)
-    wanted = train_set.get_feature_name() if is_constructed(train_set) else names_of(train_set.data)
+    names = column_names(valid.data)
+    wanted = (
+        train_set.get_feature_name() if is_constructed(train_set) else column_names(train_set.data)
+    )
     if is_constructed(valid) or names == wanted or sorted(names) != sorted(wanted):
         return valid
     matched = copy.copy(valid)
-    matched.data = in_order("valid_sets", valid.data, wanted)
+    matched.data = reorder_columns("valid_sets", valid.data, wanted)
     return matched
 
 

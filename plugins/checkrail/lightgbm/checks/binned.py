@@ -5,27 +5,25 @@ from __future__ import annotations
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
-from numpy.typing import NDArray
 
-from checkrail.lightgbm.checks.cuda_rules import Feature, Table
-from checkrail.lightgbm.fitting import private
-from checkrail.lightgbm.fitting.binning import feature_infos
+from checkrail.lightgbm.checks.cuda_rules import BinnedTable, Feature
+from checkrail.lightgbm.inputs import private
+from checkrail.lightgbm.inputs.binning import feature_infos
 
 _SAMPLED_VALUES = 2**20
 # LightGBM leaves out the bin of zero, unless another holds this share of the rows.
 _DOMINANT_SHARE = 0.7
 
 
-def describe(dataset: Dataset) -> Table:
+def describe(dataset: Dataset) -> BinnedTable:
     """Shares are those of a sample of the rows."""
     names, rows, infos = dataset.get_feature_name(), dataset.num_data(), feature_infos(dataset)
     used = [n for n, info in enumerate(infos) if info != "none"]
     if not used:
-        return Table(rows, [], 0, 0)
+        return BinnedTable(rows, [], 0, 0)
     count = min(rows, max(100, _SAMPLED_VALUES // len(names)))
     chosen = np.random.default_rng(0).choice(rows, count, replace=False)
     subset = dataset.subset(chosen.tolist())
@@ -53,10 +51,10 @@ def describe(dataset: Dataset) -> Table:
                 and missing != zero,
             )
         )
-    return Table(rows, features, columns, int(stored.max()))
+    return BinnedTable(rows, features, columns, int(stored.max()))
 
 
-def _bins(dataset: Dataset, used: list[int]) -> tuple[int, NDArray[Any]]:
+def _bins(dataset: Dataset, used: list[int]) -> tuple[int, np.ndarray]:
     """The number of columns after bundling, and the bins of these features, as [row, feature]."""
     with tempfile.TemporaryDirectory() as folder:
         private.write_bins(dataset, path := Path(folder, "bins.txt"))

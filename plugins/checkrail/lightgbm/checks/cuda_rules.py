@@ -38,7 +38,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Table:
+class BinnedTable:
     rows: int
     features: Sequence[Feature]
     columns: int
@@ -49,10 +49,10 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Run:
+class CudaRun:
     """What the rules need to know of a training run."""
 
-    table: Table
+    table: BinnedTable
     objective: str = "regression"
     metrics: Sequence[str] = ()
     ignored: Mapping[str, object] = field(default_factory=dict)
@@ -88,7 +88,7 @@ def any_device(rows: int, outputs: int, custom: bool) -> Iterator[Finding]:
         )
 
 
-def on_opencl(table: Table, sparse_stay_on_cpu: bool) -> Iterator[Finding]:
+def on_opencl(table: BinnedTable, sparse_stay_on_cpu: bool) -> Iterator[Finding]:
     for feature in table.features:
         bins = feature.bins + (not feature.omits_first_bin)
         # LightGBM draws the line at 0.4, in another sample than ours.
@@ -101,7 +101,7 @@ def on_opencl(table: Table, sparse_stay_on_cpu: bool) -> Iterator[Finding]:
             )
 
 
-def on_cuda(run: Run) -> Iterator[Finding]:
+def on_cuda(run: CudaRun) -> Iterator[Finding]:
     yield from _features(run)
     yield from _ignored_options(run)
     yield from _broken_options(run)
@@ -126,7 +126,7 @@ def _fewer_bins(feature: Feature) -> str:
     )
 
 
-def _features(run: Run) -> Iterator[Finding]:
+def _features(run: CudaRun) -> Iterator[Finding]:
     features = run.table.features
     for feature in (feature for feature in features if feature.bins > MAX_BINS):
         yield codes.CUDA_TOO_MANY_BINS(
@@ -158,7 +158,7 @@ def _features(run: Run) -> Iterator[Finding]:
         )
 
 
-def _ignored_options(run: Run) -> Iterator[Finding]:
+def _ignored_options(run: CudaRun) -> Iterator[Finding]:
     if 0 < run.max_depth < run.leaves - 1:
         yield codes.CUDA_MAX_DEPTH(
             place="max_depth",
@@ -175,7 +175,7 @@ def _ignored_options(run: Run) -> Iterator[Finding]:
         )
 
 
-def _broken_options(run: Run) -> Iterator[Finding]:
+def _broken_options(run: CudaRun) -> Iterator[Finding]:
     if run.goss:
         yield codes.CUDA_GOSS(
             place="data_sample_strategy",
@@ -207,7 +207,7 @@ def _broken_options(run: Run) -> Iterator[Finding]:
         )
 
 
-def _several_gpus(run: Run) -> Iterator[Finding]:
+def _several_gpus(run: CudaRun) -> Iterator[Finding]:
     """From nccl_gbdt_component.hpp and boosting.cpp of 4.7. Earlier versions take one card."""
     if run.gpus == 1:
         return
@@ -228,7 +228,7 @@ def _several_gpus(run: Run) -> Iterator[Finding]:
         )
 
 
-def _grid(run: Run) -> Iterator[Finding]:
+def _grid(run: CudaRun) -> Iterator[Finding]:
     width, rows = _partition_width(run), int(run.table.rows * run.bagged_share)
     if width > _THREADS_PER_BLOCK:
         yield codes.CUDA_TOO_MANY_COLUMNS(
@@ -253,7 +253,7 @@ def _most_rows(width: int) -> int:
     return _MAX_GRID * _ROWS_PER_THREAD * (_THREADS_PER_BLOCK // max(width, 1))
 
 
-def _partition_width(run: Run) -> int:
+def _partition_width(run: CudaRun) -> int:
     """The most values of a row that one block of threads may have to take.
 
     A partition is as many columns, in a random order, as have room for their bins in a block.
@@ -269,7 +269,7 @@ def _partition_width(run: Run) -> int:
     )
 
 
-def _sizes(run: Run) -> Iterator[Finding]:
+def _sizes(run: CudaRun) -> Iterator[Finding]:
     table, bins = run.table, [feature.bins for feature in run.table.features]
     if run.quantized and (cells := table.rows * table.columns) >= _INT32:
         yield codes.CUDA_QUANTIZED_OVERFLOW(

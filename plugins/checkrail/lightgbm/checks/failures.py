@@ -19,7 +19,7 @@ class ExplainedError(CheckrailError, LightGBMError):
 
 
 @contextmanager
-def explained(findings: Iterable[Finding]) -> Iterator[None]:
+def explaining_gpu_errors(findings: Iterable[Finding]) -> Iterator[None]:
     """`findings` are the preflight's, among them those that `preflight_ignore` let pass."""
     try:
         yield

@@ -19,13 +19,13 @@ from checkrail.core.report import Report
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks import cuda_rules
 from checkrail.lightgbm.checks.binned import describe
-from checkrail.lightgbm.cures.cure import cured
-from checkrail.lightgbm.fitting.binning import binned_copy, construct, is_for_the_cpu
-from checkrail.lightgbm.fitting.parameters import device_of, is_on, learning_device, listed, number
+from checkrail.lightgbm.cures.cure import apply_cures
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
-from checkrail.lightgbm.fitting.record import ALIAS
 from checkrail.lightgbm.fitting.run import Run, Use
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
+from checkrail.lightgbm.inputs.binning import binned_copy, construct, is_for_the_cpu
+from checkrail.lightgbm.inputs.parameters import as_list, device_of, is_on, learning_device, number
+from checkrail.lightgbm.models.record import ALIAS
 
 _BUILD_PROBE = (
     "import lightgbm as l, numpy as n; "
@@ -69,7 +69,7 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
 
 def dry_run(setup: Setup, use: Use, train_set: Dataset) -> Report:
     """All that `start` would find, on a copy's bins. No training follows."""
-    cure = cured(setup, use, limit_categories(train_set, setup), ())
+    cure = apply_cures(setup, use, limit_categories(train_set, setup), ())
     binned, findings = check_bins(cure.setup, use, cure.train_set, "dry run")
     findings += cure.findings
     run = Run.prepare(cure.setup, use, binned)
@@ -81,7 +81,7 @@ def dry_run(setup: Setup, use: Use, train_set: Dataset) -> Report:
     return _as_report(run, findings)
 
 
-def start(setup: Setup, use: Use, data: Any, findings: Sequence[Finding]) -> Run:
+def start_run(setup: Setup, use: Use, data: Any, findings: Sequence[Finding]) -> Run:
     """The run, unless it or `findings` has an error. It holds those that are left."""
     _as_report(Run(setup, use, setup.params), findings).raise_errors()
     run = Run.prepare(setup, use, data)
@@ -153,7 +153,7 @@ def no_usable_feature(rows: int) -> Finding:
 
 def _as_report(run: Run, more: Sequence[Finding]) -> Report:
     """All findings, with `preflight_ignore` applied."""
-    report, ignored = Report(), listed(run.setup.own.get("preflight_ignore"))
+    report, ignored = Report(), as_list(run.setup.own.get("preflight_ignore"))
     for finding in (*run.setup.findings, *run.findings, *more):
         if finding.code in ignored:
             remedy = f"Overridden by preflight_ignore. {finding.remedy}"
@@ -165,7 +165,7 @@ def _as_report(run: Run, more: Sequence[Finding]) -> Report:
     return report
 
 
-def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.Run:
+def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.CudaRun:
     params = setup.params
     strategies = {str(params.get(key)).lower() for key in ("boosting", "data_sample_strategy")}
     bagging = number(params, "bagging_freq", 0) > 0
@@ -173,10 +173,10 @@ def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.Run:
     if any(feature.largest_category is not None for feature in table.features):
         # CUDA's split finder is handed it, and never reads it (LightGBM issue 5062).
         ignored["min_data_per_group"] = 1
-    return cuda_rules.Run(
+    return cuda_rules.CudaRun(
         table=table,
         objective=str(params.get("objective")).lower(),
-        metrics=[name.lower() for name in listed(params.get("metric"))],
+        metrics=[name.lower() for name in as_list(params.get("metric"))],
         ignored={
             name: params[name]
             for name, neutral in ignored.items()
@@ -201,7 +201,7 @@ def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.Run:
 
 
 def _has_effect(value: Any, neutral: float | None) -> bool:
-    entries = listed(value.tolist() if hasattr(value, "tolist") else value)
+    entries = as_list(value.tolist() if hasattr(value, "tolist") else value)
     return any(number({"entry": entry}, "entry", math.nan) != neutral for entry in entries)
 
 
@@ -214,7 +214,7 @@ def _has_cuda() -> bool:
 
 def _visible_cards() -> int:
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return len(_cards() if chosen is None else listed(chosen))
+    return len(_cards() if chosen is None else as_list(chosen))
 
 
 @cache

@@ -10,26 +10,25 @@ from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
-from numpy.typing import NDArray
 
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.cures.matrix import Matrix
 from checkrail.lightgbm.cures.planning import recodings_for
-from checkrail.lightgbm.derivatives.on_threads import usable_cores
-from checkrail.lightgbm.fitting.binning import is_for_the_cpu, unbinned
-from checkrail.lightgbm.fitting.fold_back import FoldBack
-from checkrail.lightgbm.fitting.frames import names_of
-from checkrail.lightgbm.fitting.parameters import (
-    by_main_name,
-    learning_device,
-    listed,
-    number,
-)
 from checkrail.lightgbm.fitting.rare_categories import categorical_columns
-from checkrail.lightgbm.fitting.recodings import Categories
 from checkrail.lightgbm.fitting.run import Use
 from checkrail.lightgbm.fitting.setup import Setup
+from checkrail.lightgbm.inputs.binning import is_for_the_cpu, unbinned_copy
+from checkrail.lightgbm.inputs.cores import usable_cores
+from checkrail.lightgbm.inputs.frames import column_names
+from checkrail.lightgbm.inputs.parameters import (
+    as_list,
+    by_main_name,
+    learning_device,
+    number,
+)
+from checkrail.lightgbm.models.fold_back import FoldBack
+from checkrail.lightgbm.models.recodings import Categories
 
 _BY_FEATURE = (
     "max_bin_by_feature",
@@ -50,7 +49,7 @@ class Cured:
     findings: Sequence[Finding] = ()
 
 
-def cured(setup: Setup, use: Use, train_set: Dataset, valid: Sequence[Dataset]) -> Cured:
+def apply_cures(setup: Setup, use: Use, train_set: Dataset, valid: Sequence[Dataset]) -> Cured:
     """Where no cure is possible, nothing changes, and the preflight refuses the run if it must."""
     as_given = Cured(setup, train_set, list(valid))
     rules = rules_to_cure(setup, use)
@@ -68,8 +67,8 @@ def cured(setup: Setup, use: Use, train_set: Dataset, valid: Sequence[Dataset]) 
             problem="It was constructed for the CPU, so a copy is binned for CUDA.",
             remedy="To spare that, give it device=cuda in its params.",
         )
-        own = unbinned(train_set, train_set.data)
-        others = [own if d is train_set else unbinned(d, d.data, own) for d in valid]
+        own = unbinned_copy(train_set, train_set.data)
+        others = [own if d is train_set else unbinned_copy(d, d.data, own) for d in valid]
         return Cured(setup, own, others, [finding])
     return as_given
 
@@ -82,7 +81,7 @@ def rules_to_cure(setup: Setup, use: Use) -> set[str]:
         is_dart = str(params.get("boosting")).lower() == "dart"
         if use.validates or is_dart or number(params, "bagging_freq", 0) > 0:
             rules.append(codes.CUDA_MISSING_VALUES)
-    return {rule.name for rule in rules} - set(listed(setup.own.get("preflight_ignore")))
+    return {rule.name for rule in rules} - set(as_list(setup.own.get("preflight_ignore")))
 
 
 def _can_fold_back(setup: Setup, use: Use) -> bool:
@@ -117,21 +116,23 @@ def _recoded(
         return None
     own_params = {key: params.get(key) for key in (*_BY_FEATURE, "interaction_constraints")}
     own_params["categorical_feature"] = categorical or None
-    fold = FoldBack(matrix.width, recodings, own_params, lists, setup.init_model)
+    fold_back = FoldBack(matrix.width, recodings, own_params, lists, setup.init_model)
 
     def recoded(dataset: Dataset, source: Any, reference: Dataset | None) -> Dataset:
-        made = unbinned(dataset, _features(fold, source), reference, own_params)
-        if fold.earlier is not None:
-            scores = [fold.earlier.predict(block, 0, -1, raw_score=True) for block in source.blocks]
+        made = unbinned_copy(dataset, _features(fold_back, source), reference, own_params)
+        if fold_back.earlier is not None:
+            scores = [
+                fold_back.earlier.predict(block, 0, -1, raw_score=True) for block in source.blocks
+            ]
             made.init_score = np.concatenate(scores)
         return made
 
     own = recoded(train_set, matrix, None)
     names: Any = train_set.feature_name
-    names = names_of(train_set.data) if names == "auto" else list(names)
+    names = column_names(train_set.data) if names == "auto" else list(names)
     if names:
-        own.feature_name = [names[n] + f"#{part + 1}" * (part > 0) for n, part in fold.sources]
-    columns = [n for n, (column, _) in enumerate(fold.sources) if column in categorical]
+        own.feature_name = [names[n] + f"#{part + 1}" * (part > 0) for n, part in fold_back.sources]
+    columns = [n for n, (column, _) in enumerate(fold_back.sources) if column in categorical]
     own.categorical_feature = columns or "auto"
     others = []
     for dataset, source in zip(valid, matrices, strict=True):
@@ -139,35 +140,37 @@ def _recoded(
         others[-1].feature_name = own.feature_name
         others[-1].categorical_feature = own.categorical_feature
     kept = {key: value for key, value in setup.params.items() if key not in own_params}
-    setup = replace(setup, params=kept | _widened(fold, params), fold=fold)
-    return Cured(setup, own, others, list(_findings(fold, names)))
+    setup = replace(setup, params=kept | _widened(fold_back, params), fold_back=fold_back)
+    return Cured(setup, own, others, list(_findings(fold_back, names)))
 
 
-def _features(fold: FoldBack, matrix: Matrix) -> NDArray[Any]:
-    features = np.empty((matrix.rows, len(fold.sources)), np.result_type(*matrix.blocks))
+def _features(fold_back: FoldBack, matrix: Matrix) -> np.ndarray:
+    features = np.empty((matrix.rows, len(fold_back.sources)), np.result_type(*matrix.blocks))
     np.concatenate(matrix.blocks, out=features[:, : matrix.width])
 
     def recode(column: int) -> None:
-        for part, values in enumerate(fold.recodings[column].encode(matrix.column(column))):
-            features[:, fold.sources.index((column, part))] = values
+        for part, values in enumerate(fold_back.recodings[column].encode(matrix.column(column))):
+            features[:, fold_back.sources.index((column, part))] = values
 
     with ThreadPoolExecutor(min(usable_cores(), 4)) as pool:
-        list(pool.map(recode, fold.recodings))
+        list(pool.map(recode, fold_back.recodings))
     return features
 
 
-def _widened(fold: FoldBack, params: Mapping[str, Any]) -> dict[str, Any]:
+def _widened(fold_back: FoldBack, params: Mapping[str, Any]) -> dict[str, Any]:
     """A further part takes the options of its column."""
     given = {key: params[key] for key in _BY_FEATURE if params.get(key) is not None}
-    values = {key: listed(np.asarray(value).tolist()) for key, value in given.items()}
+    values = {key: as_list(np.asarray(value).tolist()) for key, value in given.items()}
     if not values.get("max_bin_by_feature"):
-        values["max_bin_by_feature"] = [str(int(number(params, "max_bin", 255)))] * fold.width
+        values["max_bin_by_feature"] = [str(int(number(params, "max_bin", 255)))] * fold_back.width
     widened: dict[str, Any] = dict(given)
     # LightGBM refuses a list of another length itself.
-    for key in (key for key in values if len(values[key]) == fold.width):
-        entries = [values[key][column] for column, _ in fold.sources]
-        for place, (column, _) in enumerate(fold.sources):
-            if key == "max_bin_by_feature" and isinstance(fold.recodings.get(column), Categories):
+    for key in (key for key in values if len(values[key]) == fold_back.width):
+        entries = [values[key][column] for column, _ in fold_back.sources]
+        for place, (column, _) in enumerate(fold_back.sources):
+            if key == "max_bin_by_feature" and isinstance(
+                fold_back.recodings.get(column), Categories
+            ):
                 # Otherwise LightGBM would leave out the rarest 1% of each part.
                 entries[place] = "255"
         widened[key] = ",".join(entries)
@@ -175,15 +178,16 @@ def _widened(fold: FoldBack, params: Mapping[str, Any]) -> dict[str, Any]:
     if groups:
         groups = json.loads(f"[{groups}]") if isinstance(groups, str) else groups
         widened["interaction_constraints"] = [
-            [n for n, (column, _) in enumerate(fold.sources) if column in group] for group in groups
+            [n for n, (column, _) in enumerate(fold_back.sources) if column in group]
+            for group in groups
         ]
     return widened
 
 
-def _findings(fold: FoldBack, names: Sequence[str]) -> Iterator[Finding]:
+def _findings(fold_back: FoldBack, names: Sequence[str]) -> Iterator[Finding]:
     remedy = "The model is folded back, and predicts from your own columns."
     ranked = []
-    for column, recoding in fold.recodings.items():
+    for column, recoding in fold_back.recodings.items():
         name = names[column] if names else f"Column_{column}"
         if not isinstance(recoding, Categories):
             ranked.append(name)

@@ -7,14 +7,13 @@ from typing import Any
 
 import narwhals.stable.v1 as narwhals
 import numpy as np
-from numpy.typing import NDArray
 
-from checkrail.lightgbm.fitting import private
+from checkrail.lightgbm.inputs import private
 
 
 @dataclass(frozen=True)
 class Matrix:
-    blocks: list[NDArray[Any]]
+    blocks: list[np.ndarray]
     pandas_categorical: list[list[Any]] | None = None
 
     @classmethod
@@ -45,5 +44,5 @@ class Matrix:
     def width(self) -> int:
         return self.blocks[0].shape[1]
 
-    def column(self, number: int) -> NDArray[Any]:
+    def column(self, number: int) -> np.ndarray:
         return np.concatenate([block[:, number] for block in self.blocks])

@@ -6,12 +6,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.cures.matrix import Matrix
-from checkrail.lightgbm.fitting.parameters import is_on, number
-from checkrail.lightgbm.fitting.recodings import CODES, Categories, Ranks, as_read
+from checkrail.lightgbm.inputs.parameters import is_on, number
+from checkrail.lightgbm.models.recodings import CODES, Categories, Ranks, as_read
 
 # OpenCL may take one bin more than a feature has, beside that of missing values.
 _MOST_CATEGORIES = 254
@@ -24,7 +23,7 @@ _SAMPLE_ROWS = 200_000
 
 def recodings_for(
     matrix: Matrix,
-    labels: NDArray[Any],
+    labels: np.ndarray,
     categorical: Collection[int],
     params: Mapping[str, Any],
     rules: Collection[str],
@@ -43,7 +42,7 @@ def recodings_for(
 
 
 def _for_categories(
-    values: NDArray[Any], labels: NDArray[Any], params: Mapping[str, Any], rules: Collection[str]
+    values: np.ndarray, labels: np.ndarray, params: Mapping[str, Any], rules: Collection[str]
 ) -> Categories | None:
     is_known = (values > -1) & (values < 2**31)
     known = np.trunc(values[is_known]).astype(np.int64)
@@ -76,7 +75,7 @@ def _for_categories(
     return Categories([np.sort(part) for part in parts])
 
 
-def _for_numbers(values: NDArray[Any]) -> Ranks | None:
+def _for_numbers(values: np.ndarray) -> Ranks | None:
     values = as_read(values[~np.isnan(values)])
     if not (values < 0).any():
         return None

@@ -13,7 +13,7 @@ from checkrail.core.codes import BAD_CALL
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.fobj import Fobj, Rows, check_flattening
-from checkrail.lightgbm.derivatives.labels import check_labels
+from checkrail.lightgbm.inputs.labels import check_labels
 
 Floats = NDArray[np.float32]
 RowFunction = Callable[..., tuple[Any, Any]]
@@ -25,9 +25,9 @@ Chunk = tuple[slice, GroupSizes | None]
 @dataclass
 class Evaluation:
     function: RowFunction | Fobj
-    scores: NDArray[Any]
-    labels: NDArray[Any]
-    weights: NDArray[Any] | None
+    scores: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray | None
     classes: int | None
     gradient: Floats
     hessian: Floats
@@ -50,7 +50,7 @@ class Evaluation:
             labels = self.labels_of(rows).astype(self.precision)
             self.store(rows, *self.evaluate(rows, scores, labels, groups))
 
-    def labels_of(self, rows: slice) -> NDArray[Any]:
+    def labels_of(self, rows: slice) -> np.ndarray:
         if self.classes is not None:
             check_labels(self.labels[rows], self.classes, rows.start)
         return self.labels[rows]

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
@@ -22,22 +21,22 @@ _FIELDS = ("label", "weight", "group")
 class Rows:
     """Stands in for a Dataset that holds only these rows."""
 
-    label: NDArray[Any]
-    weight: NDArray[Any] | None = None
-    group: NDArray[Any] | None = None
+    label: np.ndarray
+    weight: np.ndarray | None = None
+    group: np.ndarray | None = None
     parent: Any = None
     """The Dataset, if these are all its rows."""
 
-    def get_label(self) -> NDArray[Any]:
+    def get_label(self) -> np.ndarray:
         return self.label
 
-    def get_weight(self) -> NDArray[Any] | None:
+    def get_weight(self) -> np.ndarray | None:
         return self.weight
 
-    def get_group(self) -> NDArray[Any] | None:
+    def get_group(self) -> np.ndarray | None:
         return self.group
 
-    def get_field(self, name: str) -> NDArray[Any] | None:
+    def get_field(self, name: str) -> np.ndarray | None:
         if name == "group" and self.group is not None:
             return np.concatenate([[0], np.cumsum(self.group)])
         return getattr(self, name)
@@ -118,7 +117,7 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
     return [each for each in parameters if each.kind < each.VAR_POSITIONAL]
 
 
-def check_flattening(gradient: Any, labels: NDArray[Any], outputs: int) -> None:
+def check_flattening(gradient: Any, labels: np.ndarray, outputs: int) -> None:
     """LightGBM reads a flat result class by class, and NumPy flattens row by row.
 
     A classifier's gradient is lowest at the true class, which tells the two orders apart.

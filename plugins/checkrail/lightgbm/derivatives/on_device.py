@@ -14,8 +14,8 @@ from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, GroupSizes
-from checkrail.lightgbm.derivatives.labels import blocks
 from checkrail.lightgbm.derivatives.on_threads import run_on_threads
+from checkrail.lightgbm.inputs.labels import blocks
 
 
 def check_device(name: Any, options: Options) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -14,13 +13,6 @@ from checkrail.lightgbm.derivatives.evaluation import Chunk, GroupSizes
 
 # With NumPy, more threads than this wait for the interpreter lock, and each holds its own scratch.
 MOST_THREADS = 4
-# What a user may ask for. Far more would use up the system's threads.
-THREAD_LIMIT = 4096
-
-
-def usable_cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return usable or 1
 
 
 @cache

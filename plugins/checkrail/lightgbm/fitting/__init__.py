@@ -1,1 +1,1 @@
-"""What `train` and the estimators share: parameters, metrics, initial score, the final model."""
+"""Work out a run from its parameters and labels: its objective, link, metrics and leaves."""

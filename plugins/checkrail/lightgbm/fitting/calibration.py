@@ -18,10 +18,10 @@ from checkrail.core.codes import BAD_OPTION
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting.binning import is_binary_file, is_constructed
-from checkrail.lightgbm.fitting.links import Doubles
-from checkrail.lightgbm.fitting.model_text import replace_model, rescaled
-from checkrail.lightgbm.fitting.record import Record
+from checkrail.lightgbm.inputs.binning import is_binary_file, is_constructed
+from checkrail.lightgbm.models.links import Doubles
+from checkrail.lightgbm.models.model_text import replace_model, rescaled
+from checkrail.lightgbm.models.record import Record
 
 logger = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.calibration import uncalibrated
-from checkrail.lightgbm.fitting.model_file import read_model_text
-from checkrail.lightgbm.fitting.parameters import is_on, number
-from checkrail.lightgbm.fitting.record import Record, parameter_in, record_in
+from checkrail.lightgbm.inputs.parameters import is_on, number
+from checkrail.lightgbm.models.model_file import read_model_text
+from checkrail.lightgbm.models.record import Record, parameter_in, record_in
 
 _SEEDS = ("feature_fraction_seed", "bagging_seed", "extra_seed", "drop_seed")
 # These options of an objective say how it is computed, and not what.

@@ -15,8 +15,8 @@ from lightgbm import Booster, Dataset
 from numpy.typing import NDArray
 
 from checkrail.lightgbm.chunked import ChunkedObjective
-from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.probing import Probe
+from checkrail.lightgbm.models.links import Doubles
 
 # A leaf's value is solved on about so many of its rows, which are others in each round.
 _ROWS_PER_LEAF = 1000
@@ -103,7 +103,7 @@ class LeafFitter:
     def _scores(self, columns: Doubles) -> Doubles:
         return columns if self._outputs > 1 else columns[:, 0]
 
-    def _solve(self, output: int, groups: NDArray[Any], count: int) -> Doubles:
+    def _solve(self, output: int, groups: np.ndarray, count: int) -> Doubles:
         """For all leaves at once, the step at which a leaf's gradients add up to zero."""
         rows: Any = slice(None)
         if self._samples and len(groups) > _ROWS_PER_LEAF:
@@ -127,20 +127,20 @@ class LeafFitter:
         return steps.clip(-self._largest_step, self._largest_step)
 
 
-def _grouping(values: Doubles, rounding: float) -> Callable[[Doubles], NDArray[Any]]:
+def _grouping(values: Doubles, rounding: float) -> Callable[[Doubles], np.ndarray]:
     """Numbers each step by the nearest of `values`. Those within `rounding` share a number."""
     ordered = np.sort(values)
     borders = ((ordered[1:] + ordered[:-1]) / 2)[np.diff(ordered) > rounding]
     scale = (_BUCKETS - 1) / (ordered[-1] - ordered[0] or 1)
 
-    def bucket_of(steps: Doubles) -> NDArray[Any]:
+    def bucket_of(steps: Doubles) -> np.ndarray:
         return ((steps - ordered[0]) * scale).astype(np.intp).clip(0, _BUCKETS - 1)
 
     # A table is several times faster than a search, which is left for buckets that hold a border.
     table = bucket_of(borders).searchsorted(np.arange(_BUCKETS))
     table[bucket_of(borders)] = -1
 
-    def group_of(steps: Doubles) -> NDArray[Any]:
+    def group_of(steps: Doubles) -> np.ndarray:
         groups = table.take(bucket_of(steps))
         unsure = np.flatnonzero(groups < 0)
         groups[unsure] = borders.searchsorted(steps[unsure])

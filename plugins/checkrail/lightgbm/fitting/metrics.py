@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 from lightgbm.callback import CallbackEnv
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from checkrail.core.options import Options
-from checkrail.lightgbm.derivatives.labels import blocks, check_labels
-from checkrail.lightgbm.fitting.links import Doubles, Link
-from checkrail.lightgbm.fitting.parameters import listed, number
 from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.inputs.labels import blocks, check_labels
+from checkrail.lightgbm.inputs.parameters import as_list, number
+from checkrail.lightgbm.models.links import Doubles, Link
 
 Result = tuple[str, float, bool]
 
@@ -36,7 +36,7 @@ _ALIASES = {
 }
 
 
-def _log_loss(p: Doubles, labels: NDArray[Any]) -> Doubles:
+def _log_loss(p: Doubles, labels: np.ndarray) -> Doubles:
     if p.ndim == 1:
         own = np.where(labels > 0, p, 1 - p)
     else:
@@ -44,7 +44,7 @@ def _log_loss(p: Doubles, labels: NDArray[Any]) -> Doubles:
     return -np.log(np.maximum(own, _LEAST_PROBABILITY))
 
 
-_BINARY: dict[str, Callable[[Doubles, NDArray[Any]], NDArray[Any]]] = {
+_BINARY: dict[str, Callable[[Doubles, np.ndarray], np.ndarray]] = {
     "binary_logloss": _log_loss,
     "binary_error": lambda p, labels: (p > 0.5) != (labels > 0),
     "cross_entropy": _log_loss,
@@ -55,16 +55,16 @@ _BINARY: dict[str, Callable[[Doubles, NDArray[Any]], NDArray[Any]]] = {
 _MULTICLASS = {"multi_logloss": _log_loss}
 
 
-def _of_values(params: Mapping[str, Any]) -> dict[str, Callable[[Doubles, Any], NDArray[Any]]]:
+def _of_values(params: Mapping[str, Any]) -> dict[str, Callable[[Doubles, Any], np.ndarray]]:
     """LightGBM's metrics for regression, each as a function of predictions and labels."""
     alpha, c = number(params, "alpha", 0.9), number(params, "fair_c", 1)
     power = number(params, "tweedie_variance_power", 1.5)
 
-    def huber(p: Doubles, y: Any) -> NDArray[Any]:
+    def huber(p: Doubles, y: Any) -> np.ndarray:
         inner = np.minimum(np.abs(p - y), alpha)
         return inner * (np.abs(p - y) - inner / 2)
 
-    def tweedie(p: Doubles, y: Any) -> NDArray[Any]:
+    def tweedie(p: Doubles, y: Any) -> np.ndarray:
         p = p.clip(1e-10)
         return p ** (2 - power) / (2 - power) - y * p ** (1 - power) / (1 - power)
 
@@ -113,11 +113,11 @@ class Metrics:
             self._table = _BINARY if link.outputs == 1 else _MULTICLASS
         else:
             self._table = _of_values(params) if link.outputs == 1 else {}
-        names = [_ALIASES.get(name.lower(), name.lower()) for name in listed(params.get("metric"))]
+        names = [_ALIASES.get(name.lower(), name.lower()) for name in as_list(params.get("metric"))]
         own = [] if formula is None else [LOSS]
         defaults = [*own, *(self._table if link.classifies else ())]
         self.unasked = defaults[0] if defaults and not names else None
-        names = list(dict.fromkeys(names)) or listed(self.unasked)
+        names = list(dict.fromkeys(names)) or as_list(self.unasked)
         self._names = [name for name in names if name not in _NO_METRIC]
         for name in self._names:
             known = [*own, *self._table, *(() if stale else _BY_RANK), "None"]

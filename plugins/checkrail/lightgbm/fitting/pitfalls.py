@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.codes import OPTION_IGNORED
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.derivatives.labels import check_labels
-from checkrail.lightgbm.fitting.parameters import is_on, listed, number
+from checkrail.lightgbm.inputs.labels import check_labels
+from checkrail.lightgbm.inputs.parameters import as_list, is_on, number
 
 _OWN_OPTIONS = "Remove it. A loss's own options go under objective_params."
 
@@ -64,7 +63,7 @@ def ignored_options(params: Mapping[str, Any], custom: bool) -> Iterator[Finding
         "by this objective": {} if custom or _weighs_classes(params) else _FOR_TWO_CLASSES,
         "without bagging_freq": {} if number(params, "bagging_freq", 0) > 0 else _FOR_BAGGING,
     }
-    used = {_READ_BY_METRIC.get(name.lower()) for name in listed(params.get("metric"))}
+    used = {_READ_BY_METRIC.get(name.lower()) for name in as_list(params.get("metric"))}
     for where, table in tables.items():
         for name, (default, remedy) in table.items():
             value = params.get(name)
@@ -73,7 +72,7 @@ def ignored_options(params: Mapping[str, Any], custom: bool) -> Iterator[Finding
             elif isinstance(default, (int, float)) and value is not None:
                 is_default = number(params, name, math.nan) == default
             else:
-                is_default = not listed(value)
+                is_default = not as_list(value)
             if not (is_default or name in used):
                 yield codes.OPTION_UNUSED(
                     place=name,
@@ -96,7 +95,7 @@ def _weighs_classes(params: Mapping[str, Any]) -> bool:
     return str(params.get("objective")).lower() in names
 
 
-def check_built_in_labels(params: Mapping[str, Any], labels: NDArray[Any]) -> None:
+def check_built_in_labels(params: Mapping[str, Any], labels: np.ndarray) -> None:
     """`binary` takes every label above 0 for one class, and `multiclass` cuts off fractions."""
     name = str(params.get("objective")).lower()
     if name == "binary":

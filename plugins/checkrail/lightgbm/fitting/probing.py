@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 from checkrail.core.codes import LABEL_CLASS
@@ -17,8 +16,8 @@ from checkrail.lightgbm import codes
 from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.derivatives.captured import scratch_copy
 from checkrail.lightgbm.derivatives.fobj import Fobj
-from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.losses import LEAST_HESSIAN
+from checkrail.lightgbm.models.links import Doubles
 
 _DOUBLINGS = 100
 
@@ -47,10 +46,10 @@ class Probe:
                 return
             raise
 
-    def gradient(self, scores: Any) -> NDArray[Any]:
+    def gradient(self, scores: Any) -> np.ndarray:
         return self._derivatives(scores)[0].copy()
 
-    def _derivatives(self, scores: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _derivatives(self, scores: Any) -> tuple[np.ndarray, np.ndarray]:
         full = np.array(np.broadcast_to(scores, self._shape), np.float64, order="F")
         # A function with a memory, such as a momentum, has to start afresh each time.
         function = self.objective.function

@@ -15,10 +15,10 @@ from lightgbm import Dataset
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting.binning import is_constructed
-from checkrail.lightgbm.fitting.frames import names_of
-from checkrail.lightgbm.fitting.parameters import listed, main_names
 from checkrail.lightgbm.fitting.setup import Setup
+from checkrail.lightgbm.inputs.binning import is_constructed
+from checkrail.lightgbm.inputs.frames import column_names
+from checkrail.lightgbm.inputs.parameters import as_list, main_names
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,9 @@ def categorical_columns(dataset: Dataset, setup: Setup) -> dict[int, str]:
     """Their names by their numbers, however they were declared."""
     data: Any = dataset.data
     names: Any = dataset.feature_name
-    names = names_of(data) if names == "auto" else [str(name).replace(" ", "_") for name in names]
+    names = (
+        column_names(data) if names == "auto" else [str(name).replace(" ", "_") for name in names]
+    )
     given: Any = dataset.categorical_feature
     if given == "auto":
         params = {
@@ -84,7 +86,7 @@ def categorical_columns(dataset: Dataset, setup: Setup) -> dict[int, str]:
         kinds = data.dtypes if hasattr(data, "iloc") else ()
         typed = [n for n, kind in enumerate(kinds) if kind.name == "category" and not kind.ordered]
         given = typed or params.get("categorical_feature")
-    entries = [entry.removeprefix("name:").replace(" ", "_") for entry in listed(given)]
+    entries = [entry.removeprefix("name:").replace(" ", "_") for entry in as_list(given)]
     columns = [
         names.index(e) if e in names else int(e) for e in entries if e in names or e.isdecimal()
     ]

@@ -17,16 +17,16 @@ from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
 from checkrail.lightgbm.derivatives.fobj import Fobj
-from checkrail.lightgbm.derivatives.labels import class_totals
-from checkrail.lightgbm.fitting import record as records
 from checkrail.lightgbm.fitting.leaves import ForSplits
-from checkrail.lightgbm.fitting.links import Doubles, Link
 from checkrail.lightgbm.fitting.metrics import LOSS, Metrics, needing_a_link
-from checkrail.lightgbm.fitting.parameters import is_on, listed, number
 from checkrail.lightgbm.fitting.pitfalls import check_built_in_labels
 from checkrail.lightgbm.fitting.probing import Probe
 from checkrail.lightgbm.fitting.setup import Setup
+from checkrail.lightgbm.inputs.labels import class_totals
+from checkrail.lightgbm.inputs.parameters import as_list, is_on, number
 from checkrail.lightgbm.losses import LEAST_HESSIAN
+from checkrail.lightgbm.models import record as records
+from checkrail.lightgbm.models.links import Doubles, Link
 
 _LEAST_SHARE = 1e-15
 # LightGBM's default for min_sum_hessian_in_leaf.
@@ -96,7 +96,7 @@ class Run:
         params["objective"] = ForSplits(objective) if refits else objective
         run = cls(setup, use, params, objective, link, refits)
         run._refuse_conflicts()
-        names = [name.lower() for name in listed(params.get("metric"))]
+        names = [name.lower() for name in as_list(params.get("metric"))]
         reports_loss = setup.formula is not None and (not names or LOSS in names)
         if refits or link.name != "identity" or reports_loss:
             with Options("LightGBM parameters") as options:
@@ -119,7 +119,7 @@ class Run:
     def stays_open(self) -> bool:
         """Whether the finished booster keeps its datasets. Then its text cannot be edited."""
         needs_edits = self.refits or (self.has_linear_leaves and self.use.has_folds)
-        return self.use.keeps_booster and not needs_edits and self.setup.fold is None
+        return self.use.keeps_booster and not needs_edits and self.setup.fold_back is None
 
     @property
     def _fevals_are_raw(self) -> bool:
@@ -162,7 +162,7 @@ class Run:
                 "boosting=dart": self.setup.drops_trees_when_read,
                 "linear_tree": self.has_linear_leaves,
                 "monotone_constraints": any(
-                    entry != "0" for entry in listed(params.get("monotone_constraints"))
+                    entry != "0" for entry in as_list(params.get("monotone_constraints"))
                 ),
                 "several machines": is_shared,
             }
@@ -198,7 +198,7 @@ class Run:
             yield from self.setup.unknown_metrics(use.has_fevals)
         names = []
         if use.validates and link.name == "identity" and not is_link_stated:
-            wanted = listed(self.setup.params.get("metric"))
+            wanted = as_list(self.setup.params.get("metric"))
             names = needing_a_link(wanted, bool(wanted) and probe.is_least_at_log_of_label())
         if names:
             yield codes.METRIC_ON_RAW_SCORES(

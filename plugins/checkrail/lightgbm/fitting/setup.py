@@ -15,25 +15,25 @@ from checkrail.core.options import Options, suggest
 from checkrail.lightgbm import FRAMEWORK, codes
 from checkrail.lightgbm.chunked import WHOLE, ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import Fobj, takes_labels_first
-from checkrail.lightgbm.fitting import record as records
 from checkrail.lightgbm.fitting.continuing import EarlierModel, for_resuming
-from checkrail.lightgbm.fitting.fold_back import FoldBack
-from checkrail.lightgbm.fitting.links import MARKERS
-from checkrail.lightgbm.fitting.parameters import (
+from checkrail.lightgbm.fitting.pitfalls import ignored_options
+from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.inputs.parameters import (
     OWN_KEYS,
     VERSION,
+    as_list,
     by_main_name,
     is_on,
-    listed,
     main_names,
     number,
     overruled,
     read_flag,
     read_numbers,
 )
-from checkrail.lightgbm.fitting.pitfalls import ignored_options
-from checkrail.lightgbm.formula import Formula
 from checkrail.lightgbm.losses import CrossEntropy, Focal
+from checkrail.lightgbm.models import record as records
+from checkrail.lightgbm.models.fold_back import FoldBack
+from checkrail.lightgbm.models.links import MARKERS
 from checkrail.lightgbm.objectives import imported, is_import_path, objective
 from checkrail.lightgbm.scheduler import ApplySchedule, read_schedule
 
@@ -79,7 +79,7 @@ class Setup:
     earlier_link: str | None = None
     """That of the model which is continued, or whose `params` these are."""
 
-    fold: FoldBack | None = None
+    fold_back: FoldBack | None = None
     """Where the run trains on recoded columns, the way back to the user's."""
 
     @property
@@ -107,7 +107,7 @@ class Setup:
         """LightGBM skips them. Beside a custom metric, people give its name to turn off others."""
         if has_fevals:
             return
-        for name in listed(self.params.get("metric")):
+        for name in as_list(self.params.get("metric")):
             if name.lower() not in (*_METRICS, *_BUILT_IN):
                 yield codes.OPTION_UNUSED(
                     place="metric",
@@ -118,7 +118,7 @@ class Setup:
 
     @property
     def init_model(self) -> Any:
-        return None if self.earlier is None or self.fold is not None else self.earlier.model
+        return None if self.earlier is None or self.fold_back is not None else self.earlier.model
 
 
 def make_setup(
@@ -146,7 +146,7 @@ def make_setup(
         if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
             params["learning_rate"] = rates(0)
             setup.callbacks.append(ApplySchedule(rates))
-        for name in listed(setup.own.get("preflight_ignore")):
+        for name in as_list(setup.own.get("preflight_ignore")):
             options.choice("preflight_ignore", name, codes.IGNORABLE)
         if params.get("output_model"):
             params["output_model"] = options.path("output_model", params["output_model"])
@@ -359,7 +359,11 @@ def _described(chunked: ChunkedObjective, given: Any, setup: Setup) -> records.R
 
 def _fevals(given: Any, options: Options) -> list[Callable[..., Any]]:
     entries = (
-        given if isinstance(given, (list, tuple)) else [given] if callable(given) else listed(given)
+        given
+        if isinstance(given, (list, tuple))
+        else [given]
+        if callable(given)
+        else as_list(given)
     )
     for entry in entries:
         if not (callable(entry) or is_import_path(entry)):

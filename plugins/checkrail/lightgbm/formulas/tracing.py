@@ -98,7 +98,7 @@ def _result(value: Any) -> Node:
     return nodes.item()
 
 
-def _nodes(value: Any) -> np.ndarray[Any, Any]:
+def _nodes(value: Any) -> np.ndarray:
     if isinstance(value, Traced):
         return value.nodes
     if isinstance(value, (list, tuple)):

@@ -1,1 +1,1 @@
-"""The command line's evaluation: reading configs and tables, training and predicting."""
+"""The command line: reading configs and tables, training and predicting."""

@@ -11,11 +11,16 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.codes import LABEL_CLASS
 from checkrail.core.findings import quoted
-from checkrail.lightgbm.fitting.cells import MISSING, MISSING_TEXT, exact_number, is_word, likeness
+from checkrail.lightgbm.inputs.cells import (
+    MISSING,
+    MISSING_TEXT,
+    exact_number,
+    is_word,
+    spelling_key,
+)
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.tables import Block, Table
 
@@ -35,14 +40,14 @@ class Coding:
 
     @cached_property
     def _alike(self) -> dict[object, int]:
-        groups = _by_likeness(self.known).items()
+        groups = _by_spelling_key(self.known).items()
         return {key: self._exact[str(group[0])] for key, group in groups if len(group) == 1}
 
     def code(self, value: Any) -> float:
         """NaN for a value that is not known."""
         if str(value) in self._exact:
             return self._exact[str(value)]
-        return self._alike.get(likeness(value), np.nan) if self.known else np.nan
+        return self._alike.get(spelling_key(value), np.nan) if self.known else np.nan
 
 
 class QueryCoding(Coding):
@@ -104,7 +109,7 @@ def by_frequency(table: Table, counts: Counter[Any]) -> list[Any]:
 
 def spellings(values: Iterable[Any]) -> list[list[Any]]:
     """The groups of values that may be one."""
-    return [group for group in _by_likeness(values).values() if len(group) > 1]
+    return [group for group in _by_spelling_key(values).values() if len(group) > 1]
 
 
 def coded_blocks(
@@ -145,7 +150,7 @@ def coded_blocks(
 
 def _codes(
     table: Table, block: Block, column: int, coding: Coding
-) -> tuple[NDArray[Any], NDArray[Any]]:
+) -> tuple[np.ndarray, np.ndarray]:
     values = block.values[column]
     meanings = [table.meaning(value) for value in values.distinct]
     found = np.array([np.nan if value is None else coding.code(value) for value in meanings], float)
@@ -154,7 +159,7 @@ def _codes(
 
 
 def _unknown_class(
-    table: Table, block: Block, column: int, is_unknown: NDArray[Any], coding: Coding
+    table: Table, block: Block, column: int, is_unknown: np.ndarray, coding: Coding
 ) -> Exception:
     row, values = int(np.argmax(is_unknown)), block.values[column]
     value = values.distinct[values.positions[row]]
@@ -166,8 +171,8 @@ def _unknown_class(
     )
 
 
-def _by_likeness(values: Iterable[Any]) -> dict[object, list[Any]]:
+def _by_spelling_key(values: Iterable[Any]) -> dict[object, list[Any]]:
     groups = defaultdict(list)
     for value in values:
-        groups[likeness(value)].append(value)
+        groups[spelling_key(value)].append(value)
     return groups

@@ -11,8 +11,8 @@ from typing import Any
 from checkrail.core.findings import quoted
 from checkrail.core.io.files import reading
 from checkrail.core.options import Options
-from checkrail.lightgbm.fitting.binning import is_binary_file
-from checkrail.lightgbm.fitting.parameters import listed, read_flag
+from checkrail.lightgbm.inputs.binning import is_binary_file
+from checkrail.lightgbm.inputs.parameters import as_list, read_flag
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.tables import ParquetTable, Table
 from checkrail.lightgbm.runner.text_layout import Stated, TextFile, feature_name
@@ -201,10 +201,10 @@ class Columns:
 def _entries(given: Any) -> list[int | str]:
     """The numbers and names in a key."""
     if str(given).startswith("name:"):
-        return [entry.removeprefix("name:") for entry in listed(given)]
+        return [entry.removeprefix("name:") for entry in as_list(given)]
     return [
         int(entry) if re.fullmatch("[0-9]{1,30}", entry) else entry.removeprefix("name:")
-        for entry in listed(given)
+        for entry in as_list(given)
     ]
 
 

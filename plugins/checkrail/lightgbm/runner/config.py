@@ -22,8 +22,8 @@ from checkrail.core.io.files import read_text
 from checkrail.core.io.outputs import Output
 from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml, read_yaml_mapping
 from checkrail.core.options import Options
-from checkrail.lightgbm.fitting.binning import COMPANIONS
-from checkrail.lightgbm.fitting.parameters import by_main_name, listed, main_names, overruled
+from checkrail.lightgbm.inputs.binning import COMPANIONS
+from checkrail.lightgbm.inputs.parameters import as_list, by_main_name, main_names, overruled
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.columns import COLUMN_KEYS, TABLE_KEYS
 
@@ -86,7 +86,7 @@ class Config:
 
     def inputs(self, data: Sequence[Path]) -> list[Path]:
         """The config, the files that it names, and `data` with its companions."""
-        named = [*listed(self.params.get("valid")), *map(self.params.get, INPUT_FILES)]
+        named = [*as_list(self.params.get("valid")), *map(self.params.get, INPUT_FILES)]
         files = [*data, *(self.input_path(path) for path in named if path)]
         companions = [Path(f"{path}{suffix}") for path in files for suffix in COMPANIONS.values()]
         return [*files, *companions, *([self.path] if self.path else [])]

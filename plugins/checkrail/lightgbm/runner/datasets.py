@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
-from numpy.typing import NDArray
 
 from checkrail.core.codes import OPTION_IGNORED
 from checkrail.core.findings import quoted
 from checkrail.core.io.cache import temporary
 from checkrail.core.io.outputs import writing
-from checkrail.lightgbm.fitting.binning import COMPANIONS
-from checkrail.lightgbm.fitting.parameters import is_on
+from checkrail.lightgbm.inputs.binning import COMPANIONS
+from checkrail.lightgbm.inputs.parameters import is_on
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.categories import Coding, QueryCoding, coded_blocks
 from checkrail.lightgbm.runner.columns import FILE_KEYS, Columns, table_of
@@ -110,7 +109,7 @@ def _read(
     special: list[int],
     ignored: Sequence[int] = (),
     codings: Mapping[int, Coding] | None = None,
-) -> tuple[list[NDArray[Any]], dict[int, NDArray[Any]]]:
+) -> tuple[list[np.ndarray], dict[int, np.ndarray]]:
     """Blocks of features, and the `special` columns, which need a value in every row."""
     wanted = sorted({*order} - {*ignored} | {*special})
     features, extras, empty = [], [], 0
@@ -145,7 +144,7 @@ def _read(
     return features, dict(zip(special, np.concatenate(extras).T, strict=True))
 
 
-def _refuse_totals(table: Table, blocks: list[NDArray[Any]], numeric: Sequence[int]) -> None:
+def _refuse_totals(table: Table, blocks: list[np.ndarray], numeric: Sequence[int]) -> None:
     """A last row that holds the sum of a column would train as an outlier."""
     if sum(map(len, blocks)) < _LEAST_SUMMED:
         return
@@ -165,8 +164,8 @@ def _refuse_totals(table: Table, blocks: list[NDArray[Any]], numeric: Sequence[i
 
 
 def _by_query(
-    table: Table, queries: NDArray[Any], features: list[NDArray[Any]], fields: dict[str, Any]
-) -> tuple[list[NDArray[Any]], dict[str, Any]]:
+    table: Table, queries: np.ndarray, features: list[np.ndarray], fields: dict[str, Any]
+) -> tuple[list[np.ndarray], dict[str, Any]]:
     """LightGBM takes the size of each query, whose rows have to follow each other."""
     if (np.diff(queries) < 0).any():
         rows = np.argsort(queries, kind="stable")
@@ -182,7 +181,7 @@ def _by_query(
 
 
 def _companions(
-    path: Path, columns: Columns, values: Mapping[int, NDArray[Any]], params: Mapping[str, Any]
+    path: Path, columns: Columns, values: Mapping[int, np.ndarray], params: Mapping[str, Any]
 ) -> dict[str, Any]:
     fields = {}
     in_table = {"weight": columns.weight, "group": columns.group}
@@ -201,7 +200,7 @@ def _companions(
     return fields
 
 
-def _read_companion(path: Path, name: str, rows: int, decimal_point: str | None) -> NDArray[Any]:
+def _read_companion(path: Path, name: str, rows: int, decimal_point: str | None) -> np.ndarray:
     # Only initial scores have several columns, so elsewhere a comma marks decimals.
     delimiter = None if name == "init_score" else "\t"
     stated = Stated(delimiter=delimiter, decimal_point=decimal_point, is_companion=True)

@@ -12,7 +12,7 @@ from lightgbm import Booster
 from checkrail.core.findings import quoted
 from checkrail.core.io.outputs import Output
 from checkrail.core.options import Options, suggest
-from checkrail.lightgbm.fitting.parameters import read_flag, read_numbers
+from checkrail.lightgbm.inputs.parameters import read_flag, read_numbers
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.categories import Coding, coded_blocks
 from checkrail.lightgbm.runner.columns import (

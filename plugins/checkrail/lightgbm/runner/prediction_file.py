@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from lightgbm import Booster
-from numpy.typing import NDArray
 
 from checkrail.core.findings import quoted
 from checkrail.core.io.outputs import FileKind
@@ -67,7 +66,7 @@ class PredictionWriter:
     def write_header(self, names: Sequence[str]) -> None:
         self._write([[self._text(name) for name in names]])
 
-    def write(self, predictions: NDArray[Any], ids: Sequence[Any] | None) -> None:
+    def write(self, predictions: np.ndarray, ids: Sequence[Any] | None) -> None:
         if ids is None:
             np.savetxt(self._file, predictions, fmt=_DIGITS, delimiter="\t")
         else:

@@ -14,11 +14,11 @@ from typing import Any
 from lightgbm import Booster
 
 from checkrail.core.findings import quoted
-from checkrail.lightgbm.fitting.cells import MISSING_TEXT, is_number, is_word
-from checkrail.lightgbm.fitting.model_file import read_model_text
-from checkrail.lightgbm.fitting.parameters import listed
-from checkrail.lightgbm.fitting.record import KEY, Record, parameter_in, record_in
-from checkrail.lightgbm.fitting.stored_categories import vacant
+from checkrail.lightgbm.inputs.cells import MISSING_TEXT, is_number, is_word
+from checkrail.lightgbm.inputs.parameters import as_list
+from checkrail.lightgbm.models.model_file import read_model_text
+from checkrail.lightgbm.models.record import KEY, Record, parameter_in, record_in
+from checkrail.lightgbm.models.stored_categories import placeholder
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.categories import (
     Coding,
@@ -118,7 +118,7 @@ class Schema:
         """New values first take the codes that a saved model left vacant."""
         known = self.categories.setdefault(feature, [])
         coding = Coding(known)
-        free = [code for code, value in enumerate(known) if value == vacant(code)]
+        free = [code for code, value in enumerate(known) if value == placeholder(code)]
         new = [value for value in values if math.isnan(coding.code(value))]
         for code, value in zip(free, new, strict=False):
             known[code] = value
@@ -169,7 +169,7 @@ def read_model(path: Path) -> tuple[Booster, Schema]:
     text = read_model_text(path)
     booster, record = Booster(model_str=text), record_in(text)
     names, lists = booster.feature_name(), booster.pandas_categorical or []
-    declared = listed(parameter_in(text, "categorical_feature"))
+    declared = as_list(parameter_in(text, "categorical_feature"))
     schema = Schema(len(names), [] if names[0] == "Column_0" else names, record.get("classes", []))
     schema.categorical = sorted(int(entry) for entry in declared if entry.isdecimal())
     schema.label_index = record.get("label_index")

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.console.progress import progress
 from checkrail.core.discovery import require_package
@@ -27,7 +26,7 @@ class Values:
     """A column as its distinct values, and for each row the position of its own among them."""
 
     distinct: list[Any]
-    positions: NDArray[Any]
+    positions: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Block:
     start: int
     """How many rows came before it."""
 
-    numbers: NDArray[Any]
+    numbers: np.ndarray
     values: dict[int, Values]
 
 
@@ -92,7 +91,7 @@ class Table:
     def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Any]]:
         raise NotImplementedError
 
-    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> NDArray[Any]:
+    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -152,7 +151,7 @@ class ParquetTable(Table):
         # A stored dictionary lists the values of other rows too.
         return array.dictionary_decode() if self.arrow.types.is_dictionary(array.type) else array
 
-    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> NDArray[Any]:
+    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> np.ndarray:
         is_narrow = all(str(batch[column].type) in _NARROW for column in wanted)
         numbers = np.empty((len(batch[wanted[0]]), len(wanted)), "f4" if is_narrow else "f8")
         for position, column in enumerate(wanted):

@@ -19,20 +19,20 @@ from checkrail.core.io.outputs import Output
 from checkrail.core.options import Options
 from checkrail.core.report import Report
 from checkrail.lightgbm.checks.preflight import dry_run
-from checkrail.lightgbm.fitting.binning import BINARY_FILE, construct, is_binary_file
 from checkrail.lightgbm.fitting.calibration import HeldOut
-from checkrail.lightgbm.fitting.model_file import MODEL_FILE
-from checkrail.lightgbm.fitting.parameters import (
+from checkrail.lightgbm.fitting.run import Use
+from checkrail.lightgbm.fitting.setup import Setup, make_setup
+from checkrail.lightgbm.inputs.binning import BINARY_FILE, construct, is_binary_file
+from checkrail.lightgbm.inputs.parameters import (
+    as_list,
     importance_type,
     is_on,
-    listed,
     number,
     read_flag,
     with_alpha_by_number,
 )
-from checkrail.lightgbm.fitting.run import Use
-from checkrail.lightgbm.fitting.setup import Setup, make_setup
-from checkrail.lightgbm.fitting.stored_categories import without_unused_categories
+from checkrail.lightgbm.models.model_file import MODEL_FILE
+from checkrail.lightgbm.models.stored_categories import without_unused_categories
 from checkrail.lightgbm.runner.columns import FILE_KEYS, TABLE_KEYS
 from checkrail.lightgbm.runner.config import (
     INPUT_FILES,
@@ -78,7 +78,7 @@ class Training:
         params = {key: value for key, value in given.items() if key not in not_passed}
         with Options(config.name) as options, config.importing():
             data = config.input_path(options.path("data", given.get("data")))
-            valid = [config.input_path(path) for path in listed(given.get("valid"))]
+            valid = [config.input_path(path) for path in as_list(given.get("valid"))]
             model = config.input_path(given["input_model"]) if given.get("input_model") else None
             path = options.path("output_model", given.get("output_model") or "LightGBM_model.txt")
             params["output_model"] = path

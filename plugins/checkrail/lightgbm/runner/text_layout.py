@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TextIO
 
 from checkrail.core.findings import quoted
 from checkrail.core.io.files import encoding_of, reading
-from checkrail.lightgbm.fitting.cells import is_number, is_word
+from checkrail.lightgbm.inputs.cells import is_number, is_word
 from checkrail.lightgbm.runner import codes
 
 MAX_ROW_BYTES = 2**22

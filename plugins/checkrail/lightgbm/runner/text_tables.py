@@ -9,10 +9,9 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.findings import quoted
-from checkrail.lightgbm.fitting.cells import MISSING, is_number, number_pattern
+from checkrail.lightgbm.inputs.cells import MISSING, is_number, number_pattern
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.tables import TEXT_REMEDY, Table
 from checkrail.lightgbm.runner.text_layout import MAX_ROW_BYTES, Row, TextFile
@@ -141,7 +140,7 @@ class TextTable(Table):
                         )
                     self.columns = max(self.columns, column + 1)
 
-    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> NDArray[Any]:
+    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> np.ndarray:
         compute = self.arrow.compute
         cells = self._cells(batch, wanted)
         if self._decimal_point is None and _contains(cells, b".", b","):

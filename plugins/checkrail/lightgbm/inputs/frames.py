@@ -11,7 +11,7 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 
 
-def names_of(data: Any) -> list[str]:
+def column_names(data: Any) -> list[str]:
     """As LightGBM writes them. Empty unless it is a frame whose columns have names."""
     columns = _columns(data)
     if columns == list(range(len(columns))):
@@ -19,7 +19,9 @@ def names_of(data: Any) -> list[str]:
     return [str(name).replace(" ", "_") for name in columns]
 
 
-def column_order(place: str, names: Sequence[str], wanted: Sequence[str]) -> Iterator[Finding]:
+def check_column_order(
+    place: str, names: Sequence[str], wanted: Sequence[str]
+) -> Iterator[Finding]:
     """LightGBM goes by position, whatever the columns are called."""
     if moved := [n for at, n in enumerate(names) if n in wanted and [*wanted][at:][:1] != [n]]:
         yield codes.COLUMN_ORDER(
@@ -30,9 +32,9 @@ def column_order(place: str, names: Sequence[str], wanted: Sequence[str]) -> Ite
         )
 
 
-def in_order(place: str, data: Any, wanted: Sequence[str]) -> Any:
+def reorder_columns(place: str, data: Any, wanted: Sequence[str]) -> Any:
     """The frame with the `wanted` columns. Where either side has no names, it goes by position."""
-    names = names_of(data)
+    names = column_names(data)
     if not names or not wanted or names == list(wanted) or wanted[0] in ("Column_0", "0"):
         return data
     if missing := [name for name in wanted if name not in names]:

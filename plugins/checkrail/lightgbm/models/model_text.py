@@ -11,8 +11,8 @@ from lightgbm import Booster
 from numpy.typing import NDArray
 
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting.links import Link
-from checkrail.lightgbm.fitting.record import ALIAS, KEY, Record, encode
+from checkrail.lightgbm.models.links import Link
+from checkrail.lightgbm.models.record import ALIAS, KEY, Record, encode
 
 CATEGORY_LISTS = "\npandas_categorical:"
 

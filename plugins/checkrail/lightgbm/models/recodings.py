@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 CODES = np.array([code for code in range(1, 259) if code % 32][:250])
 
 
-def as_read(values: NDArray[Any]) -> NDArray[Any]:
+def as_read(values: np.ndarray) -> np.ndarray:
     """LightGBM takes a value within its kZeroThreshold for zero."""
     return np.where(np.abs(values) <= np.float32(1e-35), 0, values)
 
@@ -25,14 +24,14 @@ class Categories:
     parts: list[NDArray[np.int64]]
     """Each is sorted."""
 
-    def encode(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
         whole, columns = np.trunc(values), []
         for part in self.parts:
             place = np.searchsorted(part, whole).clip(max=len(part) - 1)
             columns.append(np.where(part[place] == whole, CODES[place], np.nan))
         return columns
 
-    def decode(self, part: int, codes: NDArray[Any]) -> NDArray[np.int64]:
+    def decode(self, part: int, codes: np.ndarray) -> NDArray[np.int64]:
         return self.parts[part][np.searchsorted(CODES, codes)]
 
     @property
@@ -50,7 +49,7 @@ class Ranks:
     edges: NDArray[np.float64]
     info: str
 
-    def encode(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
         return [np.where(np.isnan(values), np.nan, np.searchsorted(self.edges, as_read(values)))]
 
     def decode(self, threshold: float) -> float:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from checkrail.lightgbm.fitting.cells import likeness
-from checkrail.lightgbm.fitting.model_text import CATEGORY_LISTS, categories_in
-from checkrail.lightgbm.fitting.record import record_in
+from checkrail.lightgbm.inputs.cells import spelling_key
+from checkrail.lightgbm.models.model_text import CATEGORY_LISTS, categories_in
+from checkrail.lightgbm.models.record import record_in
 
 
-def vacant(code: int) -> str:
+def placeholder(code: int) -> str:
     """A category's code is its position, and pandas wants every position to differ."""
     return f"(unused {code})"
 
@@ -35,9 +35,9 @@ def without_unused_categories(text: str) -> str:
 
 def _only(known: list[Any], tested: set[int]) -> list[Any]:
     # Another spelling of a tested value stays, or it would be taken for that value.
-    wanted = {likeness(known[code]) for code in tested if code < len(known)}
-    kept = {code for code, value in enumerate(known) if likeness(value) in wanted}
-    return [known[n] if n in kept else vacant(n) for n in range(max(kept, default=-1) + 1)]
+    wanted = {spelling_key(known[code]) for code in tested if code < len(known)}
+    kept = {code for code, value in enumerate(known) if spelling_key(value) in wanted}
+    return [known[n] if n in kept else placeholder(n) for n in range(max(kept, default=-1) + 1)]
 
 
 def _tested_codes(model: str) -> tuple[dict[int, set[int]], set[int]]:

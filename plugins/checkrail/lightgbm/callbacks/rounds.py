@@ -12,16 +12,16 @@ import lightgbm
 from lightgbm import Booster, CVBooster, Dataset
 from lightgbm.callback import CallbackEnv, EarlyStopException
 
-from checkrail.lightgbm.fitting import model_text
+from checkrail.lightgbm.callbacks.initial_score import add_to_first_trees
+from checkrail.lightgbm.callbacks.unfinished import RecodedBooster, UnfinishedBooster
 from checkrail.lightgbm.fitting.calibration import HeldOut, calibrate
-from checkrail.lightgbm.fitting.initial_score import add_to_first_trees
 from checkrail.lightgbm.fitting.leaves import LeafFitter
-from checkrail.lightgbm.fitting.links import Doubles, Link
 from checkrail.lightgbm.fitting.metrics import HideFromEarlyStopping, Result
-from checkrail.lightgbm.fitting.parameters import is_on, number
-from checkrail.lightgbm.fitting.record import ALIAS, encode
 from checkrail.lightgbm.fitting.run import Run
-from checkrail.lightgbm.fitting.unfinished import RecodedBooster, UnfinishedBooster
+from checkrail.lightgbm.inputs.parameters import is_on, number
+from checkrail.lightgbm.models import model_text
+from checkrail.lightgbm.models.links import Doubles, Link
+from checkrail.lightgbm.models.record import ALIAS, encode
 
 Callback = Callable[[CallbackEnv], None]
 
@@ -48,12 +48,12 @@ class Rounds:
         self, run: Run, initial_scores: Sequence[Doubles | None], held_out: HeldOut | None = None
     ) -> None:
         self._run, self._initial_scores, self._held_out = run, initial_scores, held_out
-        self._fold = run.setup.fold
-        self._edits = run.link is not None or self._fold is not None
+        self._fold_back = run.setup.fold_back
+        self._edits = run.link is not None or self._fold_back is not None
         self._finishes = self._edits or held_out is not None
         # LightGBM does not see the earlier model of a run on recoded columns. cv counts from 0.
         self._unseen_rounds = 0
-        if self._fold is not None and run.setup.earlier is not None and not run.use.has_folds:
+        if self._fold_back is not None and run.setup.earlier is not None and not run.use.has_folds:
             self._unseen_rounds = run.setup.earlier.rounds
         self._is_finished = False
         self._fitters: list[LeafFitter] = []
@@ -125,7 +125,7 @@ class Rounds:
                 # No call sets the constant of a linear leaf.
                 text = model_text.rescaled(text, 1, initial.tolist())
             text = model_text.with_record(model_text.with_link(text, run.link), run.record)
-        return text if self._fold is None else self._fold.text(text, importance)
+        return text if self._fold_back is None else self._fold_back.text(text, importance)
 
     def _counting_all_rounds(self, callback: Any) -> _Step:
         is_before = getattr(callback, "before_iteration", False)
@@ -174,7 +174,7 @@ class Rounds:
 
     def _shown(self, env: CallbackEnv) -> Any:
         drops = self._run.setup.drops_trees_when_read
-        kind = UnfinishedBooster if self._fold is None else RecodedBooster
+        kind = UnfinishedBooster if self._fold_back is None else RecodedBooster
         shown = [
             kind(booster, partial(self.finished_text, fold=fold), drops)
             for fold, booster in enumerate(_boosters(env))
@@ -198,8 +198,8 @@ class Rounds:
             elif not stays_open:
                 text = booster.model_to_string(-1 if self._held_out is None else best_rounds)
                 booster.model_from_string(self.finished_text(text, fold))
-            if self._fold is not None:
-                booster.params = self._fold.params(booster.params)
+            if self._fold_back is not None:
+                booster.params = self._fold_back.params(booster.params)
             if link is not None:
                 booster.params |= {"objective": link.marker, ALIAS: encode(run.record)}
             if self._held_out is not None:

@@ -16,32 +16,37 @@ from checkrail.core.codes import BAD_OPTION, LABEL_CLASS
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
-from checkrail.lightgbm.checks.failures import explained
-from checkrail.lightgbm.checks.preflight import check_bins, no_usable_feature, start
+from checkrail.lightgbm.callbacks.rounds import Rounds
+from checkrail.lightgbm.callbacks.snapshots import Snapshots
+from checkrail.lightgbm.checks.failures import explaining_gpu_errors
+from checkrail.lightgbm.checks.preflight import check_bins, no_usable_feature, start_run
 from checkrail.lightgbm.chunked import ChunkedObjective
-from checkrail.lightgbm.cures.cure import Cured, cured
+from checkrail.lightgbm.cures.cure import Cured, apply_cures
 from checkrail.lightgbm.derivatives.fobj import LabelsFirst, Rows
 from checkrail.lightgbm.fitting.calibration import (
     HeldOut,
     no_validation_refusal,
     own_scores_refusal,
 )
-from checkrail.lightgbm.fitting.frames import column_order, in_order, names_of, with_categories_of
-from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.metrics import LOSS
-from checkrail.lightgbm.fitting.parameters import (
+from checkrail.lightgbm.fitting.rare_categories import limit_categories
+from checkrail.lightgbm.fitting.run import Run, Use
+from checkrail.lightgbm.fitting.setup import Setup, is_built_in, make_setup
+from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.inputs.frames import (
+    check_column_order,
+    column_names,
+    reorder_columns,
+    with_categories_of,
+)
+from checkrail.lightgbm.inputs.parameters import (
     OWN_KEYS,
+    as_list,
     device_of,
-    listed,
     main_names,
     with_alpha_by_number,
 )
-from checkrail.lightgbm.fitting.rare_categories import limit_categories
-from checkrail.lightgbm.fitting.rounds import Rounds
-from checkrail.lightgbm.fitting.run import Run, Use
-from checkrail.lightgbm.fitting.setup import Setup, is_built_in, make_setup
-from checkrail.lightgbm.fitting.snapshots import Snapshots
-from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.models.links import Doubles
 
 SHARED_TOTALS = "class_totals"
 """Where several machines train one model, this parameter gives each the totals of all."""
@@ -93,10 +98,10 @@ class EstimatorFit(LGBMModel):
         setup, features = cure.setup, cure.train_set.data
         # With a built-in objective, LightGBM refuses whatever is wrong with the labels.
         rows = Rows(np.zeros(1)) if setup.objective is None else self._rows(y, arguments)
-        run = start(setup, use, rows, findings)
+        run = start_run(setup, use, rows, findings)
         if setup.drops_trees_when_read or features is not X:
             _detach_training_set(X, y, rows.weight, arguments)
-        if setup.fold is not None:
+        if setup.fold_back is not None:
             _use_recoded(cure, arguments)
         each = Rounds(run, [_set_initial_scores(run, rows, arguments)], held_out)
         if run.metrics is not None:
@@ -106,11 +111,11 @@ class EstimatorFit(LGBMModel):
             ]
         arguments |= {"init_model": setup.init_model, "eval_metric": functions}
         snapshots = Snapshots(run, self.n_estimators, each.finished_text)
-        with snapshots, explained(run.findings):
+        with snapshots, explaining_gpu_errors(run.findings):
             arguments["callbacks"] = each.callbacks(arguments["callbacks"], [snapshots])
             self._fit_with(each.params, features, y, arguments)
-        if setup.fold is not None:
-            self._n_features = self._n_features_in = setup.fold.width
+        if setup.fold_back is not None:
+            self._n_features = self._n_features_in = setup.fold_back.width
         if run.link is not None and run.link.classifies:
             # LightGBM gives classes and probabilities only for an objective that is a name.
             self._objective = run.link.built_in
@@ -119,7 +124,7 @@ class EstimatorFit(LGBMModel):
     def predict(self, X: Any, *arguments: Any, **options: Any) -> Any:
         """As in LightGBM, but a frame's columns are matched by name."""
         if self.__sklearn_is_fitted__():
-            X = in_order("X", X, self.booster_.feature_name())
+            X = reorder_columns("X", X, self.booster_.feature_name())
         return super().predict(X, *arguments, **options)
 
     def _process_params(self, stage: str) -> dict[str, Any]:
@@ -131,8 +136,10 @@ class EstimatorFit(LGBMModel):
 
     def _with_matched_sets(self, X: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         """Each validation set with the training data's order of columns, and its classes' codes."""
-        pairs, names = _evaluated(arguments), names_of(X)
-        pairs = [(in_order("eval_set", features, names), labels) for features, labels in pairs]
+        pairs, names = _evaluated(arguments), column_names(X)
+        pairs = [
+            (reorder_columns("eval_set", features, names), labels) for features, labels in pairs
+        ]
         if arguments.get("eval_set") is not None:
             return arguments | {"eval_set": pairs}
         if not pairs:
@@ -159,7 +166,7 @@ class EstimatorFit(LGBMModel):
             params["objective_params"] = with_alpha_by_number(given, self._classes.tolist())
         given = arguments.get("eval_metric") or []
         wanted = given if isinstance(given, list) else [given]
-        stated = listed(params["metric"])
+        stated = as_list(params["metric"])
         is_formula = isinstance(getattr(self._objective, "function", None), Formula)
         has_metric = any(main_names().get(key) == "metric" for key in self._other_params)
         if (is_formula or self._objective == "formula") and not has_metric:
@@ -197,14 +204,14 @@ class EstimatorFit(LGBMModel):
         """The features to train on. Only a GPU's rules need their bins beforehand."""
         findings: list[Finding] = []
         if setup.earlier is not None:
-            findings += column_order("X", names_of(X), setup.earlier.features)
+            findings += check_column_order("X", column_names(X), setup.earlier.features)
             X = with_categories_of(X, setup.earlier.model.pandas_categorical)
         columns = {
             key: arguments.get(key, "auto") for key in ("feature_name", "categorical_feature")
         }
         dataset = limit_categories(Dataset(X, y, **columns), setup)
         dataset.weight = arguments.get("sample_weight")
-        cure = cured(setup, use, dataset, [Dataset(*pair) for pair in _evaluated(arguments)])
+        cure = apply_cures(setup, use, dataset, [Dataset(*pair) for pair in _evaluated(arguments)])
         findings += cure.findings
         if device_of(setup.params) != "cpu":
             findings += check_bins(cure.setup, use, cure.train_set, "copy")[1]

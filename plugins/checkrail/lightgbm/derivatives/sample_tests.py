@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from checkrail.core.errors import CheckrailError
 from checkrail.lightgbm.derivatives.captured import held_values, scratch_copy, state_of
@@ -21,7 +20,7 @@ _SAMPLE_GROUPS = 9
 
 def obstacle_to_chunks(
     whole: Evaluation,
-    groups: NDArray[Any] | None,
+    groups: np.ndarray | None,
     run: Callable[[Evaluation, Sequence[Chunk]], None],
 ) -> str | None:
     """Evaluate a sample at once and in two unlike parts. `groups` are never cut."""
@@ -38,7 +37,7 @@ def obstacle_to_chunks(
     function = scratch_copy(whole.function)
     state = state_of(function)
 
-    def results(scores: NDArray[Any], chunks: Sequence[Chunk]) -> NDArray[Any]:
+    def results(scores: np.ndarray, chunks: Sequence[Chunk]) -> np.ndarray:
         both = np.empty((2, *scores.shape), np.float32)
         sample = Evaluation(function, scores, whole.labels[rows], weights, whole.classes, *both)
         run(replace(sample, precision=whole.precision), chunks)
@@ -66,7 +65,7 @@ def needed_precision(whole: Evaluation) -> Any:
     rows = _sample(whole)
     scores = whole.scores[rows] + np.random.default_rng(0).random(whole.scores[rows].shape)
 
-    def results(precision: Any) -> NDArray[Any]:
+    def results(precision: Any) -> np.ndarray:
         function: Any = scratch_copy(whole.function)
         with np.errstate(all="ignore"):
             return np.array(
@@ -81,7 +80,7 @@ def needed_precision(whole: Evaluation) -> Any:
     return np.float32
 
 
-def applies_weights(whole: Evaluation, groups: NDArray[Any] | None) -> bool:
+def applies_weights(whole: Evaluation, groups: np.ndarray | None) -> bool:
     """Whether a function of a Dataset reads its weights, or holds the same ones itself."""
     function: Any = whole.function
     weights: Any = whole.weights
@@ -92,7 +91,7 @@ def applies_weights(whole: Evaluation, groups: NDArray[Any] | None) -> bool:
                 # They may as well be held for something else, such as an exposure or the labels.
                 return value is not whole.labels
 
-    def gradient(rows: Any, factors: Any) -> NDArray[Any]:
+    def gradient(rows: Any, factors: Any) -> np.ndarray:
         scores = whole.scores[rows] + 0.1
         data = Rows(whole.labels[rows], weights[rows] * factors, groups, parent)
         with np.errstate(all="ignore"):
@@ -107,14 +106,14 @@ def applies_weights(whole: Evaluation, groups: NDArray[Any] | None) -> bool:
     return True
 
 
-def with_weights_settled(whole: Evaluation, groups: NDArray[Any] | None) -> Evaluation:
+def with_weights_settled(whole: Evaluation, groups: np.ndarray | None) -> Evaluation:
     function = whole.function
     if whole.weights is None or not isinstance(function, Fobj) or function.weighs is not None:
         return whole
     return replace(whole, function=Fobj(function.fobj, applies_weights(whole, groups)))
 
 
-def _sample(whole: Evaluation) -> NDArray[Any]:
+def _sample(whole: Evaluation) -> np.ndarray:
     """Sorted by label, and with the extremes, so that a rare class makes the parts differ."""
     spread = np.linspace(0, len(whole.labels) - 1, _SAMPLE_ROWS).astype(np.intp)
     columns = [whole.labels] if whole.weights is None else [whole.labels, whole.weights]

@@ -14,8 +14,8 @@ from lightgbm.basic import LightGBMError
 from checkrail.core.io.files import reading
 from checkrail.core.io.outputs import FileKind
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting import private
-from checkrail.lightgbm.fitting.parameters import device_of, main_names
+from checkrail.lightgbm.inputs import private
+from checkrail.lightgbm.inputs.parameters import device_of, main_names
 
 BINARY_FILE = FileKind.starting_with(
     "a binary Dataset file", b"______LightGBM_Binary_File_Token______"
@@ -96,7 +96,7 @@ def binned_copy(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
     return construct(binned, params)
 
 
-def unbinned(
+def unbinned_copy(
     dataset: Dataset, data: Any, reference: Dataset | None = None, without: Collection[str] = ()
 ) -> Dataset:
     """A copy on other features, with any attributes that the user put on it for an objective."""

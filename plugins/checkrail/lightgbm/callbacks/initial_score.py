@@ -9,9 +9,9 @@ import numpy as np
 from lightgbm import Booster, Dataset
 from lightgbm.callback import CallbackEnv
 
-from checkrail.lightgbm.fitting.binning import construct
-from checkrail.lightgbm.fitting.links import Doubles
 from checkrail.lightgbm.fitting.run import Run
+from checkrail.lightgbm.inputs.binning import construct
+from checkrail.lightgbm.models.links import Doubles
 
 
 def set_initial_score(dataset: Dataset, score: Doubles, own: Doubles | None = None) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from checkrail.core.io.files import reading
 from checkrail.core.io.outputs import FileKind
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting.record import record_in
+from checkrail.lightgbm.models.record import record_in
 
 MODEL_FILE = FileKind.starting_with("a LightGBM model", b"tree\nversion=", b"tree\r\nversion=")
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from lightgbm import Booster
 
-from checkrail.lightgbm.fitting.model_text import CATEGORY_LISTS, categories_in, edit
-from checkrail.lightgbm.fitting.parameters import listed, main_names
-from checkrail.lightgbm.fitting.recodings import Categories, Ranks
+from checkrail.lightgbm.inputs.parameters import as_list, main_names
+from checkrail.lightgbm.models.model_text import CATEGORY_LISTS, categories_in, edit
+from checkrail.lightgbm.models.recodings import Categories, Ranks
 
 # In a split's decision_type.
 _CATEGORICAL, _DEFAULT_LEFT, _NAN_IS_MISSING = 1, 2, 8
@@ -72,7 +72,7 @@ class FoldBack:
 
     def _tail(self, tail: str) -> str:
         for name, value in self.own_params.items():
-            line = f"[{name}: {','.join(listed(value)).replace(' ', '')}]"
+            line = f"[{name}: {','.join(as_list(value)).replace(' ', '')}]"
             tail = edit(tail, rf"^\[{name}: .*\]$", line)
         lists = json.dumps(self.pandas_categorical, default=lambda value: value.item())
         return f"{tail.rpartition(CATEGORY_LISTS)[0]}{CATEGORY_LISTS}{lists}\n"

@@ -44,7 +44,7 @@ def exact_number(value: object) -> Decimal | None:
     return Decimal(text) if _PLAIN.fullmatch(text) else None
 
 
-def likeness(value: object) -> object:
+def spelling_key(value: object) -> object:
     """What two spellings of one value share, such as `Lima` and `LIMA`, or `7` and `7.0`."""
     text = str(value).strip()
     number = exact_number(text.replace(",", "."))

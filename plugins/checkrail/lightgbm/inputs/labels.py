@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +19,7 @@ def blocks(rows: int, size: int = _ROWS_PER_BLOCK) -> Iterator[slice]:
     return (slice(part.start, part.stop) for part in partition(rows, max(1, -(-rows // size))))
 
 
-def check_labels(labels: NDArray[Any], classes: int, first_row: int = 0) -> None:
+def check_labels(labels: np.ndarray, classes: int, first_row: int = 0) -> None:
     if labels.min() >= 0 and labels.max() < classes and (labels == np.floor(labels)).all():
         return
     row = int(np.argmin((labels >= 0) & (labels < classes) & (labels == np.floor(labels))))
@@ -33,7 +32,7 @@ def check_labels(labels: NDArray[Any], classes: int, first_row: int = 0) -> None
 
 
 def class_totals(
-    labels: NDArray[Any], weights: NDArray[Any] | None, classes: int
+    labels: np.ndarray, weights: np.ndarray | None, classes: int
 ) -> NDArray[np.float64]:
     """The total weight of each class's rows."""
     totals = np.zeros(classes)

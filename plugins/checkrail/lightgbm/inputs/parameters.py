@@ -11,8 +11,8 @@ from typing import Any
 import lightgbm
 
 from checkrail.core.options import Options
-from checkrail.lightgbm.derivatives.on_threads import THREAD_LIMIT
-from checkrail.lightgbm.fitting import private
+from checkrail.lightgbm.inputs import private
+from checkrail.lightgbm.inputs.cores import THREAD_LIMIT
 
 VERSION = tuple(map(int, lightgbm.__version__.split(".")[:2]))
 OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories", "calibrate", "feval")
@@ -98,7 +98,7 @@ def read_numbers(params: dict[str, Any], options: Options) -> None:
         params["learning_rate"] = float(rate)
 
 
-def listed(value: Any) -> list[str]:
+def as_list(value: Any) -> list[str]:
     """A list, from a list or from LightGBM's comma-separated text."""
     if value is None:
         return []

@@ -21,11 +21,11 @@ from checkrail.core.codes import BAD_OPTION
 from checkrail.core.errors import CheckrailError
 from checkrail.core.io.outputs import Output
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.fitting.model_file import MODEL_FILE
-from checkrail.lightgbm.fitting.model_text import with_record
-from checkrail.lightgbm.fitting.parameters import number
 from checkrail.lightgbm.fitting.run import Run
-from checkrail.lightgbm.fitting.stored_categories import without_unused_categories
+from checkrail.lightgbm.inputs.parameters import number
+from checkrail.lightgbm.models.model_file import MODEL_FILE
+from checkrail.lightgbm.models.model_text import with_record
+from checkrail.lightgbm.models.stored_categories import without_unused_categories
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""What runs inside LightGBM's training loop."""

@@ -1,0 +1,1 @@
+"""What `Classifier` and `Regressor` add to LightGBM's scikit-learn estimators."""
