@@ -261,3 +261,15 @@ def test_a_custom_metric_gets_the_users_datasets_and_a_callback_cannot_add_one()
     assert seen == [data, valid] * 2
     with refused("bad-call", "valid_sets"):
         train(QUIET, data, 1, callbacks=[lambda env: env.model.eval(lgb.Dataset(X, y), "new")])
+
+
+@pytest.mark.parametrize("name", ["feature_contri", "feature_penalty"])
+def test_a_callback_resets_an_option_for_each_of_the_users_features(name):
+    X, y = table()
+    data = lgb.Dataset(X, y, categorical_feature=[1, 3])
+    shop_then_others = lgb.reset_parameter(**{name: [[0, 1, 0, 0]] * 2 + [[1, 0, 1, 1]] * 9})
+    model = train(QUIET, data, 11, callbacks=[shop_then_others])
+    first_rounds = model.feature_importance(iteration=2)
+    assert (first_rounds > 0).tolist() == [False, True, False, False]
+    assert (model.feature_importance() > first_rounds).tolist() == [True, False, True, True]
+    assert "\n[feature_contri: 1,0,1,1]\n" in model.model_to_string()

@@ -21,7 +21,7 @@ from checkrail.lightgbm import (
     objective,
     train,
 )
-from helpers import refused
+from helpers import python, refused
 from own_losses import LOSSES
 
 SMALL = {"num_leaves": 8, "verbosity": -1, "n_jobs": 1}
@@ -204,3 +204,14 @@ def test_what_cannot_work_across_workers_is_refused(problem, client):
     )
     with refused("bad-option", "several machines"):
         DaskClassifier(**shared, objective=own).fit(X, y)
+
+
+@pytest.mark.slow
+def test_without_dask_the_refusal_names_the_extra():
+    program = """
+        import sys
+        sys.modules["dask"] = sys.modules["distributed"] = None
+        from checkrail.lightgbm import Classifier
+        from checkrail.lightgbm import DaskClassifier
+    """
+    assert "Install checkrail with the extra [dask]." in python(program, status=1)

@@ -414,3 +414,17 @@ def test_a_function_with_a_memory_and_columns_for_results_trains():
 
     X, y = task("l2")
     assert fit("train", {"objective": Momentum(), "metric": "l1"}, X, y, rounds=60)[1]["l1"] < 40
+
+
+@each_entry
+@pytest.mark.parametrize("loss", ["l2", "l1", "huber", "quantile"])
+def test_the_link_log_is_refused_for_a_loss_on_the_labels_own_scale(loss, entry):
+    with refused("bad-option", "link", "exp(label)"):
+        fit(entry, wrapped(LOSSES[loss], "chunked", entry, link="log"), *task("poisson"))
+
+
+def test_the_link_log_is_taken_for_squared_error_on_logarithms():
+    X, y = task("l2")
+    on_logs = ChunkedObjective.from_formula(lambda s, y: (s - np.log(y)) ** 2, link="log")
+    booster = fit("train", {"objective": on_logs}, X, y)[0]
+    assert booster.predict(X).mean() == pytest.approx(y.mean(), rel=0.02)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 from checkrail.lightgbm import codes
 
 
-class _BringingTensors(TorchFunctionMode):
-    """Copies a loss's own tensors, such as class weights, to the scores that they meet.
+class _CopyTensorsToDevice(TorchFunctionMode):
+    """Copies a loss's own tensors, such as class weights, to the device of the scores.
 
     They may be in a module, a closure or a global, and the user's objects stay as they are.
     """
@@ -29,14 +27,16 @@ class _BringingTensors(TorchFunctionMode):
         kwargs = kwargs or {}
         devices = {tensor.device for tensor in _tensors([*args, *kwargs.values()])}
         if len(devices) > 1 and func.__name__ not in ("copy_", "to"):
-            args = self._brought(args)
-            kwargs = {key: self._brought(value) for key, value in kwargs.items()}
+            args = self._to_device(args)
+            kwargs = {key: self._to_device(value) for key, value in kwargs.items()}
         return func(*args, **kwargs)
 
-    def _brought(self, value: Any) -> Any:
+    def _to_device(self, value: Any) -> Any:
         if type(value) in (list, tuple):
-            return type(value)(map(self._brought, value))
-        return value.to(self._device) if isinstance(value, Tensor) else value
+            return type(value)(map(self._to_device, value))
+        if isinstance(value, Tensor):
+            return value.to(self._device)
+        return value
 
 
 def _tensors(value: Any) -> Iterator[Tensor]:
@@ -48,7 +48,13 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 
 
 class Differentiated:
+    """A torch loss as `function(scores, labels) -> (gradient, hessian)`.
+
+    Users pickle this, so its module and its attributes keep their names.
+    """
+
     by_group = False
+    # Whether the loss takes the labels first. Older pickles lack it.
     _swapped = False
 
     def __init__(
@@ -58,14 +64,37 @@ class Differentiated:
         self._swapped = swapped
 
     @torch.enable_grad()
-    def __call__(self, scores: Tensor, labels: Tensor, *groups: Any) -> tuple[Tensor, Tensor]:
+    def __call__(
+        self, scores: Tensor, labels: Tensor, group_sizes: np.ndarray | None = None
+    ) -> tuple[Tensor, Tensor]:
         scores = scores.detach().requires_grad_()
-        # torch's losses want classes as integers. Several outputs may be quantiles too.
-        if self._classes and scores.ndim == 2 and bool((labels == labels.floor()).all()):
-            labels = labels.long() if labels.max() < scores.shape[1] else labels
-        pair = (labels, scores) if self._swapped else (scores, labels)
-        with nullcontext() if scores.device.type == "cpu" else _BringingTensors(scores.device):
-            losses = self._loss(*pair, *groups)
+        if self._classes and _are_class_numbers(labels, scores):
+            # torch's losses want classes as integers.
+            labels = labels.long()
+        losses = self._losses(scores, labels, group_sizes)
+        (gradient,) = torch.autograd.grad(losses.sum(), scores, create_graph=True)
+        hessian = torch.zeros_like(scores)
+        if not gradient.requires_grad:
+            return gradient, hessian
+        for entries in _independent_entries(scores, group_sizes):
+            (second,) = torch.autograd.grad(
+                gradient[entries].sum(), scores, retain_graph=True, allow_unused=True
+            )
+            if second is not None:
+                hessian[entries] = second[entries]
+        if not self._exact:
+            hessian.abs_()
+        return gradient.detach(), hessian
+
+    def _losses(self, scores: Tensor, labels: Tensor, group_sizes: np.ndarray | None) -> Tensor:
+        arguments = [labels, scores] if self._swapped else [scores, labels]
+        if group_sizes is not None:
+            arguments.append(group_sizes)
+        if scores.device.type == "cpu":
+            losses = self._loss(*arguments)
+        else:
+            with _CopyTensorsToDevice(scores.device):
+                losses = self._loss(*arguments)
         if getattr(losses, "shape", None) != labels.shape or not losses.requires_grad:
             shape = tuple(getattr(losses, "shape", ()))
             raise codes.OBJECTIVE_SHAPE.refusal(
@@ -76,27 +105,34 @@ class Differentiated:
                 "For a loss over classes, set num_class.",
                 value=shape,
             )
-        (gradient,) = torch.autograd.grad(losses.sum(), scores, create_graph=True)
-        hessian = torch.zeros_like(scores)
-        if not gradient.requires_grad:
-            return gradient, hessian
-        # A pass gives the diagonal of scores that do not interact: of one class and one place.
-        classes = [()] if scores.ndim == 1 else [(k,) for k in range(scores.shape[1])]
-        for rows, of_class in product(_apart(groups, scores.device), classes):
-            column = (rows, *of_class)
-            (second,) = torch.autograd.grad(
-                gradient[column].sum(), scores, retain_graph=True, allow_unused=True
-            )
-            if second is not None:
-                hessian[column] = second[column]
-        return gradient.detach(), hessian if self._exact else hessian.abs_()
+        return losses
 
 
-def _apart(groups: tuple[Any, ...], device: torch.device) -> list[Any]:
-    """The rows at each place of their ranking groups, or all rows at once if there are none."""
-    if not groups:
-        return [slice(None)]
-    sizes = np.asarray(groups[0])
-    starts = np.cumsum(sizes) - sizes
-    places = range(sizes.max())
-    return [torch.from_numpy(starts[sizes > place] + place).to(device) for place in places]
+def _are_class_numbers(labels: Tensor, scores: Tensor) -> bool:
+    """Several outputs need not be classes. They may be quantiles of one label."""
+    if scores.ndim != 2:
+        return False
+    return bool((labels == labels.floor()).all()) and bool(labels.max() < scores.shape[1])
+
+
+def _independent_entries(
+    scores: Tensor, group_sizes: np.ndarray | None
+) -> Iterator[tuple[slice | Tensor | int, ...]]:
+    """Indices of scores that do not interact, so that one backward pass gives their diagonal.
+
+    They are those of one output and, in ranking, of one position within the groups.
+    """
+    row_sets: list[slice | Tensor] = [slice(None)]
+    if group_sizes is not None:
+        sizes = np.asarray(group_sizes)
+        starts = np.cumsum(sizes) - sizes
+        row_sets = [
+            torch.from_numpy(starts[sizes > position] + position).to(scores.device)
+            for position in range(sizes.max())
+        ]
+    for rows in row_sets:
+        if scores.ndim == 1:
+            yield (rows,)
+        else:
+            for output in range(scores.shape[1]):
+                yield rows, output

@@ -16,23 +16,29 @@ from checkrail.core.findings import quoted
 from checkrail.core.integers import checked_product
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
-from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Floats, RowFunction
+from checkrail.lightgbm.derivatives.evaluation import (
+    Chunk,
+    Evaluation,
+    Floats,
+    Precision,
+    RowFunction,
+)
 from checkrail.lightgbm.derivatives.fobj import (
     Fobj,
     LabelsFirst,
     loss_takes_labels_first,
     takes_labels_first,
 )
-from checkrail.lightgbm.derivatives.fused import fused
+from checkrail.lightgbm.derivatives.fused import fused_kernel
 from checkrail.lightgbm.derivatives.on_threads import (
     MOST_THREADS,
     reuse_scratch,
     run_on_threads,
 )
 from checkrail.lightgbm.derivatives.sample_tests import (
+    applies_weights,
     needed_precision,
     obstacle_to_chunks,
-    with_weights_settled,
 )
 from checkrail.lightgbm.formula import Formula
 from checkrail.lightgbm.inputs.cores import THREAD_LIMIT, usable_cores
@@ -58,9 +64,10 @@ class ChunkedObjective:
     next call. `probabilities` and `by_group` may also be attributes of `function`.
 
     Args:
-        function: `function(scores, labels) -> (gradient, hessian)`. It gets chunks, with
-            scores shaped [rows, classes], or [rows] for one output. One with scikit-learn's
-            `(y_true, y_pred)` is called in that order. They are float32 unless it needs more.
+        function: `function(scores, labels) -> (gradient, hessian)`. Its scores are shaped
+            [rows, classes], or [rows] for one output. They are float32, unless a test shows
+            that it needs float64. A function with scikit-learn's arguments, `(y_true, y_pred)`,
+            is called in that order.
         chunk_rows: The rows in a chunk. By default, as many as fit a CPU's cache.
         threads: The threads that share the chunks. By default, one for each core, and at most 4
             unless the loss is compiled.
@@ -82,14 +89,15 @@ class ChunkedObjective:
         >>> params = {"objective": ChunkedObjective(squared_error)}
     """
 
-    # Objectives that were pickled without these.
+    # Defaults for the attributes that older pickles lack.
     assume_row_wise = False
     link: str | None = None
     refit_leaves: bool | None = None
-    # The tests' result, and what a run sets on its own copy.
+    # What the tests on a sample found. `_obstacle` says why the rows cannot be cut into chunks.
     _obstacle: str | None = None
     _is_tested = False
-    _precision: Any = None
+    _precision: Precision | None = None
+    # A run sets these on its own copy of the objective.
     needs_hessian = True
     hessian_factor = 1.0
     class_weights: np.ndarray | None = None
@@ -125,12 +133,7 @@ class ChunkedObjective:
             if threads is not None:
                 options.integer("threads", threads, minimum=1, maximum=THREAD_LIMIT)
             if link is not None:
-                options.choice("link", link, LINKS)
-                if probabilities not in (None, link in ("logit", "softmax")):
-                    problem = f"{quoted(probabilities)} contradicts the link {quoted(link)}."
-                    options.refuse(
-                        "probabilities", probabilities, problem=problem, remedy="Remove it."
-                    )
+                _check_link(link, probabilities, options)
             flags = {
                 "probabilities": probabilities,
                 "by_group": by_group,
@@ -142,29 +145,26 @@ class ChunkedObjective:
             if by_group and isinstance(function, Formula):
                 problem = "A formula is of one row, and cannot see its group."
                 options.refuse("by_group", by_group, problem=problem, remedy="Leave it out.")
-            if device is not None and isinstance(function, Fobj):
-                options.refuse(
-                    "device",
-                    device,
-                    problem=f"{quoted(device)} cannot run a function of a Dataset.",
-                    remedy="Leave it out, or write the function for tensors, without from_fobj.",
-                )
-            elif device is not None:
-                with options.including():
-                    require_package("torch", extra="torch")
-                    from checkrail.lightgbm.derivatives.on_device import check_device
-
-                    check_device(device, options)
+            if device is not None:
+                _check_device(device, function, options)
+        if probabilities is None:
+            probabilities = getattr(function, "probabilities", None)
+        if by_group is None:
+            by_group = getattr(function, "by_group", None)
+        self.function = function
+        self.chunk_rows = chunk_rows
+        self.threads = threads
         self.device = device
-        self.function, self.chunk_rows, self.threads = function, chunk_rows, threads
-        self.probabilities = _or_attribute(probabilities, function, "probabilities")
-        self.by_group = _or_attribute(by_group, function, "by_group")
-        self.assume_row_wise, self.link, self.refit_leaves = assume_row_wise, link, refit_leaves
+        self.probabilities = probabilities
+        self.by_group = by_group
+        self.assume_row_wise = assume_row_wise
+        self.link = link
+        self.refit_leaves = refit_leaves
         self._buffers = np.empty((2, 0), np.float32)
 
     @classmethod
     def from_fobj(
-        cls, fobj: Callable[[np.ndarray, Dataset], tuple[Any, Any]], **options: Any
+        cls, fobj: Callable[[np.ndarray, Dataset], tuple[ArrayLike, ArrayLike]], **options: Any
     ) -> ChunkedObjective:
         """An objective from a function that was written for `lightgbm.train`, unchanged.
 
@@ -173,7 +173,7 @@ class ChunkedObjective:
         Args:
             fobj: `fobj(preds, dataset)`. It gets float64 scores, and a view of the Dataset with its
                 labels, weights and groups. Results may be flattened class by class.
-            **options: Those of `ChunkedObjective`, but for `device`.
+            **options: Those of `ChunkedObjective`, except `device`.
 
         Example:
             >>> import numpy as np
@@ -232,24 +232,30 @@ class ChunkedObjective:
                 remedy="For scikit-learn, use checkrail's estimators.",
                 value=type(dataset).__name__,
             )
-        fields = dataset.get_label(), dataset.get_weight(), dataset.get_group()
-        return self._derivatives(scores, *fields, dataset)
+        return self._derivatives(
+            scores, dataset.get_label(), dataset.get_weight(), dataset.get_group(), dataset
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_buffers": np.empty((2, 0), np.float32)}
 
     def stated_link(self, outputs: int) -> str | None:
+        """The link that `link` or `probabilities` gives, or None if neither was set."""
         if self.link is not None or self.probabilities is None:
             return self.link
-        if self.probabilities:
-            return "softmax" if outputs > 1 else "logit"
-        return "identity"
+        if not self.probabilities:
+            return "identity"
+        return "softmax" if outputs > 1 else "logit"
 
     def classes(self, outputs: int) -> int | None:
         """How many classes `outputs` scores stand for, if they are known to be logits."""
-        return max(outputs, 2) if self.stated_link(outputs) in ("logit", "softmax") else None
+        if self.stated_link(outputs) in ("logit", "softmax"):
+            return max(outputs, 2)
+        return None
 
-    def is_row_wise(self, scores: Any, labels: Any, weights: Any) -> bool:
+    def is_row_wise(
+        self, scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None
+    ) -> bool:
         """Whether any selection of rows gives those rows' results."""
         empty = np.empty(0, np.float32)
         evaluation = Evaluation(self.function, scores, labels, weights, None, empty, empty)
@@ -262,14 +268,29 @@ class ChunkedObjective:
         weights: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> tuple[Floats, Floats]:
-        """The gradient and the Hessian, from arrays where `__call__` takes a Dataset."""
+        """The gradient and the Hessian, from arrays in place of a Dataset.
+
+        Args:
+            scores: Raw scores, shaped [rows, classes], or [rows] for one output.
+            labels: One for each row.
+            weights: Sample weights.
+            groups: The sizes of the ranking groups.
+        """
         return self._derivatives(scores, labels, weights, groups, None)
 
     def _derivatives(
-        self, scores: Any, labels: Any, weights: Any, groups: Any, dataset: Dataset | None
+        self,
+        scores: ArrayLike,
+        labels: ArrayLike,
+        weights: ArrayLike | None,
+        groups: ArrayLike | None,
+        dataset: Dataset | None,
     ) -> tuple[Floats, Floats]:
         scores, labels = np.asarray(scores), np.asarray(labels)
-        weights = None if weights is None else np.asarray(weights)
+        if weights is not None:
+            weights = np.asarray(weights)
+        if groups is not None:
+            groups = np.asarray(groups)
         if scores.ndim not in (1, 2) or len(scores) != len(labels) or scores.size == 0:
             raise codes.OBJECTIVE_SHAPE.refusal(
                 place="scores",
@@ -279,34 +300,10 @@ class ChunkedObjective:
                 "transpose them if classes come first.",
                 value=scores.shape,
             )
-        outputs = scores.size // len(scores)
-        size = checked_product(len(scores), outputs, bits=32, what="rows x classes")
-        if self._buffers.shape[1] < size:
-            self._buffers = np.empty((2, size), np.float32)
-        gradient, hessian = (flat[:size].reshape(scores.shape, order="F") for flat in self._buffers)
-
-        function, classes = self.function, self.classes(outputs)
-        if classes is not None:
-            function = with_class_weights(
-                function, classes, lambda: class_totals(labels, weights, classes)
-            )
-        if isinstance(function, Formula):
-            function = function.traced(outputs, labels)
-            for rows in blocks(len(labels)):
-                function.check_labels(labels[rows])
-        evaluation = Evaluation(
-            function, scores, labels, weights, classes, gradient, hessian, dataset
-        )
-        evaluation = with_weights_settled(
-            evaluation, None if groups is None else np.asarray(groups)
-        )
-        if isinstance(evaluation.function, Fobj):
-            self.function = evaluation.function
-        elif isinstance(self.function, Formula):
-            evaluation.precision = np.float64
-        elif self.device is None and not (self.by_group or getattr(function, "is_known", False)):
-            evaluation.precision = self._precision = self._precision or needed_precision(evaluation)
+        evaluation = self._evaluation(scores, labels, weights, groups, dataset)
         self._run(evaluation, groups)
+
+        gradient, hessian = evaluation.gradient, evaluation.hessian
         if self.class_weights is not None:
             factors = self.class_weights.astype(np.float32)[labels.astype(np.intp)]
             np.multiply(gradient.T, factors, out=gradient.T)
@@ -321,46 +318,112 @@ class ChunkedObjective:
             )
         return gradient, hessian
 
-    def _run(self, evaluation: Evaluation, groups: ArrayLike | None) -> None:
-        compiled = None if self.device or self.by_group else fused(evaluation)
+    def _evaluation(
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray | None,
+        groups: np.ndarray | None,
+        dataset: Dataset | None,
+    ) -> Evaluation:
+        """Fit the function to this call's data, and give it buffers for its results."""
+        outputs = scores.size // len(scores)
+        size = checked_product(len(scores), outputs, bits=32, what="rows x classes")
+        if self._buffers.shape[1] < size:
+            self._buffers = np.empty((2, size), np.float32)
+        gradient = self._buffers[0, :size].reshape(scores.shape, order="F")
+        hessian = self._buffers[1, :size].reshape(scores.shape, order="F")
+
+        function, classes = self.function, self.classes(outputs)
+        if classes is not None:
+            function = with_class_weights(
+                function, classes, lambda: class_totals(labels, weights, classes)
+            )
+        if isinstance(function, Formula):
+            function = function.traced(outputs, labels)
+            for rows in blocks(len(labels)):
+                function.check_labels(labels[rows])
+        evaluation = Evaluation(
+            function, scores, labels, weights, classes, gradient, hessian, dataset
+        )
+
+        if isinstance(function, Fobj):
+            if weights is not None and function.weighs is None:
+                weighs = applies_weights(function, weights, evaluation, groups)
+                function = Fobj(function.fobj, weighs)
+            # Keep the test's result for the next call.
+            self.function = evaluation.function = function
+        elif isinstance(self.function, Formula):
+            evaluation.precision = np.float64
+        elif self.device is None and not (self.by_group or getattr(function, "is_known", False)):
+            if self._precision is None:
+                self._precision = needed_precision(evaluation)
+            evaluation.precision = self._precision
+        return evaluation
+
+    def _run(self, evaluation: Evaluation, groups: np.ndarray | None) -> None:
+        kernel = None
+        if not (self.device or self.by_group):
+            kernel = fused_kernel(evaluation)
+        threads = self._thread_count(is_compiled=kernel is not None)
+        chunk_rows = self.chunk_rows
+        if chunk_rows is None:
+            chunk_rows = self._default_chunk_rows(evaluation, threads, kernel is not None)
+
+        rows = len(evaluation.scores)
+        chunks_of = partial(self._chunks, rows, groups)
+        if isinstance(self.function, Fobj) and self.by_group is None and groups is not None:
+            # It may read the groups, as it can in `lightgbm.train`, so it gets them all.
+            chunks: list[Chunk] = [(slice(0, rows), groups)]
+        else:
+            chunks = chunks_of(chunk_rows)
+        if len(chunks) > 1 and not self._may_cut(evaluation, groups):
+            chunk_rows, chunks = rows, chunks_of(rows)
+        if len(chunks) > 1:
+            reuse_scratch()
+
+        if self.device is None:
+            run_on_threads(kernel or evaluation.on_cpu, chunks, threads)
+        else:
+            from checkrail.lightgbm.derivatives.on_device import run_on_device
+
+            rows_that_fit = run_on_device(evaluation, self.device, chunk_rows, chunks_of, threads)
+            if self._obstacle is None:
+                self.chunk_rows = rows_that_fit
+
+    def _thread_count(self, is_compiled: bool) -> int:
+        if self.threads is not None:
+            return self.threads
         cores = self._cores or usable_cores()
-        threads = self.threads or (cores if compiled else min(cores, MOST_THREADS))
-        if compiled:
+        return cores if is_compiled else min(cores, MOST_THREADS)
+
+    def _default_chunk_rows(self, evaluation: Evaluation, threads: int, is_compiled: bool) -> int:
+        if is_compiled:
             values = _VALUES_PER_FUSED_CHUNK
         elif self.device not in (None, "cpu"):
             values = _VALUES_PER_DEVICE_CHUNK
         else:
-            # Longer chunks let two threads hand over the interpreter lock half as often.
-            values = _VALUES_PER_CHUNK * (2 if threads == 2 else 1)
-            # Such a function works in doubles, and was not written to keep few temporaries.
-            values //= 2 if isinstance(self.function, (Fobj, Formula)) else 1
-        rows = len(evaluation.scores)
-        chunk_rows = self.chunk_rows or max(1, values // max(evaluation.scores.size // rows, 4))
-        chunks_of = partial(self._chunks, rows, groups)
-        if isinstance(self.function, Fobj) and self.by_group is None and groups is not None:
-            # It may read the groups, as it does in stock, so it gets them all.
-            chunks: list[Chunk] = [(slice(0, rows), np.asarray(groups))]
-        else:
-            chunks = chunks_of(chunk_rows)
-        if len(chunks) > 1 and (obstacle := self._obstacle_to_chunks(evaluation, groups)):
-            if self.chunk_rows is not None:
-                raise codes.NOT_ROW_WISE.refusal(
-                    place="chunk_rows",
-                    problem=f"The objective cannot be cut into chunks, as {obstacle}.",
-                    remedy="Leave it out. If it is random on purpose, set assume_row_wise.",
-                    value=self.chunk_rows,
-                )
-            chunk_rows, chunks = rows, chunks_of(rows)
-        if len(chunks) > 1:
-            reuse_scratch()
-        if self.device is None:
-            run_on_threads(compiled or evaluation.on_cpu, chunks, threads)
-        else:
-            from checkrail.lightgbm.derivatives.on_device import run_on_device
+            values = _VALUES_PER_CHUNK
+            if threads == 2:
+                # Longer chunks let two threads hand over the interpreter lock half as often.
+                values *= 2
+            if isinstance(self.function, (Fobj, Formula)):
+                # Such a function works in doubles, and was not written to keep few temporaries.
+                values //= 2
+        outputs = evaluation.scores.size // len(evaluation.scores)
+        return max(1, values // max(outputs, 4))
 
-            fitting = run_on_device(evaluation, self.device, chunk_rows, chunks_of, threads)
-            if self._obstacle is None:
-                self.chunk_rows = fitting
+    def _may_cut(self, evaluation: Evaluation, groups: np.ndarray | None) -> bool:
+        """Whether the function takes chunks. If not, a user who asked for them is refused."""
+        obstacle = self._obstacle_to_chunks(evaluation, groups)
+        if obstacle is not None and self.chunk_rows is not None:
+            raise codes.NOT_ROW_WISE.refusal(
+                place="chunk_rows",
+                problem=f"The objective cannot be cut into chunks, as {obstacle}.",
+                remedy="Leave it out. If it is random on purpose, set assume_row_wise.",
+                value=self.chunk_rows,
+            )
+        return obstacle is None
 
     def _obstacle_to_chunks(self, evaluation: Evaluation, groups: ArrayLike | None) -> str | None:
         if self.assume_row_wise or self._is_tested or getattr(self.function, "row_wise", False):
@@ -374,7 +437,8 @@ class ChunkedObjective:
             run_on_device(sample, self.device, 1, lambda size: chunks, threads=1)
 
         sizes = np.asarray(groups, np.int64) if self.by_group else None
-        self._obstacle, self._is_tested = obstacle_to_chunks(evaluation, sizes, run), True
+        self._obstacle = obstacle_to_chunks(evaluation, sizes, run)
+        self._is_tested = True
         return self._obstacle
 
     def _chunks(self, rows: int, groups: ArrayLike | None, size: int) -> list[Chunk]:
@@ -395,7 +459,9 @@ class ChunkedObjective:
             )
         sizes = np.asarray(groups, np.int64)
         starts = np.concatenate([[0], np.cumsum(sizes)])
-        cuts = np.unique([*np.searchsorted(starts, range(0, rows, size)), len(sizes)]).tolist()
+        # Each chunk begins with the first group that starts at or after a multiple of `size`.
+        first_groups = np.searchsorted(starts, range(0, rows, size))
+        cuts = np.unique([*first_groups, len(sizes)]).tolist()
         return [(slice(starts[a], starts[b]), sizes[a:b]) for a, b in pairwise(cuts)]
 
 
@@ -410,5 +476,29 @@ def with_class_weights(
     return function
 
 
-def _or_attribute(given: bool | None, function: Any, name: str) -> bool | None:
-    return getattr(function, name, None) if given is None else given
+def _check_link(link: str, probabilities: bool | None, options: Options) -> None:
+    options.choice("link", link, LINKS)
+    gives_probabilities = link in ("logit", "softmax")
+    if probabilities is not None and probabilities != gives_probabilities:
+        options.refuse(
+            "probabilities",
+            probabilities,
+            problem=f"{quoted(probabilities)} contradicts the link {quoted(link)}.",
+            remedy="Remove it.",
+        )
+
+
+def _check_device(device: str, function: RowFunction | Fobj, options: Options) -> None:
+    if isinstance(function, Fobj):
+        options.refuse(
+            "device",
+            device,
+            problem=f"{quoted(device)} cannot run a function of a Dataset.",
+            remedy="Leave it out, or write the function for tensors, without from_fobj.",
+        )
+        return
+    with options.including():
+        require_package("torch", extra="torch")
+        from checkrail.lightgbm.derivatives.on_device import check_device
+
+        check_device(device, options)

@@ -10,12 +10,13 @@ from checkrail.lightgbm.estimators.fit import EstimatorFit
 class Classifier(LGBMClassifier, EstimatorFit):
     """`LGBMClassifier` that takes checkrail's objectives and schedules, as `train` does.
 
-    Args:
-        objective: A built-in objective, a plugin's name such as "focal", or a `ChunkedObjective`.
-        objective_params: The options of an objective that is given by name.
-        learning_rate: A rate, or a schedule such as `{"knots": [0, 99], "values": [0.3, 0.05]}`.
-        **kwargs: The other arguments of `LGBMClassifier`, and the other parameters of `train`,
-            such as `calibrate`.
+    It has the arguments of `LGBMClassifier`, and takes the other parameters of `train` as keywords:
+
+    - `objective` is a built-in objective, a plugin's name such as "focal", `module:name`, a
+      function or a `ChunkedObjective`.
+    - `objective_params` holds the options of an objective that is given by name.
+    - `learning_rate` is a rate, or a schedule such as `{"knots": [0, 99], "values": [0.3, 0.05]}`.
+    - `calibrate`, `max_categories` and `preflight_ignore` are as in `train`.
 
     Example:
         >>> import numpy as np

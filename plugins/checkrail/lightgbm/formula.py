@@ -16,7 +16,9 @@ from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.formulas import on_arrays
 from checkrail.lightgbm.formulas.program import Program, for_derivatives, for_loss
-from checkrail.lightgbm.formulas.tracing import Trace, trace
+from checkrail.lightgbm.formulas.tracing import Trace, Traced, trace
+from checkrail.lightgbm.inputs.labels import first_bad_label
+from checkrail.lightgbm.losses import Array
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +28,10 @@ _TWO_CLASSES = np.arange(2.0)
 
 
 class Formula:
-    """Users pickle this."""
+    """A loss for one row, as `function(scores, labels) -> (gradient, hessian)`.
+
+    Users pickle this, so its module and its attributes keep their names.
+    """
 
     by_group = False
     row_wise = True
@@ -40,21 +45,23 @@ class Formula:
         self.loss, self.labels_first = loss, labels_first
 
     def __copy__(self) -> Formula:
-        """A test gets no copy of what the loss reads, as tracing changes nothing."""
+        """The tests copy an objective so as to leave its state alone. A formula has no state."""
         return self
 
-    def traced(self, outputs: int, labels: Any = _TWO_CLASSES) -> TracedFormula:
+    def traced(self, outputs: int, labels: Array = _TWO_CLASSES) -> TracedFormula:
         """Traced anew for each round, as a callback may change a value that the loss reads."""
         return TracedFormula(trace(self._call, outputs, labels), outputs, self.exact)
 
     def sample(self, outputs: int) -> list[str]:
-        """A few of its values, by which a model's record tells it from another of its name."""
+        """A few of its values. A model records them, to tell two formulas of one name apart."""
         scores = np.outer([0.3, 0.6, -1.7, 4.1], 1 + np.arange(outputs) / 3)
         values = self.traced(outputs).losses(scores, np.array([0, 1, 1, 0]))
         return [f"{value:.5g}" for value in np.broadcast_to(values, 4)]
 
     def check(self, outputs: int) -> None:
-        first, second = (self.traced(outputs).trace.losses for _ in range(2))
+        """Refuse a loss that differs between two calls, or that ignores the score."""
+        first = self.traced(outputs).trace.losses
+        second = self.traced(outputs).trace.losses
         if first != second:
             raise codes.NOT_A_FORMULA.refusal(
                 place="the formula",
@@ -68,11 +75,14 @@ class Formula:
                 remedy="Write it as loss(score, label).",
             )
 
-    def __call__(self, scores: Any, labels: Any) -> tuple[Any, Any]:
-        return self.traced(1 if scores.ndim == 1 else scores.shape[1], labels)(scores, labels)
+    def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
+        outputs = 1 if scores.ndim == 1 else scores.shape[1]
+        return self.traced(outputs, labels)(scores, labels)
 
-    def _call(self, score: Any, label: Any) -> Any:
-        return self.loss(label, score) if self.labels_first else self.loss(score, label)
+    def _call(self, score: Traced, label: Traced) -> object:
+        if self.labels_first:
+            return self.loss(label, score)
+        return self.loss(score, label)
 
 
 @dataclass(frozen=True)
@@ -86,12 +96,12 @@ class TracedFormula:
         return for_derivatives(self.trace.losses, self.outputs, self.exact)
 
     def check_labels(self, labels: np.ndarray) -> None:
-        classes = len(self.trace.losses)
+        """A loss that uses its label as an index was traced only for the classes from 0."""
         if self.trace.class_line is None:
             return
-        is_class = (labels >= 0) & (labels < classes) & (labels == np.floor(labels))
-        if not is_class.all():
-            label = labels[np.argmin(is_class)]
+        row = first_bad_label(labels, classes=len(self.trace.losses))
+        if row is not None:
+            label = labels[row]
             raise codes.NOT_A_FORMULA.refusal(
                 place=self.trace.class_line,
                 problem=f"Python needs the label's value here, which works for up to 100 "
@@ -106,7 +116,7 @@ class TracedFormula:
         with np.errstate(all="ignore"):
             return on_arrays.run(program, columns, labels.astype(np.float64))[0]
 
-    def __call__(self, scores: Any, labels: Any) -> tuple[Any, Any]:
+    def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
         columns = scores.reshape(len(labels), -1).T
         if isinstance(scores, np.ndarray):
             results = np.empty((2 * self.outputs, len(labels)), np.float32)
@@ -118,13 +128,14 @@ class TracedFormula:
         return gradient.reshape(scores.shape), hessian.reshape(scores.shape)
 
 
+# The programs that Triton could not compile, which are not tried again.
 failed_programs: set[Program] = set()
 
 
-def _on_device(program: Program, columns: Any, labels: Any) -> Any:
+def _on_device(program: Program, columns: Array, labels: Array) -> Array:
     torch = sys.modules["torch"]
-    is_worth_it = len(program.steps) <= MOST_COMPILED_STEPS and program not in failed_programs
-    if columns.is_cuda and is_worth_it and find_spec("triton") is not None:
+    should_compile = len(program.steps) <= MOST_COMPILED_STEPS and program not in failed_programs
+    if columns.is_cuda and should_compile and find_spec("triton") is not None:
         try:
             from checkrail.lightgbm.formulas import cuda_kernel
 

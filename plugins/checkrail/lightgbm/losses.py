@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Focal:
     """
 
     probabilities = True
-    # Its link and its curvature need no test.
+    # A run need not test it for its link and its curvature.
     is_known = True
     by_group = False
     row_wise = True
@@ -85,20 +86,21 @@ class Focal:
             )
 
     def __call__(self, scores: Array, labels: Array) -> tuple[Array, Array]:
-        xp: Any = np if isinstance(scores, np.ndarray) else sys.modules["torch"]
-        link = _binary if scores.ndim == 1 else _softmax
-        residual, p, q, log_p = link(xp, scores.swapaxes(0, -1), labels)
+        xp = _array_module(scores)
+        probabilities = _binary if scores.ndim == 1 else _softmax
+        residual, p, q, log_p = probabilities(xp, scores.swapaxes(0, -1), labels)
         slope, bend = self._modulation(xp, p, q, log_p)
         if self.alpha is not None:
-            rows = labels.astype(np.intp) if xp is np else labels.long()
-            weight = _like(xp, self.alpha, scores)[rows]
+            classes = labels.astype(np.intp) if xp is np else labels.long()
+            weight = _like(xp, self.alpha, scores)[classes]
             slope, bend = slope * weight, bend * weight
-        # With d = p_k - [k == y], the gradient is slope * d,
+        # With the residual d = p_k - [k == y], the gradient is slope * d,
         # and the Hessian's diagonal is slope * |d| * (1 - |d|) + bend * d^2.
         factor = 1.0
         if not self.exact:
             bend = bend.clip(0, None)
-            factor = 1.0 if scores.ndim == 1 else scores.shape[1] / (scores.shape[1] - 1)
+            if scores.ndim == 2:
+                factor = scores.shape[1] / (scores.shape[1] - 1)
         size = abs(residual)
         hessian = size * ((bend - slope) * factor)
         hessian += slope * factor
@@ -108,7 +110,8 @@ class Focal:
         residual *= slope
         return residual.swapaxes(0, -1), hessian.swapaxes(0, -1)
 
-    def _modulation(self, xp: Any, p: Array, q: Array, log_p: Array) -> tuple[Array, Array]:
+    def _modulation(self, xp: ModuleType, p: Array, q: Array, log_p: Array) -> tuple[Array, Array]:
+        """The factors `slope` and `bend` of `__call__`, where q is 1 - p."""
         gamma = self.gamma
         if gamma == 0:
             return xp.ones_like(p), xp.zeros_like(p)
@@ -138,7 +141,12 @@ def _in_class_order(alpha: Any, options: Options) -> Any:
     """A dict or a pandas Series is read by its keys."""
     if not hasattr(alpha, "items"):
         return alpha
-    weights = {int(key) if str(key).isdecimal() else key: value for key, value in alpha.items()}
+    weights = {}
+    for key, weight in alpha.items():
+        # JSON and overrides give class numbers as text.
+        if str(key).isdecimal():
+            key = int(key)
+        weights[key] = weight
     if set(weights) != set(range(len(alpha))):
         options.refuse(
             "alpha",
@@ -150,16 +158,23 @@ def _in_class_order(alpha: Any, options: Options) -> Any:
     return [weights[number] for number in range(len(alpha))]
 
 
-def _binary(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
+def _array_module(values: Array) -> ModuleType:
+    if isinstance(values, np.ndarray):
+        return np
+    return sys.modules["torch"]
+
+
+def _binary(xp: ModuleType, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
+    """The residual, and for the true class its probability p, 1 - p and log(p)."""
     sign = 2 * labels - 1
     margin = (scores * sign).clip(LOWEST_MARGIN, -LOWEST_MARGIN)
     below = margin.clip(None, 0)
-    p, q, log_p = _true_class(xp, xp.exp(below), xp.exp(below - margin), below)[1:]
+    _, p, q, log_p = _true_class(xp, xp.exp(below), xp.exp(below - margin), below)
     return -sign * q, p, q, log_p
 
 
-def _softmax(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
-    """`scores` is [class, row]."""
+def _softmax(xp: ModuleType, scores: Array, labels: Array) -> tuple[Array, Array, Array, Array]:
+    """As `_binary`, for `scores` that are shaped [class, row]."""
     is_true = _like(xp, range(len(scores)), scores)[:, None] == labels
     is_true = is_true.astype(scores.dtype) if xp is np else is_true.to(scores.dtype)
     margins = scores - xp.amax(scores, 0)
@@ -176,8 +191,11 @@ def _softmax(xp: Any, scores: Array, labels: Array) -> tuple[Array, Array, Array
     return terms, p, q, log_p
 
 
-def _true_class(xp: Any, own: Array, other: Array, margin: Array) -> tuple[Array, ...]:
-    """1 - p is summed from the other classes, so it keeps its digits when p is nearly 1."""
+def _true_class(xp: ModuleType, own: Array, other: Array, margin: Array) -> tuple[Array, ...]:
+    """1 / total, p, 1 - p and log(p), from the exponentials of the true class and the others.
+
+    1 - p is summed from the other classes, so it keeps its digits when p is nearly 1.
+    """
     excess = other + (own - 1)
     total = 1 + excess
     share = 1 / total
@@ -194,7 +212,7 @@ def _add_up(by_class: Array) -> Array:
     return total
 
 
-def _like(xp: Any, values: Sequence[float], model: Array) -> Array:
+def _like(xp: ModuleType, values: Sequence[float], model: Array) -> Array:
     if xp is np:
         return np.asarray(values, model.dtype)
     # A blocking copy would wait for the chunk before this one.

@@ -35,6 +35,8 @@ def objective(name: str, **options: Any) -> ChunkedObjective:
     with Options(f"objective {name}") as checks:
         function = checks.construct(factory, options, also_known=adapter_keys)
         with checks.including():
+            # If the function's options were refused, the factory stands in for it, so that the
+            # adapter's options are reported in the same error.
             adapter = ChunkedObjective(function or factory, **adapter_options)
     return adapter
 

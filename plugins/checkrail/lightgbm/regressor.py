@@ -10,10 +10,9 @@ from checkrail.lightgbm.estimators.fit import EstimatorFit
 class Regressor(LGBMRegressor, EstimatorFit):
     """`LGBMRegressor` that takes checkrail's objectives and schedules, as `train` does.
 
-    Args:
-        objective: A built-in objective, a plugin's name, `module:name`, a function or a
-            `ChunkedObjective`.
-        **kwargs: The other arguments of `LGBMRegressor`, and the other parameters of `train`.
+    It has the arguments of `LGBMRegressor`, and takes the other parameters of `train` as keywords.
+    `objective` is a built-in objective, a plugin's name, `module:name`, a function or a
+    `ChunkedObjective`.
 
     Example:
         >>> import numpy as np

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from checkrail.core import discovery
 from checkrail.core.options import Options
@@ -33,7 +33,7 @@ def piecewise_linear(knots: Iterable[float], values: Iterable[float]) -> Piecewi
     return schedule
 
 
-def read_schedule(given: Any, options: Options) -> Schedule | None:
+def read_schedule(given: object, options: Options) -> Schedule | None:
     """The schedule that a `learning_rate` describes, or None if it is one rate."""
     if isinstance(given, PiecewiseLinear):
         given = {"knots": given.knots, "values": given.values}

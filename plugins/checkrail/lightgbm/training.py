@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import lightgbm
 from lightgbm import Booster, Dataset
-from lightgbm.callback import CallbackEnv
 from numpy.typing import ArrayLike
 
 from checkrail.core.codes import BAD_CALL, BAD_OPTION
@@ -19,12 +18,13 @@ from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.callbacks.initial_score import TemporaryInitialScore
-from checkrail.lightgbm.callbacks.rounds import Rounds
+from checkrail.lightgbm.callbacks.rounds import Callback, Rounds
 from checkrail.lightgbm.callbacks.snapshots import Snapshots
 from checkrail.lightgbm.checks.failures import explaining_gpu_errors
 from checkrail.lightgbm.checks.preflight import check_bins, start_run
 from checkrail.lightgbm.cures.cure import apply_cures
-from checkrail.lightgbm.fitting.calibration import HeldOut, calibration_set, features_of
+from checkrail.lightgbm.fitting.calibration import HeldOut, calibration_set_index, features_of
+from checkrail.lightgbm.fitting.metrics import CustomMetric
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.run import Run, Use
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
@@ -41,13 +41,13 @@ from checkrail.lightgbm.inputs.frames import (
     reorder_columns,
     with_categories_of,
 )
-from checkrail.lightgbm.inputs.parameters import main_names, number
+from checkrail.lightgbm.inputs.parameters import number, without_keys
 from checkrail.lightgbm.models.links import Doubles
 
 if TYPE_CHECKING:
     from sklearn.model_selection import BaseCrossValidator
 
-Function = Callable[..., Any]
+Fold: TypeAlias = tuple[Dataset, Dataset, dict[str, Any]]
 Model: TypeAlias = str | Path | Booster
 
 
@@ -57,10 +57,10 @@ def train(
     num_boost_round: int = 100,
     valid_sets: Sequence[Dataset] | Dataset | None = None,
     valid_names: Sequence[str] | None = None,
-    feval: Function | Sequence[Function] | None = None,
+    feval: CustomMetric | Sequence[CustomMetric] | None = None,
     init_model: Model | None = None,
     keep_training_booster: bool = False,
-    callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
+    callbacks: Sequence[Callback] | None = None,
 ) -> Booster:
     """`lightgbm.train`, in which custom objectives act like built-in ones.
 
@@ -77,8 +77,8 @@ def train(
         num_boost_round: The number of rounds.
         valid_sets: Data to evaluate after each round.
         valid_names: Their names.
-        feval: Custom metrics. They get predictions, but raw scores beside a function that was
-            written for stock LightGBM.
+        feval: Custom metrics. They get predictions. But where the objective was written for
+            LightGBM itself, such as `fobj(preds, dataset)`, they get raw scores as they do there.
         init_model: A model to continue, or its file.
         keep_training_booster: Keep the datasets in the returned booster.
         callbacks: LightGBM callbacks, such as `lightgbm.early_stopping(10)`.
@@ -105,68 +105,81 @@ def train(
 def train_with(
     setup: Setup,
     train_set: Dataset,
-    rounds: int = 100,
+    num_boost_round: int = 100,
     valid_sets: Sequence[Dataset] | Dataset | None = None,
     valid_names: Sequence[str] | None = None,
-    feval: Function | Sequence[Function] | None = None,
-    keep: bool = False,
-    callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
+    feval: CustomMetric | Sequence[CustomMetric] | None = None,
+    keep_training_booster: bool = False,
+    callbacks: Sequence[Callback] | None = None,
 ) -> Booster:
-    valid = [valid_sets] if isinstance(valid_sets, Dataset) else list(valid_sets or ())
-    _require_datasets(train_set=train_set, **{f"valid_sets[{n}]": v for n, v in enumerate(valid)})
-    valid = [_with_columns_of(train_set, dataset) for dataset in valid]
+    """`train`, for parameters that have been through `make_setup`."""
+    if isinstance(valid_sets, Dataset):
+        valid_sets = [valid_sets]
+    users_valid = list(valid_sets or ())
+    _require_dataset("train_set", train_set)
+    for position, dataset in enumerate(users_valid):
+        _require_dataset(f"valid_sets[{position}]", dataset)
+    users_valid = [_with_columns_of(train_set, dataset) for dataset in users_valid]
     fevals = _fevals(setup, feval)
-    use = Use(bool(valid) or keep, bool(fevals), keep, needs_classes="classes" in setup.record)
-    if keep and setup.calibrates:
-        raise BAD_OPTION.refusal(
-            place="calibrate",
-            problem="It changes the trees of a finished model.",
-            remedy="Leave out keep_training_booster.",
-        )
-    chosen = calibration_set(train_set, valid) if setup.calibrates else None
-    # LightGBM frees a Dataset's raw features when it bins them, so take them first.
-    features = None if chosen is None else features_of(chosen)
-    given = valid
-    run, train_set, valid = _start(setup, use, train_set, valid)
+    use = Use(
+        validates=bool(users_valid) or keep_training_booster,
+        has_fevals=bool(fevals),
+        keeps_booster=keep_training_booster,
+        needs_classes="classes" in setup.record,
+    )
+
+    calibration_index = calibration_features = None
+    if setup.calibrates:
+        if keep_training_booster:
+            raise BAD_OPTION.refusal(
+                place="calibrate",
+                problem="It changes the trees of a finished model.",
+                remedy="Leave out keep_training_booster.",
+            )
+        calibration_index = calibration_set_index(train_set, users_valid)
+        # LightGBM frees a Dataset's raw features when it bins them, so take them first.
+        calibration_features = features_of(users_valid[calibration_index])
+
+    # From here on, the Datasets may be recoded copies of the user's.
+    run, train_set, valid = _start(setup, use, train_set, users_valid)
     setup = run.setup
-    if chosen is not None:
-        chosen = valid[given.index(chosen)]
-    originals = {used: own for used, own in zip(valid, given, strict=True) if used is not own}
-    if fevals and originals:
-        fevals = [partial(_on_original, function, originals) for function in fevals]
-    if keep and run.refits:
+    if keep_training_booster and run.refits:
         raise BAD_OPTION.refusal(
             place="keep_training_booster",
             problem="This loss's leaves are refitted, so a kept booster's scores would be stale.",
             remedy="Leave it out, and continue through init_model.",
         )
-    for dataset in valid:
-        if dataset is not train_set and (dataset is chosen or loads_initial_scores(dataset)):
-            dataset.free_raw_data &= setup.earlier is None
+    fevals = _on_users_datasets(fevals, valid, users_valid)
+    for position, dataset in enumerate(valid):
+        is_needed_early = position == calibration_index or loads_initial_scores(dataset)
+        if is_needed_early and dataset is not train_set:
+            if setup.earlier is not None:
+                # LightGBM still has to predict on the raw data.
+                dataset.free_raw_data = False
             construct(dataset.set_reference(train_set), run.params)
     held_out = None
-    if chosen is not None:
-        held_out = HeldOut.of(features, chosen, train_set, setup.earlier is not None)
+    if calibration_index is not None:
+        continues = setup.earlier is not None
+        held_out = HeldOut.of(calibration_features, valid[calibration_index], train_set, continues)
         held_out.check(setup.outputs)
+
     with TemporaryInitialScore() as initial:
         initial.apply(run, train_set, valid)
-        each = Rounds(run, [initial.score], held_out)
+        rounds = Rounds(run, [initial.score], held_out)
         if setup.drops_trees_when_read and train_set in valid:
             valid, valid_names = _as_validation(train_set, valid, valid_names)
-        with (
-            Snapshots(run, rounds, each.finished_text) as snapshots,
-            explaining_gpu_errors(run.findings),
-        ):
+        snapshots = Snapshots(run, num_boost_round, rounds.finished_text)
+        with snapshots, explaining_gpu_errors(run.findings):
             return lightgbm.train(
-                each.params,
+                rounds.params,
                 train_set,
-                num_boost_round=rounds,
+                num_boost_round=num_boost_round,
                 valid_sets=valid or None,
                 valid_names=valid_names,
-                feval=each.feval(fevals),
+                feval=rounds.feval(fevals),
                 init_model=setup.init_model,
-                keep_training_booster=keep,
-                callbacks=[initial, *each.callbacks(callbacks, [snapshots])],
+                keep_training_booster=keep_training_booster,
+                callbacks=[initial, *rounds.callbacks(callbacks, [snapshots])],
                 **_restated_categories(train_set),
             )
 
@@ -180,11 +193,11 @@ def cv(
     stratified: bool = True,
     shuffle: bool = True,
     metrics: str | Sequence[str] | None = None,
-    feval: Function | Sequence[Function] | None = None,
+    feval: CustomMetric | Sequence[CustomMetric] | None = None,
     init_model: Model | None = None,
-    fpreproc: Function | None = None,
+    fpreproc: Callable[..., Fold] | None = None,
     seed: int = 0,
-    callbacks: Sequence[Callable[[CallbackEnv], None]] | None = None,
+    callbacks: Sequence[Callback] | None = None,
     eval_train_metric: bool = False,
     return_cvbooster: bool = False,
 ) -> dict[str, Any]:
@@ -215,10 +228,9 @@ def cv(
         5
     """
     if metrics is not None:
-        params = {k: v for k, v in params.items() if main_names().get(k) != "metric"}
-        params["metric"] = metrics
+        params = without_keys(params, ["metric"]) | {"metric": metrics}
     setup = make_setup(params, init_model)
-    _require_datasets(train_set=train_set)
+    _require_dataset("train_set", train_set)
     if setup.calibrates:
         raise BAD_OPTION.refusal(
             place="calibrate",
@@ -244,7 +256,7 @@ def cv(
         )
     initial_scores: list[Doubles | None] = []
 
-    def prepare(fold: Dataset, held_out: Dataset, fold_params: Any) -> tuple[Dataset, Dataset, Any]:
+    def prepare(fold: Dataset, held_out: Dataset, fold_params: dict[str, Any]) -> Fold:
         if fpreproc is not None:
             fold, held_out, fold_params = fpreproc(fold, held_out, fold_params)
         initial = TemporaryInitialScore()
@@ -252,39 +264,38 @@ def cv(
         initial_scores.append(initial.score)
         return fold, held_out, fold_params
 
-    each = Rounds(run, initial_scores)
+    rounds = Rounds(run, initial_scores)
     with explaining_gpu_errors(run.findings):
         return lightgbm.cv(
-            each.params,
+            rounds.params,
             train_set,
             num_boost_round=num_boost_round,
             folds=folds,
             nfold=nfold,
             stratified=stratified,
             shuffle=shuffle,
-            feval=each.feval(fevals),
+            feval=rounds.feval(fevals),
             init_model=run.setup.init_model,
             fpreproc=prepare,
             seed=seed,
-            callbacks=each.callbacks(callbacks),
+            callbacks=rounds.callbacks(callbacks),
             eval_train_metric=eval_train_metric,
             return_cvbooster=return_cvbooster,
             **_restated_categories(train_set),
         )
 
 
-def _require_datasets(**given: object) -> None:
-    for name, dataset in given.items():
-        if not isinstance(dataset, Dataset):
-            kind = type(dataset).__name__
-            finding = BAD_CALL(
-                place=name,
-                problem=f"Its type is {quoted(kind)}, so it is no Dataset.",
-                remedy="Give a lightgbm.Dataset.",
-                value=kind,
-            )
-            raise BadTypeError(finding)
-        refuse_stale_binary(dataset)
+def _require_dataset(place: str, dataset: object) -> None:
+    if not isinstance(dataset, Dataset):
+        kind = type(dataset).__name__
+        finding = BAD_CALL(
+            place=place,
+            problem=f"Its type is {quoted(kind)}, so it is no Dataset.",
+            remedy="Give a lightgbm.Dataset.",
+            value=kind,
+        )
+        raise BadTypeError(finding)
+    refuse_stale_binary(dataset)
 
 
 def _start(
@@ -295,7 +306,8 @@ def _start(
     findings: Sequence[Finding] = (),
 ) -> tuple[Run, Dataset, list[Dataset]]:
     """The run and the Datasets that it uses, once the preflight has found no error."""
-    findings, names = list(findings), column_names(train_set.data)
+    findings = list(findings)
+    names = column_names(train_set.data)
     if setup.drops_trees_when_read and use.keeps_booster and not use.has_folds:
         finding = codes.DART_KEPT_BOOSTER(
             place="keep_training_booster",
@@ -305,34 +317,37 @@ def _start(
             "or score the booster's predictions.",
         )
         findings.append(finding)
-    own = train_set
+    prepared = train_set
     if setup.earlier is not None:
         findings += check_column_order("train_set", names, setup.earlier.features)
         data = with_categories_of(train_set.data, setup.earlier.model.pandas_categorical)
         if data is not train_set.data:
-            own = unbinned_copy(train_set, data)
-    own = limit_categories(own, setup)
-    cure = apply_cures(
-        setup, use, own, [own if dataset is train_set else dataset for dataset in valid]
-    )
+            prepared = unbinned_copy(train_set, data)
+    prepared = limit_categories(prepared, setup)
+    prepared_valid = [prepared if dataset is train_set else dataset for dataset in valid]
+    cure = apply_cures(setup, use, prepared, prepared_valid)
     setup, train_set = cure.setup, cure.train_set
+    findings += cure.findings
+
     if setup.init_model is not None and not is_constructed(train_set):
         # LightGBM still has to predict on the raw data, which constructing would free.
         train_set.free_raw_data = False
-    valid_names = [column_names(dataset.data) for dataset in valid]
-    findings += [*cure.findings, *check_bins(setup, use, train_set, "training")[1]]
+    valid_columns = [column_names(dataset.data) for dataset in valid]
+    _, bin_findings = check_bins(setup, use, train_set, "training")
+    findings += bin_findings
     wanted = names or train_set.get_feature_name()
-    for position, its_names in enumerate(valid_names):
-        findings += check_column_order(f"valid_sets[{position}]", its_names, wanted)
+    for position, columns in enumerate(valid_columns):
+        findings += check_column_order(f"valid_sets[{position}]", columns, wanted)
     return start_run(setup, use, train_set, findings), train_set, cure.valid
 
 
 def _with_columns_of(train_set: Dataset, valid: Dataset) -> Dataset:
     """A copy with the training data's order of columns, unless it has that or is binned."""
     names = column_names(valid.data)
-    wanted = (
-        train_set.get_feature_name() if is_constructed(train_set) else column_names(train_set.data)
-    )
+    if is_constructed(train_set):
+        wanted = train_set.get_feature_name()
+    else:
+        wanted = column_names(train_set.data)
     if is_constructed(valid) or names == wanted or sorted(names) != sorted(wanted):
         return valid
     matched = copy.copy(valid)
@@ -344,32 +359,54 @@ def _as_validation(
     train_set: Dataset, valid: list[Dataset], names: Sequence[str] | None
 ) -> tuple[list[Dataset], list[str]]:
     """`valid` with a copy in place of `train_set`, under LightGBM's own names and in its order."""
-    given = dict(enumerate([names] if isinstance(names, str) else names or ()))
-    own = given.get(valid.index(train_set), "training")
-    others = [(v, given.get(n, f"valid_{n}")) for n, v in enumerate(valid) if v is not train_set]
-    whole = train_set.subset(list(range(train_set.num_data())))
-    return [whole, *(v for v, _ in others)], [own, *(name for _, name in others)]
+    if isinstance(names, str):
+        names = [names]
+    given_names = dict(enumerate(names or ()))
+    new_sets = [train_set.subset(list(range(train_set.num_data())))]
+    new_names = [given_names.get(valid.index(train_set), "training")]
+    for position, dataset in enumerate(valid):
+        if dataset is not train_set:
+            new_sets.append(dataset)
+            new_names.append(given_names.get(position, f"valid_{position}"))
+    return new_sets, new_names
 
 
-def _on_original(
-    function: Function, originals: Mapping[Dataset, Dataset], scores: Any, dataset: Dataset
-) -> Any:
+def _on_users_datasets(
+    fevals: list[CustomMetric], valid: Sequence[Dataset], users_valid: Sequence[Dataset]
+) -> list[CustomMetric]:
     """A custom metric gets the user's own Dataset, which it may know by identity or read from."""
-    own = originals.get(dataset, dataset)
-    for each in own.get_ref_chain():
-        if not is_constructed(each):
+    pairs = zip(valid, users_valid, strict=True)
+    originals = {used: given for used, given in pairs if used is not given}
+    if not originals:
+        return fevals
+    return [partial(_call_on_original, function, originals) for function in fevals]
+
+
+def _call_on_original(
+    function: CustomMetric, originals: Mapping[Dataset, Dataset], scores: Doubles, dataset: Dataset
+) -> object:
+    original = originals.get(dataset, dataset)
+    for member in original.get_ref_chain():
+        if not is_constructed(member):
             # The next run needs the raw data again.
-            each.free_raw_data = False
-            each.params = {"verbosity": -1, **(each.params or {})}
-    return function(scores, own.construct())
+            member.free_raw_data = False
+            member.params = {"verbosity": -1, **(member.params or {})}
+    return function(scores, original.construct())
 
 
-def _fevals(setup: Setup, feval: Function | Sequence[Function] | None) -> list[Function]:
-    given = [feval] if callable(feval) else [f for f in feval or () if f is not None]
+def _fevals(
+    setup: Setup, feval: CustomMetric | Sequence[CustomMetric] | None
+) -> list[CustomMetric]:
+    if callable(feval):
+        feval = [feval]
+    given = [function for function in feval or () if function is not None]
     return [*given, *setup.fevals]
 
 
-def _restated_categories(train_set: Dataset) -> dict[str, Any]:
-    """LightGBM before 4.6 sets them again, which a constructed Dataset allows only if unchanged."""
-    asks = "categorical_feature" in inspect.signature(lightgbm.train).parameters
-    return {"categorical_feature": train_set.categorical_feature} if asks else {}
+def _restated_categories(train_set: Dataset) -> dict[str, object]:
+    # Before 4.6, train and cv set the Dataset's categorical features from an argument of their own.
+    # A constructed Dataset allows that only if they stay the same:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.3.0/python-package/lightgbm/engine.py
+    if "categorical_feature" in inspect.signature(lightgbm.train).parameters:
+        return {"categorical_feature": train_set.categorical_feature}
+    return {}

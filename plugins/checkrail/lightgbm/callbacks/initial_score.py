@@ -23,7 +23,10 @@ def set_initial_score(dataset: Dataset, score: Doubles, own: Doubles | None = No
 
 
 def add_to_first_trees(booster: Booster, score: Doubles) -> None:
-    """As LightGBM does with its own, so that a model which is saved at any time is whole."""
+    """Add the initial score to the first round's leaves, as LightGBM does for its own objectives.
+
+    A model that is saved in any later round then predicts without it.
+    """
     leaves = re.findall(r"^num_leaves=(\d+)$", booster.model_to_string(1), re.MULTILINE)
     for tree, (count, shift) in enumerate(zip(leaves, score, strict=True)):
         for leaf in range(int(count)):
@@ -46,14 +49,20 @@ class TemporaryInitialScore:
     def apply(
         self, run: Run, train_set: Dataset, valid: Sequence[Dataset], same_bins: bool = False
     ) -> None:
-        if run.link is None or construct(train_set, run.params).get_init_score() is not None:
+        """The Datasets are constructed. With `same_bins`, `valid` already has the right bins."""
+        if run.link is None:
+            return
+        construct(train_set, run.params)
+        if train_set.get_init_score() is not None:
             return
         self.score = run.initial_score(train_set)
         if self.score is None:
             return
         for dataset in dict.fromkeys([train_set, *valid]):
             if dataset is not train_set:
-                construct(dataset if same_bins else dataset.set_reference(train_set), run.params)
+                if not same_bins:
+                    dataset.set_reference(train_set)
+                construct(dataset, run.params)
             own = dataset.get_init_score()
             self._originals.append((dataset, own))
             set_initial_score(dataset, self.score, own)

@@ -39,10 +39,13 @@ class Snapshots:
     def __init__(self, run: Run, rounds: int, finished: Callable[..., str]) -> None:
         # Before early stopping, which ends the round's callbacks.
         self.order = 29
-        setup = self._setup = run.setup
+        setup = run.setup
+        self._setup = setup
         self._record, self._finished = run.record, finished
         self._model = Path(setup.params.get("output_model") or "LightGBM_model.txt")
-        self._inputs = [setup.earlier.path] if setup.earlier and setup.earlier.path else []
+        self._inputs = []
+        if setup.earlier is not None and setup.earlier.path is not None:
+            self._inputs.append(setup.earlier.path)
         self._period = setup.params.get("snapshot_freq") or 0
         self._wanted = self._period > 0 or bool(setup.params.get("output_model"))
         if self._wanted and _is_stream(self._model):
@@ -82,8 +85,10 @@ class Snapshots:
         return Output(Path(f"{self._model}.snapshot_iter_{rounds}"), MODEL_FILE, self._inputs)
 
     def _check_outputs(self, params: dict[str, Any]) -> None:
-        """A signal may come in any round. Only a name that exists can be taken."""
-        first = self._setup.earlier.rounds + 1 if self._setup.earlier else 1
+        """A signal may come in any round, so check every existing file that one could replace."""
+        first = 1
+        if self._setup.earlier is not None:
+            first += self._setup.earlier.rounds
         end = first + number(params, "num_iterations", math.inf)
         self._output(first)
         for path in self._model.parent.glob("*.snapshot_iter_*"):
@@ -104,7 +109,8 @@ class Snapshots:
         kind, self._signal = self._signal, None
         if kind is None:
             return
-        if (env := self._last) is not None:
+        env = self._last
+        if env is not None:
             path = self._save(env.model, env.iteration + 1)
             left = env.end_iteration - env.iteration - 1
             finding = codes.INTERRUPTED(

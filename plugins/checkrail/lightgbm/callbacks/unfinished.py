@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from lightgbm import Booster
+from lightgbm import Booster, Dataset
 
 from checkrail.core.codes import BAD_CALL
 from checkrail.lightgbm import codes
+from checkrail.lightgbm.models.fold_back import FoldBack
 
 
 class UnfinishedBooster(Booster):
@@ -27,7 +28,7 @@ class UnfinishedBooster(Booster):
     def __del__(self) -> None:
         """The handle is the other booster's to free."""
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
         return Booster, (None, None, None, self.model_to_string(-1))
 
     def model_to_string(
@@ -49,7 +50,7 @@ class UnfinishedBooster(Booster):
     def predict(self, *arguments: Any, **options: Any) -> Any:
         return self._whole().predict(*arguments, **options)
 
-    def eval_train(self, feval: Any = None) -> Any:
+    def eval_train(self, feval: object = None) -> list[object]:
         if feval is not None and self._drops_trees:
             raise codes.DART_KEPT_BOOSTER.refusal(
                 place="eval_train",
@@ -65,9 +66,23 @@ class UnfinishedBooster(Booster):
 
 
 class RecodedBooster(UnfinishedBooster):
-    """That of a run on recoded columns, whose features and earlier trees only its text has."""
+    """The booster of a run on recoded columns, which speaks of the user's own columns.
 
-    __slots__ = ()
+    Only the folded-back text has those features, and the trees of a continued model.
+    """
+
+    __slots__ = ("_fold_back",)
+
+    def __init__(
+        self, booster: Booster, finished: Callable[..., str], drops_trees: bool, fold_back: FoldBack
+    ) -> None:
+        super().__init__(booster, finished, drops_trees)
+        self._fold_back = fold_back
+
+    def reset_parameter(self, params: Mapping[str, Any]) -> Booster:
+        """An option with a value for each feature, such as `feature_contri`, is recoded too."""
+        self._booster.reset_parameter(self._fold_back.reset(params))
+        return self
 
     def model_to_string(
         self,
@@ -92,7 +107,7 @@ class RecodedBooster(UnfinishedBooster):
     def current_iteration(self) -> int:
         return self._whole().current_iteration()
 
-    def add_valid(self, data: Any, name: str) -> NoReturn:
+    def add_valid(self, data: Dataset, name: str) -> NoReturn:
         """`eval` comes here with a Dataset that is new to the run."""
         raise BAD_CALL.refusal(
             place=f"the Dataset {name}",

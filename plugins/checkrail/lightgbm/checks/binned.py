@@ -19,7 +19,7 @@ _DOMINANT_SHARE = 0.7
 
 
 def describe(dataset: Dataset) -> BinnedTable:
-    """Shares are those of a sample of the rows."""
+    """Shares are estimated from a sample of the rows."""
     names, rows, infos = dataset.get_feature_name(), dataset.num_data(), feature_infos(dataset)
     used = [n for n, info in enumerate(infos) if info != "none"]
     if not used:
@@ -36,19 +36,24 @@ def describe(dataset: Dataset) -> BinnedTable:
     features, stored = [], np.zeros(count, np.int64)
     for column, values, zero, missing in zip(used, sample.T, zero_bins, missing_bins, strict=True):
         counts, info = np.bincount(values), infos[column]
-        is_number = info.startswith("[")
-        left_out = counts.argmax() if counts.max() >= _DOMINANT_SHARE * count else zero
+        left_out = zero
+        if counts.max() >= _DOMINANT_SHARE * count:
+            left_out = counts.argmax()
         stored += values != left_out
+        largest_category, negative_with_nan = None, False
+        if info.startswith("["):
+            least = float(info[1:].split(":")[0])
+            negative_with_nan = least < 0 and missing != zero
+        else:
+            largest_category = max(map(int, info.split(":")))
         features.append(
             Feature(
                 names[column],
                 bins=dataset.feature_num_bin(column),
-                largest_category=None if is_number else max(map(int, info.split(":"))),
+                largest_category=largest_category,
                 omits_first_bin=bool(left_out == 0),
                 density=float(np.mean(values != left_out)),
-                negative_with_nan=is_number
-                and float(info[1:].split(":")[0]) < 0
-                and missing != zero,
+                negative_with_nan=negative_with_nan,
             )
         )
     return BinnedTable(rows, features, columns, int(stored.max()))
@@ -57,7 +62,8 @@ def describe(dataset: Dataset) -> BinnedTable:
 def _bins(dataset: Dataset, used: list[int]) -> tuple[int, np.ndarray]:
     """The number of columns after bundling, and the bins of these features, as [row, feature]."""
     with tempfile.TemporaryDirectory() as folder:
-        private.write_bins(dataset, path := Path(folder, "bins.txt"))
+        path = Path(folder, "bins.txt")
+        private.write_bins(dataset, path)
         text = path.read_text(encoding="utf-8")
     lines = text.splitlines()[-dataset.num_data() :]
     (columns,) = re.findall(r"^num_groups: (\d+)$", text, re.MULTILINE)

@@ -29,7 +29,7 @@ class Feature:
     bins: int
     largest_category: int | None = None
     omits_first_bin: bool = False
-    """LightGBM stores nothing for one bin, as a rule that of zero. Whether that is bin 0."""
+    """LightGBM stores nothing for one bin, usually the one for zero. Is that the first bin?"""
 
     density: float = 1.0
     """The share of rows in any other bin."""
@@ -78,7 +78,9 @@ class CudaRun:
 
 def any_device(rows: int, outputs: int, custom: bool) -> Iterator[Finding]:
     """Only handing scores to a `custom` objective or metric uses a 32-bit index."""
-    if custom and (scores := rows * outputs) > _INT32:
+    # See GetPredictAt in https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/boosting/gbdt.cpp
+    scores = rows * outputs
+    if custom and scores > _INT32:
         yield codes.SCORES_OVERFLOW(
             place="rows x classes",
             problem=f"{scores:,} is past the 2^31 scores "
@@ -89,8 +91,11 @@ def any_device(rows: int, outputs: int, custom: bool) -> Iterator[Finding]:
 
 
 def on_opencl(table: BinnedTable, sparse_stay_on_cpu: bool) -> Iterator[Finding]:
+    # https://github.com/lightgbm-org/LightGBM/issues/3339
     for feature in table.features:
-        bins = feature.bins + (not feature.omits_first_bin)
+        bins = feature.bins
+        if not feature.omits_first_bin:
+            bins += 1
         # LightGBM draws the line at 0.4, in another sample than ours.
         if bins > MAX_BINS and not (sparse_stay_on_cpu and feature.density < 0.45):
             yield codes.GPU_TOO_MANY_BINS(
@@ -109,6 +114,7 @@ def on_cuda(run: CudaRun) -> Iterator[Finding]:
     yield from _grid(run)
     yield from _sizes(run)
     if run.binned_for_cpu:
+        # See CreateCUDAColumnData in https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/io/dataset.cpp
         yield codes.CUDA_DATASET_DEVICE(
             place="the Dataset",
             problem="It has no CUDA copy of its columns, as it was constructed for the CPU.",
@@ -128,7 +134,9 @@ def _fewer_bins(feature: Feature) -> str:
 
 def _features(run: CudaRun) -> Iterator[Finding]:
     features = run.table.features
-    for feature in (feature for feature in features if feature.bins > MAX_BINS):
+    # https://github.com/lightgbm-org/LightGBM/issues/7417
+    too_wide = [feature for feature in features if feature.bins > MAX_BINS]
+    for feature in too_wide:
         yield codes.CUDA_TOO_MANY_BINS(
             place=f"feature {feature.name}",
             problem=f"It has {feature.bins:,} bins, "
@@ -136,6 +144,8 @@ def _features(run: CudaRun) -> Iterator[Finding]:
             remedy=_fewer_bins(feature),
             value=feature.bins,
         )
+    # The bitset of a split's categories is one word short at a multiple of 32:
+    # https://github.com/lightgbm-org/LightGBM/issues/6784
     top, name = max(((f.largest_category or 0, f.name) for f in features), default=(0, ""))
     if top > 0 and top % 32 == 0:
         yield codes.CUDA_CATEGORY_BITSET(
@@ -145,20 +155,26 @@ def _features(run: CudaRun) -> Iterator[Finding]:
             remedy=f"Give that category the next free number. {_OR_CURED}",
             value=top,
         )
-    names = ", ".join(feature.name for feature in features if feature.negative_with_nan)
+    # Scoring by bins tells NaN by comparing with `max_bin`, which goes wrong for such a feature:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/io/cuda/cuda_tree.cu
+    misread = [feature.name for feature in features if feature.negative_with_nan]
+    names = ", ".join(misread)
     # Rows that are out of the bag, and trees that dart drops, are scored as validation rows are.
     harms_model = run.bagged_share < 1 or run.dart
     if names and (harms_model or run.validates):
+        harmed = "the model" if harms_model else "metrics"
         yield codes.CUDA_MISSING_VALUES(
-            place=f"{sum(feature.negative_with_nan for feature in features):,} of the features",
+            place=f"{len(misread):,} of the features",
             problem=f"There are both NaN and negative values in {quoted(names)}. "
-            f"CUDA scores NaN wrongly, which harms {'the model' if harms_model else 'metrics'}.",
+            f"CUDA scores NaN wrongly, which harms {harmed}.",
             remedy=f"Fill in their NaN, or add a constant so that none is negative. {_OR_CURED}",
             value=names,
         )
 
 
 def _ignored_options(run: CudaRun) -> Iterator[Finding]:
+    # The CUDA learner reads neither `max_depth` nor those in `ignored`:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/treelearner/cuda/cuda_single_gpu_tree_learner.cpp
     if 0 < run.max_depth < run.leaves - 1:
         yield codes.CUDA_MAX_DEPTH(
             place="max_depth",
@@ -177,6 +193,7 @@ def _ignored_options(run: CudaRun) -> Iterator[Finding]:
 
 def _broken_options(run: CudaRun) -> Iterator[Finding]:
     if run.goss:
+        # https://github.com/lightgbm-org/LightGBM/issues/6811
         yield codes.CUDA_GOSS(
             place="data_sample_strategy",
             problem="'goss' copies its sample into a CUDA buffer that is never allocated.",
@@ -184,6 +201,7 @@ def _broken_options(run: CudaRun) -> Iterator[Finding]:
             value="goss",
         )
     if run.quantized:
+        # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/treelearner/cuda/cuda_gradient_discretizer.hpp
         yield codes.CUDA_QUANTIZED(
             place="use_quantized_grad",
             problem="True overruns a buffer on CUDA, and gives a poor or constant model.",
@@ -191,6 +209,7 @@ def _broken_options(run: CudaRun) -> Iterator[Finding]:
             value=True,
         )
     if run.weighted and run.objective in (*_L1, "quantile"):
+        # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/objective/cuda/cuda_regression_objective.cu
         yield codes.CUDA_WEIGHTED_PERCENTILE(
             place="objective",
             problem=f"{quoted(run.objective)} overruns CUDA's shared memory "
@@ -199,6 +218,7 @@ def _broken_options(run: CudaRun) -> Iterator[Finding]:
             value=run.objective,
         )
     if run.validates and "tweedie" in (run.metrics or [run.objective]):
+        # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/metric/cuda/cuda_regression_metric.hpp
         yield codes.CUDA_TWEEDIE_METRIC(
             place="metric",
             problem="'tweedie' is computed wrongly on CUDA, which also misleads early stopping.",
@@ -208,7 +228,8 @@ def _broken_options(run: CudaRun) -> Iterator[Finding]:
 
 
 def _several_gpus(run: CudaRun) -> Iterator[Finding]:
-    """From nccl_gbdt_component.hpp and boosting.cpp of 4.7. Earlier versions take one card."""
+    """Only LightGBM 4.7 trains on several cards. It splits the rows among all that it sees."""
+    # https://github.com/lightgbm-org/LightGBM/blob/bae0b7ba9/src/boosting/cuda/nccl_gbdt_component.hpp
     if run.gpus == 1:
         return
     problem, remedy = None, "Remove it."
@@ -229,7 +250,11 @@ def _several_gpus(run: CudaRun) -> Iterator[Finding]:
 
 
 def _grid(run: CudaRun) -> Iterator[Finding]:
-    width, rows = _partition_width(run), int(run.table.rows * run.bagged_share)
+    # A block has a thread for each column of a partition, and the grid a limited number of blocks:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/treelearner/cuda/cuda_histogram_constructor.cpp
+    width = _partition_width(run)
+    rows = int(run.table.rows * run.bagged_share)
+    limit = _most_rows(width)
     if width > _THREADS_PER_BLOCK:
         yield codes.CUDA_TOO_MANY_COLUMNS(
             place="features with few bins",
@@ -238,7 +263,7 @@ def _grid(run: CudaRun) -> Iterator[Finding]:
             remedy="Use fewer low-cardinality features, or device=cpu.",
             value=width,
         )
-    elif rows > (limit := _most_rows(width)):
+    elif rows > limit:
         yield codes.CUDA_TOO_MANY_ROWS(
             place="the rows of one tree",
             problem=f"There are {rows:,}. "
@@ -258,27 +283,40 @@ def _partition_width(run: CudaRun) -> int:
 
     A partition is as many columns, in a random order, as have room for their bins in a block.
     """
-    table, room = run.table, _BINS_PER_PARTITION // (2 if run.double_precision else 1)
+    table, room = run.table, _BINS_PER_PARTITION
+    if run.double_precision:
+        room //= 2
+
+    def per_partition(width: int, bins: int) -> int:
+        if bins <= room:
+            return width
+        return int(width * room / bins)
+
     bins = sum(feature.bins - feature.omits_first_bin for feature in table.features)
     zeros = 1 - sum(feature.density for feature in table.features) / max(table.columns, 1)
-    # So near the line, our sample cannot tell which storage LightGBM will choose.
-    sparse = [(table.fullest_row, bins)] if zeros > _SPARSE_FROM - 0.01 else []
-    dense = [(table.columns, bins + table.columns)] if zeros < _SPARSE_FROM + 0.01 else []
-    return max(
-        width if total <= room else int(width * room / total) for width, total in sparse + dense
-    )
+    # Near the line, our sample cannot tell if LightGBM will store the rows sparse or dense.
+    widths = []
+    if zeros > _SPARSE_FROM - 0.01:
+        widths.append(per_partition(table.fullest_row, bins))
+    if zeros < _SPARSE_FROM + 0.01:
+        widths.append(per_partition(table.columns, bins + table.columns))
+    return max(widths)
 
 
 def _sizes(run: CudaRun) -> Iterator[Finding]:
     table, bins = run.table, [feature.bins for feature in run.table.features]
-    if run.quantized and (cells := table.rows * table.columns) >= _INT32:
+    cells = table.rows * table.columns
+    if run.quantized and cells >= _INT32:
         yield codes.CUDA_QUANTIZED_OVERFLOW(
             place="rows x columns",
             problem=f"{cells:,} overflows the quantized kernels' index.",
             remedy="Turn off use_quantized_grad.",
             value=cells,
         )
-    if (histogram := 2 * sum(bins) * run.leaves) >= _INT32:
+    # This product is a 32-bit integer:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/treelearner/cuda/cuda_histogram_constructor.cpp
+    histogram = 2 * sum(bins) * run.leaves
+    if histogram >= _INT32:
         yield codes.CUDA_HISTOGRAM_OVERFLOW(
             place="2 x bins x leaves",
             problem=f"{histogram:,} overflows the histogram's size.",

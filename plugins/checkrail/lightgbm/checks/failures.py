@@ -25,10 +25,13 @@ def explaining_gpu_errors(findings: Iterable[Finding]) -> Iterator[None]:
         yield
     except LightGBMError as cause:
         bitset = codes.CUDA_CATEGORY_BITSET
-        short = [replace(f, severity=bitset.level) for f in findings if f.code == bitset.name]
-        if short and re.search(r"\[CUDA] invalid argument .*tree_learner\.cu ", str(cause)):
-            raise ExplainedError(*short) from cause
-        if match := re.search(r"bin size (\d+) cannot run on GPU", str(cause)):
+        ignored = [finding for finding in findings if finding.code == bitset.name]
+        if ignored and re.search(r"\[CUDA] invalid argument .*tree_learner\.cu ", str(cause)):
+            errors = [replace(finding, severity=bitset.level) for finding in ignored]
+            raise ExplainedError(*errors) from cause
+        match = re.search(r"bin size (\d+) cannot run on GPU", str(cause))
+        if match:
+            # https://github.com/lightgbm-org/LightGBM/issues/4082
             # Bundling counts too few bins for a feature whose commonest value is not zero.
             found = codes.GPU_TOO_MANY_BINS(
                 place="a bundle of features",

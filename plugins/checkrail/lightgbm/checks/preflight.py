@@ -20,11 +20,26 @@ from checkrail.lightgbm import codes
 from checkrail.lightgbm.checks import cuda_rules
 from checkrail.lightgbm.checks.binned import describe
 from checkrail.lightgbm.cures.cure import apply_cures
+from checkrail.lightgbm.derivatives.fobj import Rows
 from checkrail.lightgbm.fitting.rare_categories import limit_categories
 from checkrail.lightgbm.fitting.run import Run, Use
 from checkrail.lightgbm.fitting.setup import Setup, make_setup
-from checkrail.lightgbm.inputs.binning import binned_copy, construct, is_for_the_cpu
-from checkrail.lightgbm.inputs.parameters import as_list, device_of, is_on, learning_device, number
+from checkrail.lightgbm.inputs.binning import (
+    binned_copy,
+    construct,
+    has_usable_feature,
+    is_for_the_cpu,
+)
+from checkrail.lightgbm.inputs.parameters import (
+    as_list,
+    device_of,
+    is_bagging,
+    is_dart,
+    is_forest,
+    is_on,
+    learning_device,
+    number,
+)
 from checkrail.lightgbm.models.record import ALIAS
 
 _BUILD_PROBE = (
@@ -68,7 +83,7 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
 
 
 def dry_run(setup: Setup, use: Use, train_set: Dataset) -> Report:
-    """All that `start` would find, on a copy's bins. No training follows."""
+    """All that `start_run` would find, on a copy's bins. No training follows."""
     cure = apply_cures(setup, use, limit_categories(train_set, setup), ())
     binned, findings = check_bins(cure.setup, use, cure.train_set, "dry run")
     findings += cure.findings
@@ -81,8 +96,8 @@ def dry_run(setup: Setup, use: Use, train_set: Dataset) -> Report:
     return _as_report(run, findings)
 
 
-def start_run(setup: Setup, use: Use, data: Any, findings: Sequence[Finding]) -> Run:
-    """The run, unless it or `findings` has an error. It holds those that are left."""
+def start_run(setup: Setup, use: Use, data: Dataset | Rows, findings: Sequence[Finding]) -> Run:
+    """Prepare the run, and refuse it if it or `findings` has an error. Log the other findings."""
     _as_report(Run(setup, use, setup.params), findings).raise_errors()
     run = Run.prepare(setup, use, data)
     report = _as_report(run, findings)
@@ -99,7 +114,6 @@ def check_bins(
     setup: Setup, use: Use, train_set: Dataset, purpose: Literal["training", "copy", "dry run"]
 ) -> tuple[Dataset, list[Finding]]:
     """`train_set` itself is constructed only for training. Otherwise a copy is binned."""
-    on_copy = purpose != "training"
     findings: list[Finding] = []
     params = {key: value for key, value in setup.params.items() if key != "num_iterations"}
     if setup.objective is not None:
@@ -115,18 +129,19 @@ def check_bins(
         )
         findings.append(finding)
     for_cpu = device == "cuda" and is_for_the_cpu(train_set, params)
-    train_set = (binned_copy if on_copy else construct)(train_set, params)
+    if purpose == "training":
+        train_set = construct(train_set, params)
+    else:
+        train_set = binned_copy(train_set, params)
     rows, custom = train_set.num_data(), callable(params.get("objective"))
     findings += cuda_rules.any_device(rows, setup.outputs, custom or use.has_fevals)
-    if custom and all(train_set.feature_num_bin(n) < 2 for n in range(train_set.num_feature())):
+    if custom and not has_usable_feature(train_set):
         findings.append(no_usable_feature(rows))
     if device == "gpu":
         bundles = is_on(params, "enable_bundle", True) and is_on(params, "is_enable_sparse", True)
         findings += cuda_rules.on_opencl(describe(train_set), sparse_stay_on_cpu=bundles)
     if device == "cuda":
-        findings += cuda_rules.on_cuda(
-            replace(_describe(setup, use, train_set), binned_for_cpu=for_cpu)
-        )
+        findings += cuda_rules.on_cuda(_cuda_run(setup, use, train_set, for_cpu))
         if not _has_cuda():
             # A check may well run on another machine than the training.
             code = codes.CUDA_NOT_HERE if purpose == "dry run" else codes.CUDA_MISSING
@@ -165,13 +180,14 @@ def _as_report(run: Run, more: Sequence[Finding]) -> Report:
     return report
 
 
-def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.CudaRun:
+def _cuda_run(setup: Setup, use: Use, dataset: Dataset, binned_for_cpu: bool) -> cuda_rules.CudaRun:
     params = setup.params
     strategies = {str(params.get(key)).lower() for key in ("boosting", "data_sample_strategy")}
-    bagging = number(params, "bagging_freq", 0) > 0
+    bagged_share = number(params, "bagging_fraction", 1) if is_bagging(params) else 1
     table, ignored = describe(dataset), dict(_IGNORED_ON_CUDA)
     if any(feature.largest_category is not None for feature in table.features):
-        # CUDA's split finder is handed it, and never reads it (LightGBM issue 5062).
+        # CUDA's split finder is handed it, and never reads it:
+        # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/treelearner/cuda/cuda_best_split_finder.cu
         ignored["min_data_per_group"] = 1
     return cuda_rules.CudaRun(
         table=table,
@@ -187,22 +203,24 @@ def _describe(setup: Setup, use: Use, dataset: Dataset) -> cuda_rules.CudaRun:
         validates=use.validates,
         leaves=int(number(params, "num_leaves", 31)),
         max_depth=int(number(params, "max_depth", -1)),
-        bagged_share=number(params, "bagging_fraction", 1) if bagging else 1,
-        dart="dart" in strategies,
+        bagged_share=bagged_share,
+        dart=is_dart(params),
         goss="goss" in strategies,
         quantized=is_on(params, "use_quantized_grad"),
         double_precision=is_on(params, "gpu_use_dp"),
-        card_bytes=max(_cards(), default=None),
+        card_bytes=max(_card_sizes(), default=None),
         gpus=int(number(params, "num_gpu", 1)),
         visible_gpus=_visible_cards(),
         custom=callable(params.get("objective")),
-        forest=bool({"rf", "random_forest"} & strategies),
+        forest=is_forest(params),
+        binned_for_cpu=binned_for_cpu,
     )
 
 
-def _has_effect(value: Any, neutral: float | None) -> bool:
-    entries = as_list(value.tolist() if hasattr(value, "tolist") else value)
-    return any(number({"entry": entry}, "entry", math.nan) != neutral for entry in entries)
+def _has_effect(value: object, neutral: float | None) -> bool:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return any(number({"entry": entry}, "entry", math.nan) != neutral for entry in as_list(value))
 
 
 @cache
@@ -214,12 +232,14 @@ def _has_cuda() -> bool:
 
 def _visible_cards() -> int:
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return len(_cards() if chosen is None else as_list(chosen))
+    if chosen is None:
+        return len(_card_sizes())
+    return len(as_list(chosen))
 
 
 @cache
-def _cards() -> list[int]:
-    """The bytes of each."""
+def _card_sizes() -> list[int]:
+    """The memory of each card here, in bytes."""
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     try:
         printed = subprocess.run(query, capture_output=True, check=True, timeout=30).stdout

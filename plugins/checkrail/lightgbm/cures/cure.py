@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
@@ -24,19 +22,14 @@ from checkrail.lightgbm.inputs.frames import column_names
 from checkrail.lightgbm.inputs.parameters import (
     as_list,
     by_main_name,
+    is_bagging,
+    is_dart,
+    is_forest,
     learning_device,
     number,
 )
-from checkrail.lightgbm.models.fold_back import FoldBack
+from checkrail.lightgbm.models.fold_back import BY_FEATURE, FoldBack
 from checkrail.lightgbm.models.recodings import Categories
-
-_BY_FEATURE = (
-    "max_bin_by_feature",
-    "monotone_constraints",
-    "feature_contri",
-    "cegb_penalty_feature_lazy",
-    "cegb_penalty_feature_coupled",
-)
 
 
 @dataclass(frozen=True)
@@ -53,10 +46,12 @@ def apply_cures(setup: Setup, use: Use, train_set: Dataset, valid: Sequence[Data
     """Where no cure is possible, nothing changes, and the preflight refuses the run if it must."""
     as_given = Cured(setup, train_set, list(valid))
     rules = rules_to_cure(setup, use)
-    if not rules or any(dataset.data is None for dataset in (train_set, *valid)):
+    if not rules:
         return as_given
-    if any(dataset.used_indices is not None for dataset in (train_set, *valid)):
-        return as_given
+    for dataset in (train_set, *valid):
+        is_subset = dataset.used_indices is not None
+        if dataset.data is None or is_subset:
+            return as_given
     if _can_fold_back(setup, use):
         recoded = _recoded(setup, rules, train_set, valid)
         if recoded is not None:
@@ -67,32 +62,37 @@ def apply_cures(setup: Setup, use: Use, train_set: Dataset, valid: Sequence[Data
             problem="It was constructed for the CPU, so a copy is binned for CUDA.",
             remedy="To spare that, give it device=cuda in its params.",
         )
-        own = unbinned_copy(train_set, train_set.data)
-        others = [own if d is train_set else unbinned_copy(d, d.data, own) for d in valid]
-        return Cured(setup, own, others, [finding])
+        new_train = unbinned_copy(train_set, train_set.data)
+        new_valid = []
+        for dataset in valid:
+            if dataset is train_set:
+                new_valid.append(new_train)
+            else:
+                new_valid.append(unbinned_copy(dataset, dataset.data, new_train))
+        return Cured(setup, new_train, new_valid, [finding])
     return as_given
 
 
 def rules_to_cure(setup: Setup, use: Use) -> set[str]:
     params, device = setup.params, learning_device(setup.params)
-    rules = [codes.GPU_TOO_MANY_BINS] if device == "gpu" else []
-    if device == "cuda":
+    rules = []
+    if device == "gpu":
+        rules = [codes.GPU_TOO_MANY_BINS]
+    elif device == "cuda":
         rules = [codes.CUDA_TOO_MANY_BINS, codes.CUDA_CATEGORY_BITSET, codes.CUDA_DATASET_DEVICE]
-        is_dart = str(params.get("boosting")).lower() == "dart"
-        if use.validates or is_dart or number(params, "bagging_freq", 0) > 0:
+        if use.validates or is_dart(params) or is_bagging(params):
             rules.append(codes.CUDA_MISSING_VALUES)
     return {rule.name for rule in rules} - set(as_list(setup.own.get("preflight_ignore")))
 
 
 def _can_fold_back(setup: Setup, use: Use) -> bool:
     params = setup.params
-    is_forest = str(params.get("boosting")).lower() in ("rf", "random_forest")
     return not (
         (use.keeps_booster and not use.has_folds)
         or number(params, "num_machines", 1) > 1
         or params.get("forcedbins_filename")
         or params.get("forcedsplits_filename")
-        or (is_forest and setup.earlier is not None)
+        or (is_forest(params) and setup.earlier is not None)
     )
 
 
@@ -110,38 +110,63 @@ def _recoded(
     recodings = recodings_for(matrix, labels.astype(np.float64), categorical, params, rules)
     if not recodings:
         return None
-    lists = matrix.pandas_categorical
-    matrices = [matrix if d is train_set else Matrix.of(d.data, lists) for d in valid]
-    if any(other is None or other.width != matrix.width for other in matrices):
-        return None
-    own_params = {key: params.get(key) for key in (*_BY_FEATURE, "interaction_constraints")}
+    valid_matrices = {}
+    for dataset in valid:
+        if dataset is not train_set:
+            other = Matrix.of(dataset.data, matrix.pandas_categorical)
+            if other is None or other.width != matrix.width:
+                return None
+            valid_matrices[dataset] = other
+
+    own_params = {key: params.get(key) for key in (*BY_FEATURE, "interaction_constraints")}
     own_params["categorical_feature"] = categorical or None
-    fold_back = FoldBack(matrix.width, recodings, own_params, lists, setup.init_model)
-
-    def recoded(dataset: Dataset, source: Any, reference: Dataset | None) -> Dataset:
-        made = unbinned_copy(dataset, _features(fold_back, source), reference, own_params)
-        if fold_back.earlier is not None:
-            scores = [
-                fold_back.earlier.predict(block, 0, -1, raw_score=True) for block in source.blocks
-            ]
-            made.init_score = np.concatenate(scores)
-        return made
-
-    own = recoded(train_set, matrix, None)
-    names: Any = train_set.feature_name
-    names = column_names(train_set.data) if names == "auto" else list(names)
+    fold_back = FoldBack(
+        matrix.width, recodings, own_params, matrix.pandas_categorical, setup.init_model
+    )
+    new_train = _recoded_copy(fold_back, train_set, matrix, reference=None)
+    if train_set.feature_name == "auto":
+        names = column_names(train_set.data)
+    else:
+        names = list(train_set.feature_name)
     if names:
-        own.feature_name = [names[n] + f"#{part + 1}" * (part > 0) for n, part in fold_back.sources]
-    columns = [n for n, (column, _) in enumerate(fold_back.sources) if column in categorical]
-    own.categorical_feature = columns or "auto"
-    others = []
-    for dataset, source in zip(valid, matrices, strict=True):
-        others.append(own if dataset is train_set else recoded(dataset, source, own))
-        others[-1].feature_name = own.feature_name
-        others[-1].categorical_feature = own.categorical_feature
+        new_train.feature_name = [_part_name(names[n], part) for n, part in fold_back.sources]
+    new_train.categorical_feature = fold_back.columns_from(categorical) or "auto"
+
+    new_valid = []
+    for dataset in valid:
+        if dataset is train_set:
+            new_valid.append(new_train)
+            continue
+        made = _recoded_copy(fold_back, dataset, valid_matrices[dataset], reference=new_train)
+        made.feature_name = new_train.feature_name
+        made.categorical_feature = new_train.categorical_feature
+        new_valid.append(made)
+
+    if not as_list(np.asarray(params.get("max_bin_by_feature")).tolist()):
+        # The parts of a categorical column need their own limit, so every column gets one.
+        params["max_bin_by_feature"] = [int(number(params, "max_bin", 255))] * matrix.width
     kept = {key: value for key, value in setup.params.items() if key not in own_params}
-    setup = replace(setup, params=kept | _widened(fold_back, params), fold_back=fold_back)
-    return Cured(setup, own, others, list(_findings(fold_back, names)))
+    setup = replace(setup, params=kept | fold_back.recoded_params(params), fold_back=fold_back)
+    return Cured(setup, new_train, new_valid, list(_findings(fold_back, names)))
+
+
+def _recoded_copy(
+    fold_back: FoldBack, dataset: Dataset, matrix: Matrix, reference: Dataset | None
+) -> Dataset:
+    made = unbinned_copy(dataset, _features(fold_back, matrix), reference, fold_back.own_params)
+    if fold_back.earlier is not None:
+        scores = [
+            fold_back.earlier.predict(block, num_iteration=-1, raw_score=True)
+            for block in matrix.blocks
+        ]
+        made.init_score = np.concatenate(scores)
+    return made
+
+
+def _part_name(name: str, part: int) -> str:
+    if part == 0:
+        return name
+    return f"{name}#{part + 1}"
 
 
 def _features(fold_back: FoldBack, matrix: Matrix) -> np.ndarray:
@@ -157,33 +182,6 @@ def _features(fold_back: FoldBack, matrix: Matrix) -> np.ndarray:
     return features
 
 
-def _widened(fold_back: FoldBack, params: Mapping[str, Any]) -> dict[str, Any]:
-    """A further part takes the options of its column."""
-    given = {key: params[key] for key in _BY_FEATURE if params.get(key) is not None}
-    values = {key: as_list(np.asarray(value).tolist()) for key, value in given.items()}
-    if not values.get("max_bin_by_feature"):
-        values["max_bin_by_feature"] = [str(int(number(params, "max_bin", 255)))] * fold_back.width
-    widened: dict[str, Any] = dict(given)
-    # LightGBM refuses a list of another length itself.
-    for key in (key for key in values if len(values[key]) == fold_back.width):
-        entries = [values[key][column] for column, _ in fold_back.sources]
-        for place, (column, _) in enumerate(fold_back.sources):
-            if key == "max_bin_by_feature" and isinstance(
-                fold_back.recodings.get(column), Categories
-            ):
-                # Otherwise LightGBM would leave out the rarest 1% of each part.
-                entries[place] = "255"
-        widened[key] = ",".join(entries)
-    groups = params.get("interaction_constraints")
-    if groups:
-        groups = json.loads(f"[{groups}]") if isinstance(groups, str) else groups
-        widened["interaction_constraints"] = [
-            [n for n, (column, _) in enumerate(fold_back.sources) if column in group]
-            for group in groups
-        ]
-    return widened
-
-
 def _findings(fold_back: FoldBack, names: Sequence[str]) -> Iterator[Finding]:
     remedy = "The model is folded back, and predicts from your own columns."
     ranked = []
@@ -193,8 +191,15 @@ def _findings(fold_back: FoldBack, names: Sequence[str]) -> Iterator[Finding]:
             ranked.append(name)
             continue
         count, parts = sum(map(len, recoding.parts)), len(recoding.parts)
-        how = f"as {parts} columns" if parts > 1 else "under other numbers"
-        problem = f"The GPU would fail on its {count:,} categories, so they train {how}."
+        if parts > 1:
+            problem = (
+                f"The GPU would fail on its {count:,} categories, so they train as {parts} columns."
+            )
+        else:
+            problem = (
+                f"The GPU would fail on its {count:,} categories, "
+                "so they train under other numbers."
+            )
         yield codes.GPU_CURED(place=f"feature {name}", problem=problem, remedy=remedy, value=count)
     if ranked:
         yield codes.GPU_CURED(

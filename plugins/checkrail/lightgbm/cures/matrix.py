@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import narwhals.stable.v1 as narwhals
 import numpy as np
 
 from checkrail.lightgbm.inputs import private
+from checkrail.lightgbm.inputs.frames import CategoryLists, Features
 
 
 @dataclass(frozen=True)
 class Matrix:
     blocks: list[np.ndarray]
-    pandas_categorical: list[list[Any]] | None = None
+    pandas_categorical: CategoryLists | None = None
 
     @classmethod
-    def of(cls, data: Any, pandas_categorical: list[list[Any]] | None) -> Matrix | None:
+    def of(cls, data: Features, pandas_categorical: CategoryLists | None) -> Matrix | None:
         """None for a file, a sparse matrix or a Sequence."""
         if narwhals.dependencies.is_pandas_dataframe(data):
             values, pandas_categorical = private.frame_values(data, pandas_categorical)
@@ -31,9 +31,7 @@ class Matrix:
             data = frame.select(narwhals.all().cast(kind)).to_numpy()
         blocks = data if isinstance(data, list) else [data]
         if blocks and all(isinstance(block, np.ndarray) and block.ndim == 2 for block in blocks):
-            # As in LightGBM, any other type becomes float32.
-            floats = [b if b.dtype == np.float64 else np.asarray(b, np.float32) for b in blocks]
-            return cls(floats, pandas_categorical)
+            return cls([_as_floats(block) for block in blocks], pandas_categorical)
         return None
 
     @property
@@ -46,3 +44,10 @@ class Matrix:
 
     def column(self, number: int) -> np.ndarray:
         return np.concatenate([block[:, number] for block in self.blocks])
+
+
+def _as_floats(block: np.ndarray) -> np.ndarray:
+    """As in LightGBM, any type but float64 becomes float32."""
+    if block.dtype == np.float64:
+        return block
+    return np.asarray(block, np.float32)

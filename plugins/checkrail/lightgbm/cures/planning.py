@@ -35,6 +35,7 @@ def recodings_for(
     }
     keeps_nan = is_on(params, "use_missing", True) and not is_on(params, "zero_as_missing")
     if codes.CUDA_MISSING_VALUES.name in rules and keeps_nan:
+        # A minimum is NaN if any value is, and takes no array of the data's size.
         has_nan = np.isnan(np.min([block.min(0, initial=0) for block in matrix.blocks], 0))
         for column in set(np.flatnonzero(has_nan).tolist()) - set(categorical):
             found[column] = _for_numbers(matrix.column(column))
@@ -53,23 +54,30 @@ def _for_categories(
     # LightGBM bins a category that has min_data_in_bin rows in its sample.
     share = min(1, number(params, "bin_construct_sample_cnt", _SAMPLE_ROWS) / len(values))
     least = number(params, "min_data_in_bin", 3)
-    may_be_binned = counts * share >= (least if share == 1 else least / 3)
-    is_binned = counts * share >= (least if share == 1 else 10 * least)
+    expected = counts * share
+    if share == 1:
+        may_be_binned, is_binned = expected >= least, expected >= least
+    else:
+        # Its sample is random, so leave a margin on both sides.
+        may_be_binned, is_binned = expected >= least / 3, expected >= 10 * least
     # Past max_bin, it leaves out the last 1% of the rows.
     is_early = np.arange(len(counts)) < number(params, "max_bin", 255) - 2
     is_binned &= is_early | (np.cumsum(counts) < 0.95 * len(known))
 
     kept = np.flatnonzero(may_be_binned)
-    too_many = {codes.CUDA_TOO_MANY_BINS.name, codes.GPU_TOO_MANY_BINS.name} & set(rules)
-    may_be_top = categories[categories >= categories[is_binned].max(initial=1)]
-    breaks_bitset = codes.CUDA_CATEGORY_BITSET.name in rules and (may_be_top % 32 == 0).any()
-    if len(kept) == 0 or not (too_many if len(kept) > _MOST_CATEGORIES else breaks_bitset):
+    if len(kept) > _MOST_CATEGORIES:
+        would_fail = codes.CUDA_TOO_MANY_BINS.name in rules or codes.GPU_TOO_MANY_BINS.name in rules
+    else:
+        may_be_largest = categories[categories >= categories[is_binned].max(initial=1)]
+        is_multiple = bool((may_be_largest % 32 == 0).any())
+        would_fail = codes.CUDA_CATEGORY_BITSET.name in rules and is_multiple
+    if not would_fail:
         return None
     if len(kept) > MOST_PARTS * len(CODES):
-        kept = np.flatnonzero(counts * share >= least)
+        kept = np.flatnonzero(expected >= least)
     if not 0 < len(kept) <= MOST_PARTS * len(CODES):
         return None
-    # A split takes the categories of the most alike gradients, which should be in one part.
+    # A split groups categories whose gradients are alike, so sort them into parts by mean label.
     kept = categories[kept[np.argsort(means[kept], kind="stable")]]
     parts = [kept[start : start + len(CODES)] for start in range(0, len(kept), len(CODES))]
     return Categories([np.sort(part) for part in parts])

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from checkrail.core.codes import BAD_CALL
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.derivatives.fobj import Fobj, Rows, check_flattening
 from checkrail.lightgbm.inputs.labels import check_labels
+from checkrail.lightgbm.losses import Array
+
+if TYPE_CHECKING:
+    from lightgbm import Dataset
 
 Floats = NDArray[np.float32]
-RowFunction = Callable[..., tuple[Any, Any]]
+Precision = type[np.float32] | type[np.float64]
+RowFunction = Callable[..., tuple[Array, Array]]
 GroupSizes = NDArray[np.int64]
 Chunk = tuple[slice, GroupSizes | None]
 """Rows, and the sizes of their ranking groups or None."""
@@ -31,11 +36,11 @@ class Evaluation:
     classes: int | None
     gradient: Floats
     hessian: Floats
-    dataset: Any = None
+    dataset: Dataset | None = None
     """The Dataset of all rows, where there is one."""
 
-    precision: Any = np.float32
-    """What a function of scores and labels gets."""
+    precision: Precision = np.float32
+    """The type of the arrays that a function of scores and labels gets."""
 
     has_positive_hessian: bool = False
     """Whether any Hessian so far is above zero."""
@@ -56,11 +61,14 @@ class Evaluation:
         return self.labels[rows]
 
     def evaluate(
-        self, rows: slice, scores: Any, labels: Any, groups: GroupSizes | None
-    ) -> tuple[Any, Any]:
-        function: Any = self.function
+        self, rows: slice, scores: Array, labels: Array, groups: GroupSizes | None
+    ) -> tuple[Array, Array]:
+        function: RowFunction = self.function
         try:
-            result = function(scores, labels, *([] if groups is None else [groups]))
+            if groups is None:
+                result = function(scores, labels)
+            else:
+                result = function(scores, labels, groups)
         except AttributeError as cause:
             if cause.obj is not labels or not hasattr(Rows(self.labels), cause.name or ""):
                 raise
@@ -70,18 +78,20 @@ class Evaluation:
                 remedy="For fobj(preds, dataset), call ChunkedObjective.from_fobj.",
             ) from cause
         remedy = "Return both in the shape of the scores, neither transposed nor flattened."
-        return _pair(result, rows, [tuple(scores.shape)], remedy=remedy)
+        return _checked_pair(result, rows, [tuple(scores.shape)], remedy=remedy)
 
     def _evaluate_fobj(
         self, function: Fobj, rows: slice, groups: GroupSizes | None
-    ) -> tuple[Any, Any]:
+    ) -> tuple[Array, Array]:
         scores, dataset = self.scores[rows].astype(np.float64, order="F"), self.dataset
         if dataset is None or len(scores) < len(self.scores):
             weights = None if self.weights is None else self.weights[rows].copy()
             dataset = Rows(self.labels[rows].copy(), weights, groups)
         shapes = [scores.shape, (scores.size,), (scores.size, 1)]
         remedy = "Return both in the shape of the scores, or flattened class by class."
-        gradient, hessian = _pair(function.fobj(scores, dataset), rows, shapes, remedy=remedy)
+        gradient, hessian = _checked_pair(
+            function.fobj(scores, dataset), rows, shapes, remedy=remedy
+        )
         if rows.start == 0:
             check_flattening(gradient, self.labels[rows], scores.size // len(scores))
         return (
@@ -89,14 +99,15 @@ class Evaluation:
             np.reshape(np.asarray(hessian), scores.shape, order="F"),
         )
 
-    def store(self, rows: slice, gradient: Any, hessian: Any) -> None:
+    def store(self, rows: slice, gradient: ArrayLike, hessian: ArrayLike) -> None:
+        """Write a chunk's results, apply the weights unless the function has, and check them."""
+        is_weighted = isinstance(self.function, Fobj) and self.function.weighs is not False
         for name, target, values in (
             ("gradient", self.gradient[rows], gradient),
             ("Hessian", self.hessian[rows], hessian),
         ):
             target[...] = values
-            is_weighed = isinstance(self.function, Fobj) and self.function.weighs is not False
-            if self.weights is not None and not is_weighed:
+            if self.weights is not None and not is_weighted:
                 np.multiply(target.T, self.weights[rows], out=target.T)
             if not np.isfinite(target).all():
                 self._refuse(name, target, rows.start)
@@ -121,17 +132,20 @@ class Evaluation:
         )
 
 
-def _pair(
-    result: Any, rows: slice, allowed: list[tuple[int, ...]], *, remedy: str
-) -> tuple[Any, Any]:
-    is_pair = isinstance(result, (tuple, list)) and len(result) == 2
-    shapes = [tuple(np.shape(part)) for part in result] if is_pair else type(result).__name__
-    if not is_pair or any(shape not in allowed for shape in shapes):
-        raise codes.OBJECTIVE_SHAPE.refusal(
-            place=f"the objective, for rows {rows.start} to {rows.stop - 1}",
-            problem=f"It returned {quoted(shapes)}, "
-            f"and not a gradient and a Hessian shaped {allowed[0]}.",
-            remedy=remedy,
-            value=shapes,
-        )
-    return result
+def _checked_pair(
+    result: object, rows: slice, allowed: list[tuple[int, ...]], *, remedy: str
+) -> tuple[Array, Array]:
+    shapes: object = type(result).__name__
+    if isinstance(result, (tuple, list)) and len(result) == 2:
+        gradient, hessian = result
+        found = [tuple(np.shape(gradient)), tuple(np.shape(hessian))]
+        if all(shape in allowed for shape in found):
+            return gradient, hessian
+        shapes = found
+    raise codes.OBJECTIVE_SHAPE.refusal(
+        place=f"the objective, for rows {rows.start} to {rows.stop - 1}",
+        problem=f"It returned {quoted(shapes)}, "
+        f"and not a gradient and a Hessian shaped {allowed[0]}.",
+        remedy=remedy,
+        value=shapes,
+    )

@@ -5,12 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
+
+if TYPE_CHECKING:
+    from lightgbm import Dataset
 
 _LABEL_NAMES = ("y_true", "ytrue", "y", "label", "labels", "target", "targets")
 _LABEL_WORDS = {*_LABEL_NAMES, *"t true truth actual actuals obs observed gt real".split()}
@@ -24,7 +28,7 @@ class Rows:
     label: np.ndarray
     weight: np.ndarray | None = None
     group: np.ndarray | None = None
-    parent: Any = None
+    parent: Dataset | None = None
     """The Dataset, if these are all its rows."""
 
     def get_label(self) -> np.ndarray:
@@ -57,44 +61,48 @@ class Fobj:
     """Whether it applies the weights itself. None until that is tested."""
 
     def __init__(
-        self, fobj: Callable[[Any, Any], tuple[Any, Any]], weighs: bool | None = None
+        self,
+        fobj: Callable[[np.ndarray, Dataset], tuple[ArrayLike, ArrayLike]],
+        weighs: bool | None = None,
     ) -> None:
         self.fobj, self.weighs = fobj, weighs
 
-    def __call__(self, scores: Any, dataset: Any) -> tuple[Any, Any]:
+    def __call__(self, scores: np.ndarray, dataset: Dataset | Rows) -> tuple[ArrayLike, ArrayLike]:
         return self.fobj(scores, dataset)
 
 
 class LabelsFirst:
-    """Calls a function of scikit-learn's kind, `f(y_true, y_pred[, weight[, group]])`."""
+    """Calls scikit-learn's kind, `f(y_true, y_pred[, weight[, group]])`. Users pickle this."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.__name__ = getattr(function, "__name__", type(function).__name__)
-        # Further parameters are the loss's own, if they have defaults and other names.
-        counts = [
-            number
-            for number, parameter in enumerate(_parameters(function)[:4], 1)
-            if parameter.default is parameter.empty
-            or parameter.name.removeprefix("sample_").startswith(("weight", "group"))
-        ]
-        self._count = max([2, *counts])
+        self.__name__ = function_name(function)
+        # How many arguments to pass. One with a default and another name is the loss's own.
+        self._count = 2
+        for count, parameter in enumerate(_parameters(function)[:4], 1):
+            name = parameter.name.removeprefix("sample_")
+            if parameter.default is parameter.empty or name.startswith(("weight", "group")):
+                self._count = max(count, 2)
 
-    def __call__(self, scores: Any, dataset: Any) -> Any:
+    def __call__(self, scores: np.ndarray, dataset: Dataset | Rows) -> tuple[ArrayLike, ArrayLike]:
         given = dataset.get_label(), scores, dataset.get_weight(), dataset.get_group()
         return self.function(*given[: self._count])
 
 
-def takes_labels_first(function: Any) -> bool:
-    """By its parameters' names. The test of the gradient's direction confirms it."""
+def function_name(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def takes_labels_first(function: Callable[..., object]) -> bool:
+    """Judged by its parameters' names. A run's test of the gradient's direction confirms it."""
     names = [parameter.name.lower() for parameter in _parameters(function)]
     if len(names) < 2 or names[0] not in _LABEL_NAMES:
         return False
     return any(word in names[1] for word in ("pred", "score", "hat", "logit", "output"))
 
 
-def loss_takes_labels_first(loss: Any) -> bool:
-    """No test tells a loss's order, as its derivatives are right for either. So names must."""
+def loss_takes_labels_first(loss: Callable[..., object]) -> bool:
+    """A loss's derivatives are right in either order, so only its parameters' names can tell."""
     if takes_labels_first(loss):
         return True
     names = [parameter.name for parameter in _parameters(loss)[:2]]
@@ -109,7 +117,7 @@ def loss_takes_labels_first(loss: Any) -> bool:
     return False
 
 
-def _parameters(function: Any) -> list[inspect.Parameter]:
+def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -117,7 +125,7 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
     return [each for each in parameters if each.kind < each.VAR_POSITIONAL]
 
 
-def check_flattening(gradient: Any, labels: np.ndarray, outputs: int) -> None:
+def check_flattening(gradient: ArrayLike, labels: np.ndarray, outputs: int) -> None:
     """LightGBM reads a flat result class by class, and NumPy flattens row by row.
 
     A classifier's gradient is lowest at the true class, which tells the two orders apart.
@@ -126,7 +134,7 @@ def check_flattening(gradient: Any, labels: np.ndarray, outputs: int) -> None:
         return
     sample = slice(None, None, max(1, len(labels) // 1000))
 
-    def agreement(order: Any) -> float:
+    def agreement(order: Literal["C", "F"]) -> float:
         values = np.reshape(np.asarray(gradient), (-1, outputs), order=order)[sample]
         # A row of weight zero says nothing.
         telling = values.any(1)

@@ -5,17 +5,15 @@ The loops have no calls and no branches, so that LLVM vectorises them.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numba import njit, types
+
+from checkrail.lightgbm.formulas.numba_parts import LANES, ROW_ARGUMENTS, copy_into
 
 f32, i32 = np.float32, np.int32
 
 # A block stays in the cache. At a power of two, its columns would compete for the same lines.
 _ROWS = 2112
-# Loops run on to a multiple of this, so no row is left to scalar code that may round otherwise.
-_LANES = 64
 # Where each column of a block starts. Constant offsets show LLVM that they do not overlap.
 _LABEL, _WEIGHT, _TOP, _MARGIN, _OWN, _OTHER, _ALPHA, _SHARE, _LOG, _POWER, _SLOPE, _BEND, _END = (
     range(0, 13 * _ROWS, _ROWS)
@@ -25,7 +23,7 @@ _inlined = njit(inline="always", **_OPTIONS)
 
 
 @_inlined
-def _exp(x: Any) -> Any:
+def _exp(x: np.float32) -> np.float32:
     """For x from -87 to 87: 2^n times Taylor's series of the rest."""
     n = np.rint(x * f32(1.4426950408889634))
     # log(2) in two parts, of which the first multiplies exactly.
@@ -37,7 +35,7 @@ def _exp(x: Any) -> Any:
 
 
 @_inlined
-def _log(x: Any) -> Any:
+def _log(x: np.float32) -> np.float32:
     """For positive x = 2^n * m, with m within a factor of sqrt(2) of 1: the series of artanh."""
     bits = f32(x).view(i32)
     n = i32(i32(bits - 0x3F3504F3) >> 23)
@@ -49,7 +47,9 @@ def _log(x: Any) -> Any:
 
 
 @njit(**_OPTIONS)
-def _softmax(block: Any, terms: Any, lanes: int, alpha: Any, lowest: Any) -> None:
+def _softmax(
+    block: np.ndarray, terms: np.ndarray, lanes: int, alpha: np.ndarray, lowest: np.float32
+) -> None:
     """Turn the scores in `terms` into exponentials, and sum them."""
     for i in range(lanes):
         block[_TOP + i] = terms[0, i]
@@ -78,7 +78,8 @@ def _softmax(block: Any, terms: Any, lanes: int, alpha: Any, lowest: Any) -> Non
 
 
 @njit(**_OPTIONS)
-def _modulate(block: Any, lanes: int, gamma: Any, least_bend: Any) -> None:
+def _modulate(block: np.ndarray, lanes: int, gamma: np.float32, least_bend: np.float32) -> None:
+    """Fill the columns for `slope` and `bend`, as `Focal._modulation` computes them."""
     if gamma == 0:
         for i in range(lanes):
             block[_SLOPE + i], block[_BEND + i] = block[_ALPHA + i], 0
@@ -98,16 +99,16 @@ def _modulate(block: Any, lanes: int, gamma: Any, least_bend: Any) -> None:
         block[_BEND + i] = least_bend if bend < least_bend else bend
 
 
-@njit(**_OPTIONS)
-def _copy(source: Any, target: Any) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
-
-
 # This loop ends with the rows, so it must round alike in vector and scalar code.
 @njit(**{**_OPTIONS, "fastmath": False})
 def _store(
-    block: Any, terms: Any, number: Any, factor: Any, least: Any, gradient: Any, hessian: Any
+    block: np.ndarray,
+    terms: np.ndarray,
+    number: np.float32,
+    factor: np.float32,
+    least: np.float32,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
 ) -> bool:
     """Write one class's results. Returns whether all are finite."""
     finite = True
@@ -122,33 +123,28 @@ def _store(
     return finite
 
 
-_floats, _results = types.Array(types.f4, 1, "C", readonly=True), types.f4[:, ::1]
-_scores = types.Array(types.f8, 2, "C", readonly=True)
 _SIGNATURE = types.b1(
-    _floats,
-    types.f4,
-    types.b1,
-    types.f4,
-    types.f4,
-    _scores,
-    *[_floats] * 2,
-    *[_results] * 2,
-    *[types.i8] * 2,
+    types.Array(types.f4, 1, "C", readonly=True),  # alpha
+    types.f4,  # gamma
+    types.b1,  # exact
+    types.f4,  # lowest_margin
+    types.f4,  # least_hessian
+    *ROW_ARGUMENTS,
 )
 
 
 @njit(_SIGNATURE, cache=True, **_OPTIONS)
 def focal(
-    alpha: Any,
+    alpha: np.ndarray,
     gamma: float,
     exact: bool,
     lowest_margin: float,
     least_hessian: float,
-    scores: Any,
-    labels: Any,
-    weights: Any,
-    gradient: Any,
-    hessian: Any,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
     start: int,
     stop: int,
 ) -> bool:
@@ -159,21 +155,24 @@ def focal(
     outputs = len(scores)
     # One output is the second of two classes, of which the first scores 0.
     first = 1 if outputs == 1 else 0
-    factor = f32(1 if exact or outputs == 1 else outputs / (outputs - 1))
-    least, least_bend = f32(0 if exact else least_hessian), f32(-np.inf if exact else 0)
+    factor, least, least_bend = f32(1), f32(0), f32(-np.inf)
+    if not exact:
+        least, least_bend = f32(least_hessian), f32(0)
+        if outputs > 1:
+            factor = f32(outputs / (outputs - 1))
     block, terms = np.ones(_END, f32), np.zeros((first + outputs, _ROWS), f32)
-    sound = True
+    all_finite = True
     for begin in range(start, stop, _ROWS):
         end = min(begin + _ROWS, stop)
-        lanes = -(-(end - begin) // _LANES) * _LANES
-        _copy(labels[begin:end], block[_LABEL:])
-        _copy(weights[begin:end], block[_WEIGHT:])
+        lanes = -(-(end - begin) // LANES) * LANES
+        copy_into(labels[begin:end], block[_LABEL:])
+        copy_into(weights[begin:end], block[_WEIGHT:])
         terms[:first] = 0
         for k in range(outputs):
-            _copy(scores[k, begin:end], terms[first + k])
+            copy_into(scores[k, begin:end], terms[first + k])
         _softmax(block, terms, lanes, alpha, lowest_margin)
         _modulate(block, lanes, gamma, least_bend)
         for k in range(outputs):
             results = gradient[k, begin:end], hessian[k, begin:end]
-            sound &= _store(block, terms[first + k], f32(first + k), factor, least, *results)
-    return sound
+            all_finite &= _store(block, terms[first + k], f32(first + k), factor, least, *results)
+    return all_finite

@@ -8,7 +8,6 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ logger = logging.getLogger(__name__)
 LEAST_SCORES = 2**21
 
 
-def fused(evaluation: Evaluation) -> Callable[[slice, GroupSizes | None], None] | None:
+def fused_kernel(evaluation: Evaluation) -> Callable[[slice, GroupSizes | None], None] | None:
     """What fills a chunk as `evaluation.on_cpu` does, or None if no kernel applies."""
     if evaluation.scores.size < LEAST_SCORES:
         return None
@@ -31,13 +30,16 @@ def fused(evaluation: Evaluation) -> Callable[[slice, GroupSizes | None], None] 
         np.atleast_2d(array.T)
         for array in (evaluation.scores, evaluation.gradient, evaluation.hessian)
     )
-    weights = np.empty(0, np.float32) if evaluation.weights is None else evaluation.weights
+    weights = evaluation.weights
+    if weights is None:
+        weights = np.empty(0, np.float32)
     # These are LightGBM's layouts. A kernel checks no index, so anything else goes to NumPy.
-    if not (
-        _is(scores, np.float64, scores.shape)
-        and _is(evaluation.labels, np.float32, scores.shape[1:])
-        and (evaluation.weights is None or _is(weights, np.float32, scores.shape[1:]))
-    ):
+    one_per_row = scores.shape[1:]
+    if not _has_layout(scores, np.float64, scores.shape):
+        return None
+    if not _has_layout(evaluation.labels, np.float32, one_per_row):
+        return None
+    if evaluation.weights is not None and not _has_layout(weights, np.float32, one_per_row):
         return None
     kernel = _kernel(evaluation.function, len(scores), evaluation.classes)
     if kernel is None:
@@ -56,12 +58,14 @@ def fused(evaluation: Evaluation) -> Callable[[slice, GroupSizes | None], None] 
     return fill
 
 
-def _kernel(loss: Any, outputs: int, classes: int | None) -> Callable[..., bool] | None:
+def _kernel(loss: object, outputs: int, classes: int | None) -> Callable[..., bool] | None:
     if isinstance(loss, TracedFormula) and len(loss.program.steps) <= MOST_COMPILED_STEPS:
         module = _with_numba("formulas.cpu_kernel")
-        return None if module is None else module.compiled(loss.program)
+        if module is None:
+            return None
+        return module.compiled(loss.program)
     # A subclass may compute something else.
-    if type(loss) not in (Focal, CrossEntropy):
+    if not isinstance(loss, Focal) or type(loss) not in (Focal, CrossEntropy):
         return None
     alpha = np.asarray(loss.alpha or [1] * max(outputs, 2), np.float32)
     module = _with_numba("derivatives.focal_kernel")
@@ -70,7 +74,7 @@ def _kernel(loss: Any, outputs: int, classes: int | None) -> Callable[..., bool]
     return partial(module.focal, alpha, loss.gamma, loss.exact, LOWEST_MARGIN, LEAST_HESSIAN)
 
 
-def _is(array: Any, dtype: type, shape: tuple[int, ...]) -> bool:
+def _has_layout(array: np.ndarray, dtype: type, shape: tuple[int, ...]) -> bool:
     return array.dtype == dtype and array.shape == shape and array.flags.c_contiguous
 
 

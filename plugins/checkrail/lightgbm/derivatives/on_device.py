@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from checkrail.lightgbm.derivatives.on_threads import run_on_threads
 from checkrail.lightgbm.inputs.labels import blocks
 
 
-def check_device(name: Any, options: Options) -> None:
+def check_device(name: str, options: Options) -> None:
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError, ValueError):
@@ -70,7 +69,8 @@ def run_on_device(
             reason = str(cause)
         # Outside the handler, whose traceback keeps the failed chunk's tensors alive.
         torch.cuda.empty_cache()
-        if (chunk_rows := min(chunk_rows, len(evaluation.labels)) // 2) == 0:
+        chunk_rows = min(chunk_rows, len(evaluation.labels)) // 2
+        if chunk_rows == 0:
             raise codes.DEVICE_MEMORY.refusal(
                 place=name,
                 problem=f"It has no room for the smallest chunk ({reason}).",
@@ -117,11 +117,11 @@ class _Buffers:
             sent.numpy()[-1, within] = evaluation.labels_of(part)
 
         self._on_host(load)
-        there = self._copier.send(sent)
-        scores = there[0] if evaluation.scores.ndim == 1 else there[:-1].T
-        results = evaluation.evaluate(rows, scores, there[-1], groups)
-        for home, result in zip(self._results, results, strict=True):
-            self._copier.fetch(result.detach().reshape(count, outputs).T, home)
+        on_device = self._copier.send(sent)
+        scores = on_device[0] if evaluation.scores.ndim == 1 else on_device[:-1].T
+        results = evaluation.evaluate(rows, scores, on_device[-1], groups)
+        for on_host, result in zip(self._results, results, strict=True):
+            self._copier.fetch(result.detach().reshape(count, outputs).T, on_host)
 
     def finish(self) -> None:
         def store(within: slice, part: slice) -> None:
@@ -151,8 +151,8 @@ class _Copier:
     def send(self, values: Tensor) -> Tensor:
         return values.to(self.device)
 
-    def fetch(self, values: Tensor, home: Tensor) -> None:
-        home.copy_(values)
+    def fetch(self, values: Tensor, on_host: Tensor) -> None:
+        on_host.copy_(values)
 
     def wait(self) -> None:
         """Return once everything that was fetched is on the host."""
@@ -167,17 +167,17 @@ class _CudaCopier(_Copier):
     def send(self, values: Tensor) -> Tensor:
         upload, compute = _side_streams(self.device)[0], torch.cuda.current_stream(self.device)
         with torch.cuda.stream(upload):
-            there = values.to(self.device, non_blocking=True)
+            on_device = values.to(self.device, non_blocking=True)
         compute.wait_stream(upload)
-        there.record_stream(compute)
-        return there
+        on_device.record_stream(compute)
+        return on_device
 
-    def fetch(self, values: Tensor, home: Tensor) -> None:
+    def fetch(self, values: Tensor, on_host: Tensor) -> None:
         download = _side_streams(self.device)[1]
-        values = values.to(self.device, home.dtype).contiguous()
+        values = values.to(self.device, on_host.dtype).contiguous()
         download.wait_stream(torch.cuda.current_stream(self.device))
         with torch.cuda.stream(download):
-            home.copy_(values, non_blocking=True)
+            on_host.copy_(values, non_blocking=True)
         values.record_stream(download)
         self._fetched = download.record_event()
 
@@ -186,6 +186,6 @@ class _CudaCopier(_Copier):
 
 
 @cache
-def _side_streams(device: torch.device) -> tuple[Any, Any]:
-    """Kept, because torch caches memory for each stream apart."""
+def _side_streams(device: torch.device) -> tuple[torch.cuda.Stream, torch.cuda.Stream]:
+    """For uploads and downloads. They are kept, as torch caches memory for each stream apart."""
     return torch.cuda.Stream(device), torch.cuda.Stream(device)

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from checkrail.core.errors import CheckrailError
 from checkrail.lightgbm.derivatives.captured import held_values, scratch_copy, state_of
-from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation
+from checkrail.lightgbm.derivatives.evaluation import Chunk, Evaluation, Precision, RowFunction
 from checkrail.lightgbm.derivatives.fobj import Fobj, Rows
 
 _SAMPLE_ROWS = 300
@@ -23,7 +22,10 @@ def obstacle_to_chunks(
     groups: np.ndarray | None,
     run: Callable[[Evaluation, Sequence[Chunk]], None],
 ) -> str | None:
-    """Evaluate a sample at once and in two unlike parts. `groups` are never cut."""
+    """Why the function cannot take chunks, or None if it can.
+
+    A sample is evaluated at once and in two unlike parts. `groups` are never cut.
+    """
     if groups is None:
         rows, sizes = _sample(whole), None
         cut = max(1, len(rows) // 3)
@@ -47,7 +49,8 @@ def obstacle_to_chunks(
     noise = np.random.default_rng(0).random(whole.scores[rows].shape)
     for scores in (whole.scores[rows] + noise, whole.scores[rows]):
         try:
-            at_once, apart = results(scores, [(slice(0, len(rows)), sizes)]), results(scores, parts)
+            at_once = results(scores, [(slice(0, len(rows)), sizes)])
+            apart = results(scores, parts)
         except CheckrailError:
             continue
         except Exception as cause:
@@ -55,18 +58,20 @@ def obstacle_to_chunks(
         if not np.allclose(at_once, apart, rtol=1e-4, atol=1e-6 * np.abs(at_once).max()):
             gap = np.abs(at_once - apart).max()
             return f"a row's result changes by {gap:.2g} with the rows beside it"
-        return None if state_of(function) == state else "it counts its calls"
+        if state_of(function) != state:
+            return "it counts its calls"
+        return None
     # The real evaluation will meet that fault too if it matters, and name the real row.
     return None
 
 
-def needed_precision(whole: Evaluation) -> Any:
+def needed_precision(whole: Evaluation) -> Precision:
     """float32 is faster, but turns derivatives by finite differences into noise."""
     rows = _sample(whole)
     scores = whole.scores[rows] + np.random.default_rng(0).random(whole.scores[rows].shape)
 
-    def results(precision: Any) -> np.ndarray:
-        function: Any = scratch_copy(whole.function)
+    def results(precision: Precision) -> np.ndarray:
+        function: RowFunction = scratch_copy(whole.function)
         with np.errstate(all="ignore"):
             return np.array(
                 function(scores.astype(precision), whole.labels[rows].astype(precision))
@@ -80,43 +85,42 @@ def needed_precision(whole: Evaluation) -> Any:
     return np.float32
 
 
-def applies_weights(whole: Evaluation, groups: np.ndarray | None) -> bool:
+def applies_weights(
+    function: Fobj, weights: np.ndarray, whole: Evaluation, groups: np.ndarray | None
+) -> bool:
     """Whether a function of a Dataset reads its weights, or holds the same ones itself."""
-    function: Any = whole.function
-    weights: Any = whole.weights
-    own = {k: v for k, v in getattr(whole.dataset, "__dict__", {}).items() if k != "weight"}
-    for value in (*held_values(function), *own.values()):
+    attributes = getattr(whole.dataset, "__dict__", {})
+    on_dataset = [value for name, value in attributes.items() if name != "weight"]
+    for value in (*held_values(function), *on_dataset):
         with suppress(TypeError, ValueError):
             if np.shape(value) == weights.shape and np.allclose(value, weights):
-                # They may as well be held for something else, such as an exposure or the labels.
+                # The labels may happen to equal the weights, and then say nothing.
                 return value is not whole.labels
 
-    def gradient(rows: Any, factors: Any) -> np.ndarray:
-        scores = whole.scores[rows] + 0.1
-        data = Rows(whole.labels[rows], weights[rows] * factors, groups, parent)
-        with np.errstate(all="ignore"):
-            return np.asarray(scratch_copy(function).fobj(scores, data)[0])
+    def follows_weights(rows: np.ndarray | slice, parent: object) -> bool:
+        gradients = []
+        for factors in (1, np.random.default_rng(0).uniform(2, 3, len(weights[rows]))):
+            data = Rows(whole.labels[rows], weights[rows] * factors, groups, parent)
+            with np.errstate(all="ignore"):
+                gradient = scratch_copy(function).fobj(whole.scores[rows] + 0.1, data)[0]
+            gradients.append(np.asarray(gradient))
+        return not np.array_equal(gradients[0], gradients[1], equal_nan=True)
 
-    for rows, parent in ((_sample(whole), None), (slice(None), whole.dataset)):  # noqa: B007
-        if groups is None or isinstance(rows, slice):
-            with suppress(Exception):
-                other = np.random.default_rng(0).uniform(2, 3, len(weights[rows]))
-                return not np.array_equal(gradient(rows, 1), gradient(rows, other), equal_nan=True)
+    if groups is None:
+        with suppress(Exception):
+            return follows_weights(_sample(whole), None)
+    # It has groups, or fails on a sample.
+    with suppress(Exception):
+        return follows_weights(slice(None), whole.dataset)
     # The real evaluation will fail too, with the function's own error.
     return True
-
-
-def with_weights_settled(whole: Evaluation, groups: np.ndarray | None) -> Evaluation:
-    function = whole.function
-    if whole.weights is None or not isinstance(function, Fobj) or function.weighs is not None:
-        return whole
-    return replace(whole, function=Fobj(function.fobj, applies_weights(whole, groups)))
 
 
 def _sample(whole: Evaluation) -> np.ndarray:
     """Sorted by label, and with the extremes, so that a rare class makes the parts differ."""
     spread = np.linspace(0, len(whole.labels) - 1, _SAMPLE_ROWS).astype(np.intp)
-    columns = [whole.labels] if whole.weights is None else [whole.labels, whole.weights]
-    extremes = [find(column) for column in columns for find in (np.argmin, np.argmax)]
+    extremes = [np.argmin(whole.labels), np.argmax(whole.labels)]
+    if whole.weights is not None:
+        extremes += [np.argmin(whole.weights), np.argmax(whole.weights)]
     rows = np.unique([*spread, *extremes])
     return rows[np.argsort(whole.labels[rows], kind="stable")]

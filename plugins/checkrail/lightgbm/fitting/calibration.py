@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from lightgbm import Booster, Dataset
@@ -19,6 +18,7 @@ from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.inputs.binning import is_binary_file, is_constructed
+from checkrail.lightgbm.inputs.frames import Features
 from checkrail.lightgbm.models.links import Doubles
 from checkrail.lightgbm.models.model_text import replace_model, rescaled
 from checkrail.lightgbm.models.record import Record
@@ -33,14 +33,16 @@ _PRIOR_ROWS = 0.1
 class HeldOut:
     """Validation data, with its features as `Booster.predict` takes them, or a list of blocks."""
 
-    features: Any
-    labels: Any
-    weights: Any
+    features: Features
+    labels: np.ndarray
+    weights: np.ndarray | None
 
     @classmethod
-    def of(cls, features: Any, dataset: Dataset, train_set: Dataset, continues: bool) -> HeldOut:
+    def of(
+        cls, features: Features, dataset: Dataset, train_set: Dataset, continues: bool
+    ) -> HeldOut:
         """Where a model is continued, the datasets' initial scores are that model's."""
-        if not continues and any(np.any(_own_score(each)) for each in (dataset, train_set)):
+        if not continues and (_has_initial_scores(dataset) or _has_initial_scores(train_set)):
             raise own_scores_refusal()
         return cls(features, dataset.get_label(), dataset.weight)
 
@@ -54,9 +56,15 @@ class HeldOut:
                 remedy="Give a table, or a Dataset that is new or has free_raw_data=False.",
             )
         labels = np.asarray(self.labels)
-        labels = labels if self.weights is None else labels[np.asarray(self.weights) > 0]
-        present = labels if outputs > 1 else [*labels[labels < 1] * 0, *np.sign(labels[labels > 0])]
-        if absent := np.setdiff1d(range(max(outputs, 2)), present).tolist():
+        if self.weights is not None:
+            labels = labels[np.asarray(self.weights) > 0]
+        if outputs > 1:
+            absent = np.setdiff1d(range(outputs), labels).tolist()
+        else:
+            # A label between 0 and 1 is a share, and so has some of both classes.
+            is_present = [(labels < 1).any(), (labels > 0).any()]
+            absent = [label for label in (0, 1) if not is_present[label]]
+        if absent:
             raise BAD_OPTION.refusal(
                 place="calibrate",
                 problem=f"There is no validation row of the classes {quoted(absent)}.",
@@ -81,33 +89,40 @@ def no_validation_refusal() -> CheckrailError:
     )
 
 
-def calibration_set(train_set: Dataset, valid: Sequence[Dataset]) -> Dataset:
-    for dataset in valid:
+def calibration_set_index(train_set: Dataset, valid: Sequence[Dataset]) -> int:
+    """The position of the first validation set that is not the training set."""
+    for position, dataset in enumerate(valid):
         if dataset is not train_set:
-            return dataset
+            return position
     raise no_validation_refusal()
 
 
-def features_of(dataset: Dataset) -> Any:
-    if dataset.used_indices is None or dataset.reference.data is None:
-        # LightGBM 4.3 flattens the blocks in a list that it is given.
-        return list(dataset.data) if isinstance(dataset.data, list) else dataset.data
-    whole = dataset.reference.data
-    return getattr(whole, "iloc", whole)[dataset.used_indices]
+def features_of(dataset: Dataset) -> Features:
+    """The raw features of a Dataset, or of a subset of one."""
+    if dataset.used_indices is not None and dataset.reference.data is not None:
+        whole = dataset.reference.data
+        return getattr(whole, "iloc", whole)[dataset.used_indices]
+    if isinstance(dataset.data, list):
+        # Copy the list, because LightGBM 4.3 flattens the blocks in the one that it is given.
+        return list(dataset.data)
+    return dataset.data
 
 
-def _own_score(dataset: Dataset) -> Any:
-    return dataset.get_init_score() if is_constructed(dataset) else dataset.init_score
+def _has_initial_scores(dataset: Dataset) -> bool:
+    if is_constructed(dataset):
+        return bool(np.any(dataset.get_init_score()))
+    return bool(np.any(dataset.init_score))
 
 
 def calibrate(booster: Booster, held_out: HeldOut, record: Record) -> None:
-    text, features = booster.model_to_string(-1), held_out.features
-    is_blocks = isinstance(features, list) and np.ndim(features[0]) == 2
-    raw = [
-        booster.predict(part, raw_score=True) for part in (features if is_blocks else [features])
-    ]
+    text = booster.model_to_string(-1)
+    blocks = held_out.features
+    if not (isinstance(blocks, list) and np.ndim(blocks[0]) == 2):
+        blocks = [blocks]
+    raw = [booster.predict(block, raw_score=True) for block in blocks]
     link = re.findall(r"^objective=(.*)$", text, re.MULTILINE)[0]
-    steepness = float(found[1]) if (found := re.search(r"sigmoid:(\S+)", link)) else 1.0
+    sigmoid = re.search(r"sigmoid:(\S+)", link)
+    steepness = float(sigmoid[1]) if sigmoid else 1.0
     logits = np.concatenate(raw).reshape(len(held_out.labels), -1) * steepness
     if "\naverage_output\n" in text:
         # A forest's raw score is the sum of its rounds, but its link is applied to their mean.
@@ -132,13 +147,17 @@ def uncalibrated(text: str, calibration: Record) -> Booster:
 
 def _fit(logits: Doubles, held_out: HeldOut, softmax: bool) -> tuple[float, Doubles]:
     """Minimise the log loss, of a softmax or else of a sigmoid for each output."""
-    labels, outputs = np.asarray(held_out.labels, np.float64)[:, None], logits.shape[1]
+    labels = np.asarray(held_out.labels, np.float64)[:, None]
+    outputs = logits.shape[1]
     truth = labels.clip(0, 1) if outputs == 1 else labels == np.arange(outputs)
-    weights = np.ones(len(labels)) if held_out.weights is None else np.asarray(held_out.weights)
+    weights = np.ones(len(labels))
+    if held_out.weights is not None:
+        weights = np.asarray(held_out.weights)
     weights = (weights / weights.sum(dtype=np.float64))[:, None]
     pull = _PRIOR_ROWS / len(labels)
 
     def loss(values: Doubles) -> tuple[float, Doubles]:
+        """The loss and its gradient. `values` are the scale's logarithm, and then the biases."""
         scaled = logits * np.exp(values[0])
         scores = scaled + values[1:]
         if softmax:

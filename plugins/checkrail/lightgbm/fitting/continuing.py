@@ -17,13 +17,13 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.fitting.calibration import uncalibrated
-from checkrail.lightgbm.inputs.parameters import is_on, number
+from checkrail.lightgbm.inputs.parameters import is_bagging, is_on, number
 from checkrail.lightgbm.models.model_file import read_model_text
 from checkrail.lightgbm.models.record import Record, parameter_in, record_in
 
 _SEEDS = ("feature_fraction_seed", "bagging_seed", "extra_seed", "drop_seed")
 # These options of an objective say how it is computed, and not what.
-_MEANS = ("chunk_rows", "threads", "device", "assume_row_wise", "link")
+_NOT_OF_THE_LOSS = ("chunk_rows", "threads", "device", "assume_row_wise", "link")
 # These define a built-in loss. A model lists them all, and gives its booleans as 0 and 1.
 _OF_THE_LOSS = (
     "objective num_class sigmoid alpha fair_c poisson_max_delta_step tweedie_variance_power "
@@ -58,7 +58,7 @@ def for_resuming(params: Mapping[str, Any]) -> Record:
 
 @dataclass(frozen=True)
 class EarlierModel:
-    model: Any
+    model: Booster
     """What LightGBM is to continue: the trees as they were trained, before any calibration."""
 
     record: Record
@@ -66,12 +66,12 @@ class EarlierModel:
     rounds: int
     path: Path | None
     built_in_loss: dict[str, Any]
-    """Its objective and that one's options. Empty for a custom objective."""
+    """The model's objective, with its options. Empty for a custom objective."""
 
     link: str | None
 
     @classmethod
-    def read(cls, given: Any) -> EarlierModel:
+    def read(cls, given: object) -> EarlierModel:
         model, path = getattr(given, "booster_", given), None
         if isinstance(model, Booster):
             text = model.model_to_string(-1)
@@ -87,21 +87,24 @@ class EarlierModel:
                 value=given,
             )
         record = record_in(text)
-        if calibration := record.get("calibration"):
-            model = uncalibrated(text, calibration)
+        if record.get("calibration"):
+            model = uncalibrated(text, record["calibration"])
         header = dict(re.findall(r"^(\w+)=(.*)$", text.partition("\n\n")[0], re.MULTILINE))
-        rounds = text.count("\nTree=") // int(number(header, "num_tree_per_iteration", 1) or 1)
+        trees_per_round = int(number(header, "num_tree_per_iteration", 1) or 1)
+        rounds = text.count("\nTree=") // trees_per_round
         features = header.get("feature_names", "").split(" ")
         link = record.get("link") or _LINKS.get(header.get("objective", "").split(" ")[0])
         return cls(model, record, features, rounds, path, _built_in_loss(text), link)
 
     def fill_in(self, params: dict[str, Any], options: Options) -> None:
-        """What is left out goes on as it was, where LightGBM would take its defaults."""
+        """Give what `params` leave out the earlier run's values, and not LightGBM's defaults."""
         for key, value in self.record.get("params", {}).items():
-            if params.get(key) is None and value is None:
+            if params.get(key) is not None:
+                continue
+            if value is None:
                 problem = "The snapshot's run had it, in a form that no file can keep."
                 options.refuse(key, None, problem=problem, remedy="Give it again.")
-            elif params.get(key) is None:
+            else:
                 params[key] = value
         if params.get("objective") is None and "objective" not in self.record:
             if not self.built_in_loss:
@@ -113,24 +116,21 @@ class EarlierModel:
         """LightGBM starts its draws again, so each short run would pick the same features."""
         if not _random_options(params):
             return {}
-        given = {name: f"{name} {params.get(name)} {params.get('seed')}" for name in _SEEDS}
-        return {
-            name: zlib.crc32(f"{seed} {self.rounds}".encode()) % 2**30
-            for name, seed in given.items()
-        }
+        seeds = {}
+        for name in _SEEDS:
+            source = f"{name} {params.get(name)} {params.get('seed')} {self.rounds}"
+            seeds[name] = zlib.crc32(source.encode()) % 2**30
+        return seeds
 
     def findings(
         self, params: Mapping[str, Any], record: Record, stated: Collection[str]
     ) -> Iterator[Finding]:
         """`stated` has "objective" and the names of its options, as far as the user gave them."""
-        before, now = (_objective_in(each) for each in (self.record, record))
+        before, now = _objective_in(self.record), _objective_in(record)
+        is_snapshot = self.record.get("snapshot")
         if before and before != now:
             other = "a bare function" if callable(params["objective"]) else params["objective"]
-            old, new = _options_in(self.record), _options_in(record)
-            changed = {"objective"}
-            if self.record["objective"] == record.get("objective"):
-                changed = {key for key in old | new if old.get(key) != new.get(key)}
-            is_meant = changed <= set(stated) and not self.record.get("snapshot")
+            is_meant = self._changes(record) <= set(stated) and not is_snapshot
             objective_code = codes.OBJECTIVE_REPLACED if is_meant else codes.OBJECTIVE_CHANGED
             yield objective_code(
                 place="init_model",
@@ -146,8 +146,9 @@ class EarlierModel:
                 remedy="Give the objective that the new rounds are to have.",
                 value=loss,
             )
-        if random := _random_options(params):
-            code = codes.RESUME_DIFFERS if self.record.get("snapshot") else codes.FRESH_DRAWS
+        random = _random_options(params)
+        if random:
+            code = codes.RESUME_DIFFERS if is_snapshot else codes.FRESH_DRAWS
             yield code(
                 place="init_model",
                 problem="It cannot go on as an unbroken run would, "
@@ -155,6 +156,13 @@ class EarlierModel:
                 remedy="New random draws give a sound model, but not the same one.",
                 value=random,
             )
+
+    def _changes(self, record: Record) -> set[str]:
+        """What differs in the new run's `record`: the objective, or else some of its options."""
+        if self.record["objective"] != record.get("objective"):
+            return {"objective"}
+        old, new = _options_in(self.record), _options_in(record)
+        return {key for key in old | new if old.get(key) != new.get(key)}
 
 
 def _built_in_loss(text: str) -> dict[str, Any]:
@@ -167,17 +175,22 @@ def _built_in_loss(text: str) -> dict[str, Any]:
 
 def _options_in(record: Record) -> dict[str, Any]:
     options = sorted(record.get("options", {}).items())
-    return {key: value for key, value in options if value is not None and key not in _MEANS}
+    return {
+        key: value for key, value in options if value is not None and key not in _NOT_OF_THE_LOSS
+    }
 
 
 def _objective_in(record: Record) -> str:
+    """The objective as a message shows it, such as `focal(gamma=2)`. Empty for a built-in one."""
+    if "objective" not in record:
+        return ""
     stated = ", ".join(f"{key}={value}" for key, value in _options_in(record).items())
-    return f"{record['objective']}({stated})" if "objective" in record else ""
+    return f"{record['objective']}({stated})"
 
 
 def _random_options(params: Mapping[str, Any]) -> list[str]:
     shares = ["feature_fraction", "feature_fraction_bynode"]
-    if number(params, "bagging_freq", 0) > 0:
+    if is_bagging(params):
         shares += ["bagging_fraction", "pos_bagging_fraction", "neg_bagging_fraction"]
     kinds = {str(params.get(key)).lower() for key in ("boosting", "data_sample_strategy")}
     return [

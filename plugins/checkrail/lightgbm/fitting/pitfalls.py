@@ -12,7 +12,7 @@ from checkrail.core.codes import OPTION_IGNORED
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.inputs.labels import check_labels
-from checkrail.lightgbm.inputs.parameters import as_list, is_on, number
+from checkrail.lightgbm.inputs.parameters import as_list, is_bagging, is_on, number
 
 _OWN_OPTIONS = "Remove it. A loss's own options go under objective_params."
 
@@ -57,23 +57,19 @@ _FOR_COMMAND_LINE: dict[str, tuple[object, str]] = {
 
 
 def ignored_options(params: Mapping[str, Any], custom: bool) -> Iterator[Finding]:
-    tables = {
-        "in Python": _FOR_COMMAND_LINE,
-        "with a custom objective": _FOR_BUILT_IN if custom else {},
-        "by this objective": {} if custom or _weighs_classes(params) else _FOR_TWO_CLASSES,
-        "without bagging_freq": {} if number(params, "bagging_freq", 0) > 0 else _FOR_BAGGING,
-    }
-    used = {_READ_BY_METRIC.get(name.lower()) for name in as_list(params.get("metric"))}
+    """Each option that is set and would have no effect, with a `custom` objective or not."""
+    tables = {"in Python": _FOR_COMMAND_LINE}
+    if custom:
+        tables["with a custom objective"] = _FOR_BUILT_IN
+    elif not _weighs_classes(params):
+        tables["by this objective"] = _FOR_TWO_CLASSES
+    if not is_bagging(params):
+        tables["without bagging_freq"] = _FOR_BAGGING
+    read_by_metrics = {_READ_BY_METRIC.get(name.lower()) for name in as_list(params.get("metric"))}
     for where, table in tables.items():
         for name, (default, remedy) in table.items():
             value = params.get(name)
-            if isinstance(default, bool):
-                is_default = is_on(params, name, default) == default
-            elif isinstance(default, (int, float)) and value is not None:
-                is_default = number(params, name, math.nan) == default
-            else:
-                is_default = not as_list(value)
-            if not (is_default or name in used):
+            if name not in read_by_metrics and not _is_default(params, name, default):
                 yield codes.OPTION_UNUSED(
                     place=name,
                     problem=f"{quoted(value)} would be ignored {where}.",
@@ -90,6 +86,15 @@ def ignored_options(params: Mapping[str, Any], custom: bool) -> Iterator[Finding
         )
 
 
+def _is_default(params: Mapping[str, Any], name: str, default: object) -> bool:
+    value = params.get(name)
+    if isinstance(default, bool):
+        return is_on(params, name, default) == default
+    if isinstance(default, (int, float)) and value is not None:
+        return number(params, name, math.nan) == default
+    return not as_list(value)
+
+
 def _weighs_classes(params: Mapping[str, Any]) -> bool:
     names = ("binary", "multiclassova", "multiclass_ova", "ova", "ovr")
     return str(params.get("objective")).lower() in names
@@ -99,6 +104,7 @@ def check_built_in_labels(params: Mapping[str, Any], labels: np.ndarray) -> None
     """`binary` takes every label above 0 for one class, and `multiclass` cuts off fractions."""
     name = str(params.get("objective")).lower()
     if name == "binary":
+        # See is_pos_ in https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/objective/binary_objective.hpp
         low, high = labels.min(), labels.max()
         # -1 and 1 are as usual as 0 and 1.
         if not (low <= 0 < high and ((labels == low) | (labels == high)).all()):

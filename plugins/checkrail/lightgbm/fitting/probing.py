@@ -5,17 +5,17 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
+from lightgbm import Dataset
 from scipy.optimize import brentq
 
-from checkrail.core.codes import LABEL_CLASS
+from checkrail.core.codes import BAD_OPTION, LABEL_CLASS
 from checkrail.core.errors import CheckrailError
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.derivatives.captured import scratch_copy
-from checkrail.lightgbm.derivatives.fobj import Fobj
+from checkrail.lightgbm.derivatives.fobj import Fobj, Rows
 from checkrail.lightgbm.losses import LEAST_HESSIAN
 from checkrail.lightgbm.models.links import Doubles
 
@@ -23,9 +23,13 @@ _DOUBLINGS = 100
 
 
 class Probe:
-    """`data` is a constructed Dataset, or stands in for one."""
+    """Tests of an objective. They call a copy of it, on made-up scores and the labels of `data`.
 
-    def __init__(self, objective: ChunkedObjective, data: Any, outputs: int) -> None:
+    A `require_` method refuses the run if its test fails. Where the function cannot be computed
+    at a test's scores, that test proves nothing.
+    """
+
+    def __init__(self, objective: ChunkedObjective, data: Dataset | Rows, outputs: int) -> None:
         self.objective = copy.copy(objective)
         self.objective.function = scratch_copy(objective.function)
         self.objective.needs_hessian = False
@@ -33,9 +37,11 @@ class Probe:
         self._labels = np.asarray(data.get_label(), np.float64)
         self._shape = (len(self._labels), outputs) if outputs > 1 else self._labels.shape
         self._has_groups = data.get_group() is not None
+        # What `best_constant` last returned.
+        self.found_constant: Doubles | None = None
 
     def require_a_start(self) -> None:
-        """Raise the function's own faults. A loss may hold only near its labels, as log(score)."""
+        """It must work at a score of 0 or, as log(score) may, at least at the mean label."""
         try:
             self.gradient(0)
         except CheckrailError as refusal:
@@ -46,10 +52,10 @@ class Probe:
                 return
             raise
 
-    def gradient(self, scores: Any) -> np.ndarray:
+    def gradient(self, scores: Doubles | float) -> np.ndarray:
         return self._derivatives(scores)[0].copy()
 
-    def _derivatives(self, scores: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _derivatives(self, scores: Doubles | float) -> tuple[np.ndarray, np.ndarray]:
         full = np.array(np.broadcast_to(scores, self._shape), np.float64, order="F")
         # A function with a memory, such as a momentum, has to start afresh each time.
         function = self.objective.function
@@ -66,31 +72,39 @@ class Probe:
         if not self._has_classes:
             return None
         with suppress(CheckrailError):
-            if self._outputs > 1:
-                return "softmax" if self._ignores_shifts() else None
-            return "logit" if self._pushes_towards_labels() else None
+            if self._outputs > 1 and self._ignores_shifts():
+                return "softmax"
+            if self._outputs == 1 and self._pushes_towards_labels():
+                return "logit"
         return None
 
     def _ignores_shifts(self, laid_out: Callable[[Doubles], Doubles] = np.asarray) -> bool:
+        """Whether the gradient stays the same when all of a row's scores shift, as in a softmax."""
         rng = np.random.default_rng(0)
-        scores, shifts = rng.normal(size=self._shape), rng.uniform(1, 2, (len(self._labels), 1))
+        scores = rng.normal(size=self._shape)
+        shifts = rng.uniform(1, 2, (len(self._labels), 1))
         before, after = self.gradient(laid_out(scores)), self.gradient(laid_out(scores + shifts))
         largest = np.abs(before).max()
         return bool(largest > 0 and np.allclose(before, after, rtol=1e-2, atol=1e-3 * largest))
 
     def _pushes_towards_labels(self) -> bool:
-        """At any score, though ever less. Squared error turns round, and a hinge lets go."""
-        scores = (-4, -2, 0, 2, 4)
-        gradients, pushes = [self.gradient(score) for score in scores], []
+        """Whether the gradient pushes towards the label at any score, though less and less.
+
+        Log loss and focal loss do. Squared error pushes back past the label, and a hinge stops.
+        """
+        gradients = [self.gradient(score) for score in (-4, -2, 0, 2, 4)]
+        pushes = []
         for label in np.unique(self._labels):
-            side, rows = (1 if label else -1), self._labels == label
-            push = np.array([-side * g[rows].sum(dtype=float) for g in gradients])
+            side = 1 if label else -1
+            rows = self._labels == label
+            push = np.array([-side * gradient[rows].sum(dtype=float) for gradient in gradients])
             far_wrong, wrong, undecided, _, right = push[::side]
             # Exponential and probit losses push without bound, and their scores are no logits.
             if push.min() <= 0 or right > undecided / 4 or far_wrong > 1.5 * wrong:
                 return False
             pushes.append(push)
-        # The two pushes balance at the odds. Those of sigmoid(2 * score) are evenly too steep.
+        # For a logit, the log of the two pushes' ratio is the score. For sigmoid(2 * score) it
+        # is a straight line too, but with another slope than 1.
         slopes = np.diff(np.log(pushes[0] / pushes[-1])) / 2
         is_scaled = len(pushes) == 2 and np.ptp(slopes) < 0.01 and abs(slopes[0] - 1) > 0.01
         return not is_scaled
@@ -105,14 +119,36 @@ class Probe:
             return bool(at < 1e-3 * beside)
         return False
 
+    def require_logarithms(self) -> None:
+        """Under the link "log", a loss cannot be least where the score equals the label."""
+        if self._has_groups:
+            return
+        # Some losses have no value at a score of zero, so rows with that label are left out.
+        rows = self._labels != 0
+        centre = np.where(rows, self._labels, 1)
+        step = 0.01 * np.abs(centre)
+        try:
+            below, above = self.gradient(centre - step)[rows], self.gradient(centre + step)[rows]
+        except CheckrailError:
+            return
+        if (below <= 0).all() and (above >= 0).all() and (below < above).any():
+            raise BAD_OPTION.refusal(
+                place="link",
+                problem="It is 'log', but the loss is least where the score equals the label, "
+                "so the model would predict exp(label).",
+                remedy="Give link='identity', or compare np.exp(score) with the label in the loss.",
+                value="log",
+            )
+
     def require_shaped_scores(self) -> None:
         """LightGBM 3 gave the scores flat, class by class. Reshaping today's mixes the rows up."""
         if self._outputs == 1 or not self._has_classes or len(self._labels) <= self._outputs:
             return
-        is_old = False
-        with suppress(CheckrailError):
-            is_old = self._ignores_shifts(lambda scores: scores.T.reshape(self._shape))
-        if is_old:
+        try:
+            expects_flat = self._ignores_shifts(lambda scores: scores.T.reshape(self._shape))
+        except CheckrailError:
+            return
+        if expects_flat:
             raise codes.OBJECTIVE_ORDER.refusal(
                 place="the objective",
                 problem="It reshapes the scores as if they were flat, as LightGBM 3's were.",
@@ -125,9 +161,11 @@ class Probe:
         if self._outputs > 1 or self._has_classes or self._has_groups or len(values) != 2:
             return
         far = 30 + 2 * np.abs(values).max()
-        low = high = np.zeros(1)
-        with suppress(CheckrailError):
+        try:
             low, high = self.gradient(-far), self.gradient(far)
+        except CheckrailError:
+            return
+        # Far out on both sides, such a row's gradient has the same sign and a similar size.
         is_endless = (low * high > 0.1 * np.maximum(low**2, high**2)) & (low != high)
         if is_endless.any():
             label = self._labels[np.argmax(is_endless)]
@@ -151,9 +189,10 @@ class Probe:
             return
         centre = self._labels if self._outputs == 1 else 0
         step = np.random.default_rng(0).choice([-0.1, 0.1], self._shape) * (self._spread or 1)
-        rises = np.zeros(1)
-        with suppress(CheckrailError):
+        try:
             rises = (self.gradient(centre + step) - self.gradient(centre - step)) * step
+        except CheckrailError:
+            return
         if rises.sum() < -0.9 * np.abs(rises).sum():
             raise codes.OBJECTIVE_CLIMBS.refusal(
                 place="the objective",
@@ -164,11 +203,13 @@ class Probe:
 
     def lacks_curvature(self) -> bool:
         """Whether the gradient stops growing far from the label, as that of L1 and Huber does."""
-        classes = range(self._outputs) if self._outputs > 1 else np.quantile(self._labels, [0, 1])
+        if self._outputs > 1:
+            classes, labels = np.arange(self._outputs), self._labels[:, None]
+        else:
+            classes, labels = np.quantile(self._labels, [0, 1]), self._labels
         # Such labels belong to a classifier, whose gradient is bounded anyway.
         if self._has_groups or np.isin(self._labels, classes).all():
             return False
-        labels = self._labels if self._outputs == 1 else self._labels[:, None]
         far = np.random.default_rng(0).choice([-100, 100], self._shape) * self._spread
         with suppress(CheckrailError):
             near, further = (self.gradient(labels + times * far) for times in (1, 10))
@@ -177,54 +218,72 @@ class Probe:
             return bool(turns and np.abs(further).sum() <= 2 * np.abs(near).sum())
         return False
 
-    def is_flat_at(self, scores: Any) -> bool:
+    def is_flat_at(self, scores: Doubles | float) -> bool:
         """Whether most of the gradient is on scores with no curvature, where Newton has no step."""
         gradient, hessian = self._derivatives(scores)
         size = np.abs(gradient)
         return bool(size[hessian <= 2 * LEAST_HESSIAN].sum() > size.sum() / 2)
 
-    def mean_hessian(self, scores: Any) -> float:
+    def mean_hessian(self, scores: Doubles | float) -> float:
         return float(self._derivatives(scores)[1].mean(dtype=np.float64))
 
     def best_constant(self, near_labels: bool = False) -> Doubles | None:
-        """The score at which the gradients add up to zero. Hessians are often made up.
+        """The score at which the gradients add up to zero. Hessians are often made up, so unused.
 
-        A robust loss lets go of rows that are far away, so the search has to start `near_labels`.
+        A robust loss ignores rows that are far away, so its search has to start `near_labels`.
         """
+        found = None
         if near_labels and self._spread and not self._has_groups:
-            with suppress(CheckrailError):
-                for start in (np.median(self._labels), self.mean_label):
-                    if self.gradient(start).any():
-                        found = self._root(np.full(self._outputs, start), self._spread / 8)
-                        if found is not None:
-                            return found
-        return self._root(np.zeros(self._outputs), 1)
+            found = self._root_near_labels()
+        if found is None:
+            found = self._root(np.zeros(self._outputs), 1)
+        self.found_constant = found
+        return found
+
+    def _root_near_labels(self) -> Doubles | None:
+        with suppress(CheckrailError):
+            for start in (float(np.median(self._labels)), self.mean_label):
+                if self.gradient(start).any():
+                    found = self._root(np.full(self._outputs, start), self._spread / 8)
+                    if found is not None:
+                        return found
+        return None
 
     def _root(self, score: Doubles, step: float) -> Doubles | None:
-        def slope(value: float, output: int) -> float:
+        # Outputs may depend on one another, so each is solved several times.
+        turns = 1 if self._outputs == 1 else 3
+        for _ in range(turns):
+            for output in range(self._outputs):
+                if not self._solve_output(score, output, step):
+                    return None
+        return score
+
+    def _solve_output(self, score: Doubles, output: int, step: float) -> bool:
+        """Move `score[output]` to where its gradients add up to zero. False if they never do."""
+
+        def slope(value: float) -> float:
             score[output] = value
             gradient = self.gradient(score).reshape(len(self._labels), -1)[:, output]
             total = float(gradient.sum(dtype=np.float64))
-            return 0.0 if abs(total) <= 1e-6 * np.abs(gradient).sum(dtype=np.float64) else total
+            if abs(total) <= 1e-6 * np.abs(gradient).sum(dtype=np.float64):
+                return 0.0
+            return total
 
-        # Outputs may depend on one another, so they take several turns.
-        for output in list(range(self._outputs)) * (1 if self._outputs == 1 else 3):
-            near = score[output]
-            side = np.sign(slope(near, output))
-            for doubling in range(_DOUBLINGS if side else 0):
-                far = near - side * step * 2.0**doubling
-                try:
-                    is_beyond = slope(far, output) * side <= 0
-                except CheckrailError:
-                    return None
-                if is_beyond:
-                    score[output] = brentq(slope, near, far, (output,), xtol=1e-9 * step, rtol=1e-9)
-                    break
-                near = far
-            else:
-                if side:
-                    return None
-        return score
+        near = score[output]
+        side = np.sign(slope(near))
+        if side == 0:
+            return True
+        for doubling in range(_DOUBLINGS):
+            far = near - side * step * 2.0**doubling
+            try:
+                is_beyond = slope(far) * side <= 0
+            except CheckrailError:
+                return False
+            if is_beyond:
+                score[output] = brentq(slope, near, far, xtol=1e-9 * step, rtol=1e-9)
+                return True
+            near = far
+        return False
 
     @property
     def mean_label(self) -> float:

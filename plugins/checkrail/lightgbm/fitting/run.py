@@ -1,4 +1,4 @@
-"""Settle a run from its parameters and labels. `train`, `cv` and the estimators all do so here."""
+"""Work out a run from its parameters and labels, for `train`, `cv` and the estimators alike."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from lightgbm import Dataset
 
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.errors import CheckrailError
@@ -16,21 +17,20 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.chunked import ChunkedObjective, with_class_weights
-from checkrail.lightgbm.derivatives.fobj import Fobj
-from checkrail.lightgbm.fitting.leaves import ForSplits
+from checkrail.lightgbm.derivatives.fobj import Fobj, Rows
+from checkrail.lightgbm.fitting.leaves import UnitHessian
 from checkrail.lightgbm.fitting.metrics import LOSS, Metrics, needing_a_link
 from checkrail.lightgbm.fitting.pitfalls import check_built_in_labels
 from checkrail.lightgbm.fitting.probing import Probe
 from checkrail.lightgbm.fitting.setup import Setup
 from checkrail.lightgbm.inputs.labels import class_totals
-from checkrail.lightgbm.inputs.parameters import as_list, is_on, number
+from checkrail.lightgbm.inputs.parameters import as_list, is_on, number, rare_class_options
 from checkrail.lightgbm.losses import LEAST_HESSIAN
 from checkrail.lightgbm.models import record as records
 from checkrail.lightgbm.models.links import Doubles, Link
 
 _LEAST_SHARE = 1e-15
-# LightGBM's default for min_sum_hessian_in_leaf.
-_LEAST_SUM = 1e-3
+_DEFAULT_MIN_SUM_HESSIAN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Use:
 
 @dataclass(frozen=True)
 class Run:
-    """`objective` and `link` are None for a built-in objective, which LightGBM sees to."""
+    """`objective` and `link` are None for a built-in objective, which needs no help."""
 
     setup: Setup
     use: Use
@@ -59,30 +59,37 @@ class Run:
     refits: bool = False
     metrics: Metrics | None = None
     findings: tuple[Finding, ...] = ()
+    best_constant: Doubles | None = None
+    """The constant score that fits all the training rows best, if a test has already found it."""
 
     @classmethod
-    def prepare(cls, setup: Setup, use: Use, data: Any) -> Run:
+    def prepare(cls, setup: Setup, use: Use, data: Dataset | Rows) -> Run:
         """`data` is the constructed training set, or stands in for it."""
         params = dict(setup.params)
         if setup.objective is None:
             check_built_in_labels(params, np.asarray(data.get_label()))
-            unknown = setup.unknown_metrics(use.has_fevals) if use.validates else ()
-            return cls(setup, use, params, findings=tuple(unknown))
+            if not use.validates:
+                return cls(setup, use, params)
+            return cls(setup, use, params, findings=tuple(setup.unknown_metrics(use.has_fevals)))
+
         objective = copy.copy(setup.objective)
-        stated = objective.stated_link(setup.outputs) or setup.earlier_link
-        refits = objective.refit_leaves
+        stated_link = objective.stated_link(setup.outputs) or setup.earlier_link
         if setup.formula is not None:
             setup.formula.check(setup.outputs)
         probe = Probe(objective, data, setup.outputs)
         is_known = getattr(objective.function, "is_known", False)
         if not is_known:
-            # The first call's faults are the function's own. Later ones may come of the tests.
+            # Errors in the first call are the function's own. Later ones may be due to a test.
             probe.require_a_start()
             probe.require_descent()
             probe.require_minimum()
             probe.require_shaped_scores()
-        link = _link(stated or probe.link() or "identity", setup, use)
+        link = _link(stated_link or probe.link() or "identity", setup, use)
+        if link.name == "log":
+            probe.require_logarithms()
         objective.link = link.name
+
+        refits = objective.refit_leaves
         if refits is None:
             refits = link.name == "identity" and probe.lacks_curvature()
         if link.name == "identity" and not refits and data.get_group() is None:
@@ -93,23 +100,33 @@ class Run:
             objective.hessian_factor = link.outputs / (link.outputs - 1)
         if link.classifies:
             _weigh_classes(objective, params, _totals(data, use, link), use)
-        params["objective"] = ForSplits(objective) if refits else objective
+        params["objective"] = UnitHessian(objective) if refits else objective
+
         run = cls(setup, use, params, objective, link, refits)
         run._refuse_conflicts()
-        names = [name.lower() for name in as_list(params.get("metric"))]
-        reports_loss = setup.formula is not None and (not names or LOSS in names)
-        if refits or link.name != "identity" or reports_loss:
-            with Options("LightGBM parameters") as options:
-                # cv would average LightGBM's wrong values with ours, which have the same names.
-                stays_open = run.stays_open and not use.has_folds
-                metrics = Metrics(params, link, setup.formula, stays_open, refits, options)
-            run = replace(run, metrics=metrics, params=params | {"metric": metrics.for_lightgbm})
+        run = run._with_metrics(link)
         run.params[records.ALIAS] = records.encode(run.record)
-        return replace(run, findings=tuple(run._findings(probe, stated is not None)))
+        findings = tuple(run._findings(link, probe, stated_link is not None))
+        return replace(run, findings=findings, best_constant=probe.found_constant)
+
+    def _with_metrics(self, link: Link) -> Run:
+        """Take the metrics over where LightGBM's own would be wrong, or where it has none."""
+        formula = self.setup.formula
+        names = [name.lower() for name in as_list(self.params.get("metric"))]
+        reports_loss = formula is not None and (not names or LOSS in names)
+        if link.name == "identity" and not self.refits and not reports_loss:
+            return self
+        # cv would average LightGBM's wrong values with ours, which have the same names.
+        stays_open = self.stays_open and not self.use.has_folds
+        with Options("LightGBM parameters") as options:
+            metrics = Metrics(self.params, link, formula, stays_open, self.refits, options)
+        return replace(self, metrics=metrics, params=self.params | {"metric": metrics.for_lightgbm})
 
     @property
     def record(self) -> records.Record:
-        return self.setup.record | ({} if self.link is None else {"link": self.link.name})
+        if self.link is None:
+            return dict(self.setup.record)
+        return self.setup.record | {"link": self.link.name}
 
     @property
     def has_linear_leaves(self) -> bool:
@@ -131,21 +148,22 @@ class Run:
             return scores
         return self.link(scores)
 
-    def initial_score(self, data: Any) -> Doubles | None:
+    def initial_score(self, data: Dataset | Rows) -> Doubles | None:
         """What LightGBM's `boost_from_average` gives only to its own objectives."""
         objective, link = self.objective, self.link
         if objective is None or link is None or self.setup.earlier is not None:
             return None
         is_asked = is_on(self.params, "boost_from_average")
         # A booster that stays open cannot take the score into its linear leaves.
-        is_usual = data.get_group() is None and not (self.has_linear_leaves and self.stays_open)
-        if not is_on(self.params, "boost_from_average", is_usual):
+        by_default = data.get_group() is None and not (self.has_linear_leaves and self.stays_open)
+        if not is_on(self.params, "boost_from_average", by_default):
             return None
         if link.classifies:
             return _logits_of_shares(objective, _totals(data, self.use, link), link)
-        score = Probe(objective, data, link.outputs).best_constant(
-            near_labels=link.name == "identity"
-        )
+        if self.best_constant is not None and not self.use.has_folds:
+            return self.best_constant
+        probe = Probe(objective, data, link.outputs)
+        score = probe.best_constant(near_labels=link.name == "identity")
         if score is None and is_asked:
             raise BAD_OPTION.refusal(
                 place="boost_from_average",
@@ -158,21 +176,15 @@ class Run:
         params = self.params
         is_shared = number(params, "num_machines", 1) > 1
         with Options("LightGBM parameters") as options:
-            obstacles = {
-                "boosting=dart": self.setup.drops_trees_when_read,
-                "linear_tree": self.has_linear_leaves,
-                "monotone_constraints": any(
-                    entry != "0" for entry in as_list(params.get("monotone_constraints"))
-                ),
-                "several machines": is_shared,
-            }
-            for name in (name for name, is_there in obstacles.items() if is_there and self.refits):
-                options.refuse(
-                    "refit_leaves",
-                    name,
-                    problem=f"This loss's leaves are refitted, which does not work with {name}.",
-                    remedy="Leave that out, or give the objective refit_leaves=False.",
-                )
+            if self.refits:
+                for name in self._obstacles_to_refitting():
+                    options.refuse(
+                        "refit_leaves",
+                        name,
+                        problem=f"This loss's leaves are refitted, "
+                        f"which does not work with {name}.",
+                        remedy="Leave that out, or give the objective refit_leaves=False.",
+                    )
             classifies = self.link is not None and self.link.classifies
             has_totals = classifies and self.use.shared_totals is not None
             if is_shared and not has_totals and is_on(params, "boost_from_average", True):
@@ -190,16 +202,25 @@ class Run:
                     remedy="Remove it.",
                 )
 
-    def _findings(self, probe: Probe, is_link_stated: bool) -> Iterator[Finding]:
-        params, link, use = self.params, self.link, self.use
-        if link is None:
-            return
+    def _obstacles_to_refitting(self) -> Iterator[str]:
+        if self.setup.drops_trees_when_read:
+            yield "boosting=dart"
+        if self.has_linear_leaves:
+            yield "linear_tree"
+        if any(entry != "0" for entry in as_list(self.params.get("monotone_constraints"))):
+            yield "monotone_constraints"
+        if number(self.params, "num_machines", 1) > 1:
+            yield "several machines"
+
+    def _findings(self, link: Link, probe: Probe, is_link_stated: bool) -> Iterator[Finding]:
+        params, use = self.params, self.use
         if self.metrics is None and use.validates:
             yield from self.setup.unknown_metrics(use.has_fevals)
         names = []
         if use.validates and link.name == "identity" and not is_link_stated:
             wanted = as_list(self.setup.params.get("metric"))
-            names = needing_a_link(wanted, bool(wanted) and probe.is_least_at_log_of_label())
+            if wanted:
+                names = needing_a_link(wanted, are_logs=probe.is_least_at_log_of_label())
         if names:
             yield codes.METRIC_ON_RAW_SCORES(
                 place="metric",
@@ -207,17 +228,14 @@ class Run:
                 remedy="Give `link`: logit, softmax or log, or identity to keep the scores.",
                 value=names,
             )
-        for key, is_set in {
-            "is_unbalance": is_on(params, "is_unbalance"),
-            "scale_pos_weight": number(params, "scale_pos_weight", 1) != 1,
-        }.items():
-            if is_set:
-                yield codes.OPTION_UNUSED(
-                    place=key,
-                    problem=f"{quoted(params[key])} would be ignored with the link {link.name}.",
-                    remedy="Remove it, and weigh the rows.",
-                    value=params[key],
-                )
+        # `_weigh_classes` has taken out those that it applies.
+        for key in rare_class_options(params):
+            yield codes.OPTION_UNUSED(
+                place=key,
+                problem=f"{quoted(params[key])} would be ignored with the link {link.name}.",
+                remedy="Remove it, and weigh the rows.",
+                value=params[key],
+            )
         if link.classifies and not is_link_stated:
             yield codes.LINK_PROVED(
                 place="the objective",
@@ -236,20 +254,24 @@ class Run:
 def _mend_curvature(
     probe: Probe, params: dict[str, Any], objective: ChunkedObjective, setup: Setup
 ) -> bool:
-    """On too small a Hessian LightGBM finds no split, and stops. Returns whether to refit."""
+    """Where Hessians are too small, LightGBM finds no split and stops.
+
+    If they are merely tiny, lower its limit in `params`. If a formula has none, return True: its
+    leaves have to be refitted.
+    """
     with suppress(CheckrailError):
-        start = probe.best_constant(near_labels=True) if setup.formula else probe.mean_label
+        start: Doubles | float | None = probe.mean_label
+        if setup.formula is not None:
+            start = probe.best_constant(near_labels=True)
         if start is None:
             return False
-        if setup.formula and objective.refit_leaves is None and probe.is_flat_at(start):
+        if setup.formula is not None and objective.refit_leaves is None and probe.is_flat_at(start):
             return True
         hessian = probe.mean_hessian(start)
         # That limit is meant for Hessians near 1. Those of a relative error are 1 / label^2.
-        if (
-            2 * LEAST_HESSIAN < hessian < _LEAST_SUM
-            and params.get("min_sum_hessian_in_leaf") is None
-        ):
-            params["min_sum_hessian_in_leaf"] = hessian * _LEAST_SUM
+        is_tiny = 2 * LEAST_HESSIAN < hessian < _DEFAULT_MIN_SUM_HESSIAN
+        if is_tiny and params.get("min_sum_hessian_in_leaf") is None:
+            params["min_sum_hessian_in_leaf"] = hessian * _DEFAULT_MIN_SUM_HESSIAN
     return False
 
 
@@ -271,7 +293,7 @@ def _link(name: str, setup: Setup, use: Use) -> Link:
     return link
 
 
-def _totals(data: Any, use: Use, link: Link) -> Doubles:
+def _totals(data: Dataset | Rows, use: Use, link: Link) -> Doubles:
     if use.shared_totals is not None:
         return np.array(use.shared_totals)
     return class_totals(data.get_label(), data.get_weight(), max(link.outputs, 2))
@@ -293,9 +315,10 @@ def _weigh_classes(
 
 def _logits_of_shares(objective: ChunkedObjective, totals: Doubles, link: Link) -> Doubles:
     function = with_class_weights(objective.function, len(totals), lambda: totals)
-    alpha = function.alpha if getattr(function, "is_known", False) else None
-    for factors in (alpha, objective.class_weights):
-        totals = totals if factors is None else totals * np.asarray(factors)
+    if getattr(function, "is_known", False) and function.alpha is not None:
+        totals = totals * np.asarray(function.alpha)
+    if objective.class_weights is not None:
+        totals = totals * objective.class_weights
     shares = np.maximum(totals / max(totals.sum(), _LEAST_SHARE), _LEAST_SHARE)
     if link.name == "softmax":
         return np.log(shares)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from lightgbm import Booster
 
 from checkrail.core import discovery
 from checkrail.core.codes import BAD_OPTION, OPTION_IGNORED
@@ -14,8 +16,9 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options, suggest
 from checkrail.lightgbm import FRAMEWORK, codes
 from checkrail.lightgbm.chunked import WHOLE, ChunkedObjective
-from checkrail.lightgbm.derivatives.fobj import Fobj, takes_labels_first
+from checkrail.lightgbm.derivatives.fobj import Fobj, function_name, takes_labels_first
 from checkrail.lightgbm.fitting.continuing import EarlierModel, for_resuming
+from checkrail.lightgbm.fitting.metrics import CustomMetric
 from checkrail.lightgbm.fitting.pitfalls import ignored_options
 from checkrail.lightgbm.formula import Formula
 from checkrail.lightgbm.inputs.parameters import (
@@ -23,10 +26,13 @@ from checkrail.lightgbm.inputs.parameters import (
     VERSION,
     as_list,
     by_main_name,
+    is_dart,
+    is_forest,
     is_on,
     main_names,
     number,
     overruled,
+    rare_class_options,
     read_flag,
     read_numbers,
 )
@@ -52,7 +58,7 @@ _METRICS = (
     "auc auc_mu average_precision binary_error binary_logloss gamma_deviance kullback_leibler "
     "kldiv map mean_average_precision multi_error multi_logloss ndcg r2"
 ).split()
-# A record can bring back only these, as anything else would take an import.
+# Only these can be restored from a model's record. Any other would need an import.
 _OWN_LOSSES = {Focal: "focal", CrossEntropy: "cross_entropy"}
 
 
@@ -65,9 +71,9 @@ class Setup:
 
     params: dict[str, Any]
     own: dict[str, Any]
-    callbacks: list[Callable[..., Any]] = field(default_factory=list)
+    callbacks: list[ApplySchedule] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    fevals: list[Callable[..., Any]] = field(default_factory=list)
+    fevals: list[CustomMetric] = field(default_factory=list)
     record: records.Record = field(default_factory=dict)
     importance: str = "split"
     """The kind of feature importance that is written into files."""
@@ -77,7 +83,7 @@ class Setup:
     earlier: EarlierModel | None = None
     outputs: int = 1
     earlier_link: str | None = None
-    """That of the model which is continued, or whose `params` these are."""
+    """The link of the model that is continued, or of the model whose `params` were passed."""
 
     fold_back: FoldBack | None = None
     """Where the run trains on recoded columns, the way back to the user's."""
@@ -85,7 +91,8 @@ class Setup:
     @property
     def drops_trees_when_read(self) -> bool:
         """Whether reading the training scores starts dart's next round, changing the model."""
-        return self.objective is not None and str(self.params.get("boosting")).lower() == "dart"
+        # See GetTrainingScore in https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/boosting/dart.hpp
+        return self.objective is not None and is_dart(self.params)
 
     @property
     def formula(self) -> Formula | None:
@@ -104,7 +111,7 @@ class Setup:
         )
 
     def unknown_metrics(self, has_fevals: bool) -> Iterator[Finding]:
-        """LightGBM skips them. Beside a custom metric, people give its name to turn off others."""
+        """LightGBM skips unknown names. Beside a custom metric, one may just turn others off."""
         if has_fevals:
             return
         for name in as_list(self.params.get("metric")):
@@ -117,65 +124,75 @@ class Setup:
                 )
 
     @property
-    def init_model(self) -> Any:
-        return None if self.earlier is None or self.fold_back is not None else self.earlier.model
+    def init_model(self) -> Booster | None:
+        """What LightGBM is given. It cannot continue a model on recoded columns."""
+        if self.earlier is None or self.fold_back is not None:
+            return None
+        return self.earlier.model
 
 
 def make_setup(
     given: Mapping[str, Any],
-    init_model: Any = None,
+    init_model: object = None,
     notes: records.Record | None = None,
     *,
     objective_is_default: bool = False,
     importance: str = "split",
 ) -> Setup:
-    """`notes` are further entries for the model's record.
+    """Check a run's parameters, and load the objective and the schedule that they name.
 
-    An estimator fills in an objective that the user left out, and says so.
+    `notes` are further entries for the model's record. An estimator sets `objective_is_default`
+    if the user left the objective out, because scikit-learn's interface then fills one in.
     """
     with Options("LightGBM parameters") as options:
         params = by_main_name(options.mapping("params", given))
-        earlier = None if init_model is None else EarlierModel.read(init_model)
-        if earlier is not None:
+        earlier = None
+        if init_model is not None:
+            earlier = EarlierModel.read(init_model)
             earlier.fill_in(params, options)
         resumed = for_resuming(params)
-        _check_patience(params)
+        _check_early_stopping(params)
         read_numbers(params, options)
         own = {key: params.pop(key) for key in OWN_KEYS if key in params}
         setup = Setup(params, own, earlier=earlier, importance=importance, for_resuming=resumed)
-        if "learning_rate" in params and (rates := read_schedule(params["learning_rate"], options)):
-            params["learning_rate"] = rates(0)
-            setup.callbacks.append(ApplySchedule(rates))
-        for name in as_list(setup.own.get("preflight_ignore")):
+        _set_schedule(setup, options)
+        for name in as_list(own.get("preflight_ignore")):
             options.choice("preflight_ignore", name, codes.IGNORABLE)
         if params.get("output_model"):
             params["output_model"] = options.path("output_model", params["output_model"])
-        if setup.own.get("objective_params") is not None:
-            given_options = setup.own["objective_params"]
-            setup.own["objective_params"] = options.mapping("objective_params", given_options)
+        if own.get("objective_params") is not None:
+            own["objective_params"] = options.mapping("objective_params", own["objective_params"])
+
         stated = [] if objective_is_default else _stated(setup)
-        copied = records.decode(params.get(records.KEY))
-        _restore_objective(setup, options)
+        # Parameters that were copied from a trained booster bring its record with them.
+        copied_record = records.decode(params.get(records.KEY))
+        if copied_record:
+            del params[records.KEY]
+            _restore_objective(setup, copied_record, options)
+        elif earlier is not None:
+            _restore_objective(setup, earlier.record, options)
         setup.outputs = int(number(params, "num_class", 1))
         with options.including():
-            setup.fevals = _fevals(setup.own.get("feval"), options)
+            setup.fevals = _fevals(own.get("feval"), options)
         with options.including():
             _set_objective(setup, options)
             _check_calibration(setup, options)
+
     _pass_on_overruled(setup, given)
     if earlier is not None:
         setup.earlier_link = earlier.link
-    elif copied.get("objective") == setup.record.get("objective"):
-        setup.earlier_link = copied.get("link")
+    elif copied_record.get("objective") == setup.record.get("objective"):
+        setup.earlier_link = copied_record.get("link")
     setup.record |= notes or {}
     if setup.record:
         params.pop(records.KEY, None)
         params[records.ALIAS] = records.encode(setup.record)
-    setup.findings += ignored_options(params, callable(params.get("objective")))
-    if setup.earlier is not None:
+    setup.findings += ignored_options(params, custom=callable(params.get("objective")))
+    if earlier is not None:
+        # Compare the records as files hold them, where a tuple has become a list.
         as_saved = records.decode(params.get(records.ALIAS))
-        setup.findings += setup.earlier.findings(params, as_saved, stated)
-        params |= setup.earlier.fresh_seeds(params)
+        setup.findings += earlier.findings(params, as_saved, stated)
+        params |= earlier.fresh_seeds(params)
     return setup
 
 
@@ -183,7 +200,7 @@ def is_built_in(params: Mapping[str, Any]) -> bool:
     """LightGBM has a `cross_entropy` of its own, for one output and with no options."""
     name = params.get("objective")
     if name == "cross_entropy":
-        has_options = params.get("objective_params") or _favours_rare_class(params)
+        has_options = params.get("objective_params") or rare_class_options(params)
         return not has_options and number(params, "num_class", 1) == 1
     return isinstance(name, str) and name.lower() in _BUILT_IN
 
@@ -195,18 +212,24 @@ def _stated(setup: Setup) -> list[str]:
         stated += ["gamma", "alpha", "hessian", "sample"]
     if "loss" in stated:
         stated.append("sample")
-    if _favours_rare_class(setup.params):
+    if rare_class_options(setup.params):
         stated.append("alpha")
     return stated
 
 
-def _favours_rare_class(params: Mapping[str, Any]) -> bool:
-    return is_on(params, "is_unbalance") or number(params, "scale_pos_weight", 1) != 1
+def _set_schedule(setup: Setup, options: Options) -> None:
+    if "learning_rate" not in setup.params:
+        return
+    schedule = read_schedule(setup.params["learning_rate"], options)
+    if schedule is not None:
+        setup.params["learning_rate"] = schedule(0)
+        setup.callbacks.append(ApplySchedule(schedule))
 
 
-def _check_patience(params: dict[str, Any]) -> None:
+def _check_early_stopping(params: dict[str, Any]) -> None:
     key = "early_stopping_round"
-    if isinstance(rounds := params.get(key), str):
+    rounds = params.get(key)
+    if isinstance(rounds, str):
         raise BadTypeError(
             BAD_OPTION(
                 place=key,
@@ -216,12 +239,14 @@ def _check_patience(params: dict[str, Any]) -> None:
             )
         )
     if rounds == 0 and VERSION < (4, 4):
-        # A loaded model's parameters say so, and that LightGBM refuses it.
+        # A loaded model's parameters have this 0, which train refuses before 4.4.
         del params[key]
 
 
 def _pass_on_overruled(setup: Setup, given: Mapping[str, Any]) -> None:
-    """LightGBM warns of these itself. Before 4.6, though, any spelling of the rounds may win."""
+    """Pass on the spellings that lose to another, so that LightGBM warns of them itself."""
+    # Before 4.6, train lets any spelling of the rounds win, so there the loser is taken out:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.3.0/python-package/lightgbm/engine.py
     for key, value in overruled(given).items():
         if VERSION < (4, 6) and main_names()[key] == "num_iterations":
             finding = OPTION_IGNORED(
@@ -235,16 +260,11 @@ def _pass_on_overruled(setup: Setup, given: Mapping[str, Any]) -> None:
             setup.params[key] = value
 
 
-def _restore_objective(setup: Setup, options: Options) -> None:
-    """Where none is named, that of the model whose `params` these are, or which is continued."""
+def _restore_objective(setup: Setup, recorded: records.Record, options: Options) -> None:
+    """If the parameters name no objective, take the one in an earlier model's record."""
     params = setup.params
-    if recorded := records.decode(params.get(records.KEY)):
-        del params[records.KEY]
-    recorded = recorded or (setup.earlier.record if setup.earlier else {})
-    if "objective" not in recorded or str(params.get("objective")).lower() not in (
-        *_NO_OBJECTIVE,
-        *MARKERS,
-    ):
+    names_none = str(params.get("objective")).lower() in (*_NO_OBJECTIVE, *MARKERS)
+    if "objective" not in recorded or not names_none:
         return
     if recorded["objective"] not in _OWN_LOSSES.values():
         options.refuse(
@@ -262,21 +282,21 @@ def _restore_objective(setup: Setup, options: Options) -> None:
 def _set_objective(setup: Setup, options: Options) -> None:
     params, given = setup.params, setup.params.get("objective")
     setup.objective = _objective(setup, options)
-    _weigh_classes(setup, options)
+    _rare_class_options_as_alpha(setup, options)
     if setup.objective is None:
         return
     params["objective"] = setup.objective
-    if str(params.get("boosting")).lower() in ("rf", "random_forest"):
+    if is_forest(params):
         options.refuse(
             "boosting",
             params["boosting"],
             problem=f"{quoted(params['boosting'])} does not work with a custom objective.",
             remedy="Use gbdt or dart.",
         )
-    setup.record = _described(setup.objective, given, setup)
+    setup.record = _record_of(setup.objective, given, setup)
 
 
-def _weigh_classes(setup: Setup, options: Options) -> None:
+def _rare_class_options_as_alpha(setup: Setup, options: Options) -> None:
     """For checkrail's own losses, LightGBM's two options for rare classes stand for an `alpha`."""
     params, loss = setup.params, getattr(setup.objective, "function", None)
     if setup.objective is None or not isinstance(loss, Focal):
@@ -297,37 +317,37 @@ def _weigh_classes(setup: Setup, options: Options) -> None:
             remedy="Keep one of them.",
         )
     del params[key]
+    # The user's own objects stay as they are.
+    weighted = copy.copy(loss)
+    weighted.alpha, weighted.balanced = alpha, balanced
     setup.objective = copy.copy(setup.objective)
-    setup.objective.function = loss = copy.copy(loss)
-    loss.alpha, loss.balanced = alpha, balanced
+    setup.objective.function = weighted
 
 
 def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
-    chosen, arguments = setup.params.get("objective"), setup.own.get("objective_params")
+    """The custom objective that the parameters give, or None for a built-in one."""
+    chosen, arguments = setup.params.get("objective"), setup.own.get("objective_params") or {}
     plugins = discovery.declared(FRAMEWORK.group("objectives"))
-    name = str(chosen) if isinstance(chosen, str) else None
     built_in = is_built_in(setup.params | setup.own)
-    if name is not None and is_import_path(name):
-        chosen = imported("objective", name)
-    is_plugin = name in plugins and not built_in
-    if is_plugin or (callable(chosen) and not isinstance(chosen, ChunkedObjective)):
+    if isinstance(chosen, str) and chosen in plugins and not built_in:
+        return _on_threads_of(setup, objective(str(chosen), **arguments))
+    if is_import_path(chosen):
+        chosen = imported("objective", str(chosen))
+    elif callable(chosen) and not isinstance(chosen, ChunkedObjective):
         # Nobody asked for a bare function to be called from several threads.
-        arguments = ({} if name else {"chunk_rows": WHOLE}) | (arguments or {})
-        if is_plugin:
-            made = objective(chosen, **arguments)  # type: ignore[arg-type]
-        else:
-            function = chosen if takes_labels_first(chosen) else Fobj(chosen)  # type: ignore[arg-type]
-            made = options.construct(ChunkedObjective, {"function": function, **arguments})
-        if made is not None and (threads := int(number(setup.params, "num_threads", 0))) > 0:
-            made._cores = threads
-        return made
+        arguments = {"chunk_rows": WHOLE} | arguments
+
+    if callable(chosen) and not isinstance(chosen, ChunkedObjective):
+        function = chosen if takes_labels_first(chosen) else Fobj(chosen)
+        made = options.construct(ChunkedObjective, {"function": function, **arguments})
+        return _on_threads_of(setup, made)
     if not (built_in or chosen is None or callable(chosen)):
+        suggestion = suggest(chosen, [*plugins, *_BUILT_IN])
         options.refuse(
             "objective",
             chosen,
             problem=f"{quoted(chosen)} is not a known choice.",
-            remedy="For your own function, write module:name. "
-            + suggest(chosen, [*plugins, *_BUILT_IN]),
+            remedy=f"For your own function, write module:name. {suggestion}",
         )
     elif arguments:
         options.refuse(
@@ -339,42 +359,54 @@ def _objective(setup: Setup, options: Options) -> ChunkedObjective | None:
     return chosen if isinstance(chosen, ChunkedObjective) else None
 
 
-def _described(chunked: ChunkedObjective, given: Any, setup: Setup) -> records.Record:
-    function: Any = chunked.function
-    if name := _OWN_LOSSES.get(type(function)):
-        options = {"gamma": function.gamma} if name == "focal" else {}
+def _on_threads_of(setup: Setup, made: ChunkedObjective | None) -> ChunkedObjective | None:
+    """An objective that was made from the parameters follows their `num_threads`."""
+    threads = int(number(setup.params, "num_threads", 0))
+    if made is not None and threads > 0:
+        made._cores = threads
+    return made
+
+
+def _record_of(chunked: ChunkedObjective, given: object, setup: Setup) -> records.Record:
+    """What a model file is to say of its objective. `given` is the parameter as the user set it."""
+    function: object = chunked.function
+    options: dict[str, object] = {}
+    if isinstance(function, Focal) and type(function) in _OWN_LOSSES:
+        name = _OWN_LOSSES[type(function)]
+        if name == "focal":
+            options["gamma"] = function.gamma
         options["alpha"] = "balanced" if function.balanced else function.alpha
         options["hessian"] = "exact" if function.exact else "safe"
     elif isinstance(function, Formula):
-        called = getattr(function.loss, "__name__", type(function.loss).__name__)
-        name, options = f"formula {called}", {"hessian": "exact" if function.exact else "safe"}
+        name = f"formula {function_name(function.loss)}"
+        options["hessian"] = "exact" if function.exact else "safe"
         options["sample"] = function.sample(setup.outputs)
     elif isinstance(given, str):
-        name, options = given, dict(setup.own.get("objective_params") or {})
+        name = given
+        options.update(setup.own.get("objective_params") or {})
     else:
-        function = getattr(function, "fobj", function)
-        name, options = f"function {getattr(function, '__name__', type(function).__name__)}", {}
+        name = f"function {function_name(getattr(function, 'fobj', function))}"
     return {"objective": name, "options": options, "outputs": setup.outputs}
 
 
-def _fevals(given: Any, options: Options) -> list[Callable[..., Any]]:
-    entries = (
-        given
-        if isinstance(given, (list, tuple))
-        else [given]
-        if callable(given)
-        else as_list(given)
-    )
+def _fevals(given: object, options: Options) -> list[CustomMetric]:
+    entries: list[Any]
+    if isinstance(given, (list, tuple)):
+        entries = list(given)
+    elif callable(given):
+        entries = [given]
+    else:
+        entries = as_list(given)
+    functions = []
     for entry in entries:
-        if not (callable(entry) or is_import_path(entry)):
-            options.refuse(
-                "feval",
-                entry,
-                problem=f"{quoted(entry)} is no function.",
-                remedy="Write module:name.",
-            )
-            return []
-    return [entry if callable(entry) else imported("feval", entry) for entry in entries]
+        if callable(entry):
+            functions.append(entry)
+        elif is_import_path(entry):
+            functions.append(imported("feval", entry))
+        else:
+            problem = f"{quoted(entry)} is no function."
+            options.refuse("feval", entry, problem=problem, remedy="Write module:name.")
+    return functions
 
 
 def _check_calibration(setup: Setup, options: Options) -> None:

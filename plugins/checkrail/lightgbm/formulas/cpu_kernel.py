@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from numba import njit, types
 
+from checkrail.lightgbm.formulas.numba_parts import LANES, ROW_ARGUMENTS, copy_into
 from checkrail.lightgbm.formulas.program import ARITHMETIC, Program
 
 f64, i64, u64 = np.float64, np.int64, np.uint64
@@ -21,8 +21,6 @@ f64, i64, u64 = np.float64, np.int64, np.uint64
 # Short blocks let the prefetcher work during the arithmetic. At a power of two, their columns would
 # compete for the same lines of the cache.
 _ROWS = 192
-# The loop runs on to a multiple of this, so no row is left to scalar code that may round otherwise.
-_LANES = 64
 _OPTIONS = {"error_model": "numpy", "nogil": True}
 _CONTRACTED = {**_OPTIONS, "fastmath": {"contract"}}
 
@@ -31,7 +29,7 @@ _LOG_SERIES = tuple(2 / power for power in range(17, 0, -2))
 
 
 @njit(forceinline=True, **_CONTRACTED)
-def _polynomial(factors: Any, x: Any) -> Any:
+def _polynomial(factors: tuple[float, ...], x: float) -> float:
     total = 0.0
     for factor in factors:
         total = total * x + factor
@@ -39,7 +37,7 @@ def _polynomial(factors: Any, x: Any) -> Any:
 
 
 @njit(forceinline=True, **_CONTRACTED)
-def _exp(x: Any) -> Any:
+def _exp(x: float) -> float:
     """2^n times Taylor's series of the rest."""
     n = np.rint(x * 1.4426950408889634)
     # log(2) in two parts, of which the first multiplies exactly.
@@ -52,7 +50,7 @@ def _exp(x: Any) -> Any:
 
 
 @njit(forceinline=True, **_CONTRACTED)
-def _log(x: Any) -> Any:
+def _log(x: float) -> float:
     """For x = 2^n * m, with m within a factor of sqrt(2) of 1: the series of artanh."""
     bits = f64(x).view(u64)
     biased = u64(bits + u64(0x00095F619980C433)) >> u64(52)
@@ -82,7 +80,10 @@ _STEP = types.void(types.f8[::1], types.f8[::1], types.i8)
 
 
 def compiled(program: Program) -> Callable[..., bool]:
-    """`fill(scores, labels, weights, gradient, hessian, start, stop)`, which is `_fill`."""
+    """`_fill` for this program, as `fill(scores, labels, weights, gradient, hessian, start, stop)`.
+
+    A block holds a column of labels, one of scores for each output, and then the results.
+    """
     constants, steps, results = program.lines(_SPELLING)
     first = 1 + len(results) // 2
     stores = [f"block[{_ROWS * n} + i] = {name}" for n, name in enumerate(results, first)]
@@ -97,21 +98,15 @@ def compiled(program: Program) -> Callable[..., bool]:
 
 
 @lru_cache(16)
-def _compile(source: str) -> Any:
+def _compile(source: str) -> Callable[..., None]:
     """The source holds nothing of the user's: only names from `_SPELLING`, and numbers."""
-    names: dict[str, Any] = {"math": math, "np": np, "_exp": _exp, "_log": _log}
+    names: dict[str, object] = {"math": math, "np": np, "_exp": _exp, "_log": _log}
     exec(source, names)
     return njit(_STEP, **_CONTRACTED)(names["step"])
 
 
 @njit(**_OPTIONS)
-def _copy(source: Any, target: Any) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
-
-
-@njit(**_OPTIONS)
-def _store(source: Any, weights: Any, target: Any) -> bool:
+def _store(source: np.ndarray, weights: np.ndarray, target: np.ndarray) -> bool:
     """Returns whether all are finite."""
     finite = True
     for i in range(len(target)):
@@ -120,27 +115,18 @@ def _store(source: Any, weights: Any, target: Any) -> bool:
     return finite
 
 
-_floats, _results = types.Array(types.f4, 1, "C", readonly=True), types.f4[:, ::1]
-_scores = types.Array(types.f8, 2, "C", readonly=True)
-_FILL = types.b1(
-    types.FunctionType(_STEP),
-    types.f8[::1],
-    _scores,
-    *[_floats] * 2,
-    *[_results] * 2,
-    *[types.i8] * 2,
-)
+_FILL = types.b1(types.FunctionType(_STEP), types.f8[::1], *ROW_ARGUMENTS)
 
 
 @njit(_FILL, cache=True, **_OPTIONS)
 def _fill(
-    step: Any,
-    constants: Any,
-    scores: Any,
-    labels: Any,
-    weights: Any,
-    gradient: Any,
-    hessian: Any,
+    step: Callable[..., None],
+    constants: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
     start: int,
     stop: int,
 ) -> bool:
@@ -150,15 +136,19 @@ def _fill(
     """
     outputs = len(scores)
     block, factors = np.ones((1 + 3 * outputs) * _ROWS), np.ones(_ROWS, np.float32)
-    sound = True
+    all_finite = True
     for begin in range(start, stop, _ROWS):
         end = min(begin + _ROWS, stop)
-        _copy(labels[begin:end], block)
-        _copy(weights[begin:end], factors)
+        copy_into(labels[begin:end], block)
+        copy_into(weights[begin:end], factors)
         for k in range(outputs):
-            _copy(scores[k, begin:end], block[(1 + k) * _ROWS :])
-        step(block, constants, -(-(end - begin) // _LANES) * _LANES)
+            copy_into(scores[k, begin:end], block[(1 + k) * _ROWS :])
+        step(block, constants, -(-(end - begin) // LANES) * LANES)
         for k in range(outputs):
-            sound &= _store(block[(1 + outputs + k) * _ROWS :], factors, gradient[k, begin:end])
-            sound &= _store(block[(1 + 2 * outputs + k) * _ROWS :], factors, hessian[k, begin:end])
-    return sound
+            all_finite &= _store(
+                block[(1 + outputs + k) * _ROWS :], factors, gradient[k, begin:end]
+            )
+            all_finite &= _store(
+                block[(1 + 2 * outputs + k) * _ROWS :], factors, hessian[k, begin:end]
+            )
+    return all_finite

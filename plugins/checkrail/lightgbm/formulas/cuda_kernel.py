@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import linecache
 from functools import lru_cache
-from typing import Any
 
 import torch
 import triton
@@ -41,7 +40,7 @@ def run(program: Program, scores: Tensor, labels: Tensor) -> Tensor:
     return results
 
 
-def kernel(program: Program) -> Any:
+def kernel(program: Program) -> triton.JITFunction:
     constants, steps, results = program.lines(SPELLING)
     stores = [
         f"tl.store(results + {number} * rows + i, {name}.to(tl.float32), inside)"
@@ -60,11 +59,11 @@ def kernel(program: Program) -> Any:
 
 
 @lru_cache(16)
-def _define(source: str) -> Any:
+def _define(source: str) -> triton.JITFunction:
     """The source holds nothing of the user's: only names from `SPELLING`, and numbers."""
     # Triton reads a kernel's source, which `inspect` finds by this name.
     name = f"<checkrail formula {hash(source)}>"
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    names: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    names: dict[str, object] = {"tl": tl, "__name__": __name__}
     exec(compile(source, name, "exec"), names)
     return triton.jit(names["formula"], do_not_specialize=["rows"])

@@ -45,7 +45,7 @@ def _power(base: Node, exponent: Node) -> Node:
 
 
 def _times(first: Node, second: Node) -> Node:
-    """A factor of the label's that is zero drops its term, as in `label * log(label / mean)`."""
+    """A factor that depends only on the label drops its term where it is 0, as in `y * log(y)`."""
     product = first * second
     for factor, other in ((first, second), (second, first)):
         if not factor.has_score and "const" not in (factor.op, other.op):

@@ -9,6 +9,7 @@ from functools import cache, cached_property, lru_cache
 from itertools import groupby
 
 from checkrail.lightgbm.formulas.graph import (
+    COMPARISONS,
     LABEL,
     NAN,
     ONE,
@@ -50,9 +51,15 @@ class Program:
         return constants, others, [names[result] for result in self.results]
 
 
+# How both kernels spell these operations.
 ARITHMETIC = {
-    op: f"{{}} {sign} {{}}"
-    for op, sign in zip("add sub mul div lt le eq".split(), "+ - * / < <= ==".split(), strict=True)
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "div": "{} / {}",
+    "lt": "{} < {}",
+    "le": "{} <= {}",
+    "eq": "{} == {}",
 }
 
 
@@ -73,7 +80,7 @@ def for_derivatives(losses: tuple[Node, ...], outputs: int, exact: bool) -> Prog
 
 
 def _safe(hessian: Node) -> Node:
-    """A loss with no curvature at all keeps its zero, by which it is told."""
+    """The absolute value, kept above zero. A loss with no curvature keeps its telltale zero."""
     if hessian is ZERO:
         return ZERO
     return apply("peak", hessian, -hessian) + const(LEAST_HESSIAN)
@@ -88,20 +95,28 @@ def _for_any_label(losses: Sequence[Node]) -> Node:
     def merged(nodes: tuple[Node, ...]) -> Node:
         if len(set(nodes)) == 1:
             return nodes[0]
-        if set(nodes) <= common and nodes[0].op not in ("lt", "le", "eq"):
+        if set(nodes) <= common and nodes[0].op not in COMPARISONS:
             return _by_label(nodes)
-        # A class weight of 1 leaves no product behind.
-        factors = [n.args if n.op == "mul" and n.args[0].op == "const" else (ONE, n) for n in nodes]
+        factors = [_split_weight(node) for node in nodes]
         if any(factor is not ONE for factor, _ in factors):
             weights, rests = zip(*factors, strict=True)
             return merged(weights) * merged(rests)
         op = nodes[0].op
-        is_alike = nodes[0].args and all(node.op == op for node in nodes)
-        if not is_alike or (op == "where" and len({node.args[0].op for node in nodes}) > 1):
+        if not nodes[0].args or any(node.op != op for node in nodes):
+            return _by_label(nodes)
+        if op == "where" and len({node.args[0].op for node in nodes}) > 1:
+            # Different comparisons cannot be merged into one condition.
             return _by_label(nodes)
         return apply(op, *map(merged, zip(*(node.args for node in nodes), strict=True)))
 
     return merged(stable)
+
+
+def _split_weight(node: Node) -> tuple[Node, ...]:
+    """A constant factor, and the rest. A class weight of 1 has left no product behind."""
+    if node.op == "mul" and node.args[0].op == "const":
+        return node.args
+    return ONE, node
 
 
 def _by_label(nodes: Sequence[Node]) -> Node:
@@ -111,6 +126,7 @@ def _by_label(nodes: Sequence[Node]) -> Node:
 
 
 def _among(runs: Sequence[tuple[int, Node]]) -> Node:
+    """A binary search on the label. Each run is given by its last label and its node."""
     if len(runs) == 1:
         return runs[0][1]
     middle = len(runs) // 2

@@ -26,21 +26,22 @@ _NUDGE = 1e-12
 
 @dataclass(frozen=True)
 class _Ratio:
-    above: Terms
-    below: Terms
+    numerator: Terms
+    denominator: Terms
 
     def value(self) -> Node:
-        if self.below == _UNIT or not self.above:
-            return _total(self.above, ZERO)
-        peak = _peak(self.below)
-        return _total(self.above, peak) * (ONE / _total(self.below, peak))
+        if self.denominator == _UNIT or not self.numerator:
+            return _total(self.numerator, ZERO)
+        peak = _peak(self.denominator)
+        return _total(self.numerator, peak) * (ONE / _total(self.denominator, peak))
 
     def logarithm(self) -> Node:
-        if not self.above:
+        if not self.numerator:
             return log(ZERO)
-        upper, lower = _peak(self.above), _peak(self.below)
+        upper, lower = _peak(self.numerator), _peak(self.denominator)
         # A quotient, because both sums may be negative.
-        return upper - lower + log(_total(self.above, upper) * (ONE / _total(self.below, lower)))
+        quotient = _total(self.numerator, upper) * (ONE / _total(self.denominator, lower))
+        return upper - lower + log(quotient)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class _Cases:
 
 
 def stabilised(loss: Node) -> Node:
+    """The same loss, with each ratio of sums of exponentials computed so as not to overflow."""
+    # Each node as such a ratio, or None if it is none.
     ratios: dict[Node, _Ratio | _Cases | None] = {}
     rewritten: dict[Node, Node] = {}
 
@@ -66,7 +69,10 @@ def stabilised(loss: Node) -> Node:
         """Made only when it is needed, as most ratios are steps towards another."""
         if node not in rewritten:
             ratio = ratios[node]
-            rewritten[node] = node if ratio is None or node.op == "const" else ratio.value()
+            if ratio is None or node.op == "const":
+                rewritten[node] = node
+            else:
+                rewritten[node] = ratio.value()
         return rewritten[node]
 
     for node in in_order([loss]):
@@ -100,29 +106,36 @@ def _in_each_case(
     else:
         return None
     then, otherwise = (_in_each_case(op, *pair) for pair in pairs)
-    return None if then is None or otherwise is None else _Cases(cases.condition, then, otherwise)
+    if then is None or otherwise is None:
+        return None
+    return _Cases(cases.condition, then, otherwise)
 
 
 def _is_constant(ratio: _Ratio | _Cases) -> bool:
-    return isinstance(ratio, _Ratio) and {*ratio.above, *ratio.below} == {ZERO}
+    return isinstance(ratio, _Ratio) and {*ratio.numerator, *ratio.denominator} == {ZERO}
 
 
 def _arithmetic(op: str, first: _Ratio, second: _Ratio) -> _Ratio | None:
     """None where the result would be a longer ratio than is worth computing."""
     if op == "div":
-        op, second = "mul", _Ratio(second.below, second.above)
-    if op != "mul" and first.below == second.below:
-        return _Ratio(_sum(first.above, second.above, op), first.below)
+        op, second = "mul", _Ratio(second.denominator, second.numerator)
+    if op != "mul" and first.denominator == second.denominator:
+        return _Ratio(_sum(first.numerator, second.numerator, op), first.denominator)
     # A product of two ratios loses nothing as it stands.
-    if op == "mul" and first.below != _UNIT and second.below != _UNIT:
+    if op == "mul" and first.denominator != _UNIT and second.denominator != _UNIT:
         return None
-    below = _product(first.below, second.below)
+    denominator = _product(first.denominator, second.denominator)
     if op == "mul":
-        above = _product(first.above, second.above)
+        numerator = _product(first.numerator, second.numerator)
     else:
-        left, right = _product(first.above, second.below), _product(second.above, first.below)
-        above = None if left is None or right is None else _sum(left, right, op)
-    return None if above is None or not below else _Ratio(above, below)
+        left = _product(first.numerator, second.denominator)
+        right = _product(second.numerator, first.denominator)
+        if left is None or right is None:
+            return None
+        numerator = _sum(left, right, op)
+    if numerator is None or not denominator:
+        return None
+    return _Ratio(numerator, denominator)
 
 
 def _sum(first: Terms, second: Terms, op: str) -> Terms:
@@ -147,10 +160,12 @@ def _peak(terms: Terms) -> Node:
 
 def _total(terms: Terms, peak: Node) -> Node:
     """The sum, divided by `exp(peak)`."""
-    values = [
-        const(factor) if exponent is peak else const(factor) * exp(exponent - peak)
-        for exponent, factor in terms.items()
-    ]
+    values = []
+    for exponent, factor in terms.items():
+        if exponent is peak:
+            values.append(const(factor))
+        else:
+            values.append(const(factor) * exp(exponent - peak))
     return combined(operator.add, values or [ZERO])
 
 

@@ -22,7 +22,7 @@ from checkrail.lightgbm.formulas.graph import LABEL, Node, combined, const
 
 _ONE_ROW = "Write the loss of one row. checkrail takes the mean, and applies the weights."
 _MOST_CLASSES = 100
-_OF_TRUTH = ("less", "greater", "equal", "not_equal", "logical")
+_GIVE_BOOLEANS = ("less", "greater", "equal", "not_equal", "logical")
 _LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
 _JOINS = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
 
@@ -44,21 +44,26 @@ class Trace:
     """Where the function needs the label to be a class."""
 
 
-def trace(loss: Callable[[Any, Any], Any], outputs: int, labels: Any) -> Trace:
+def trace(loss: Callable[[Traced, Traced], object], outputs: int, labels: np.ndarray) -> Trace:
     """`labels` tell how many classes there are, if the function needs them."""
     scores = [graph.score(output) for output in range(outputs)]
 
     def traced_for(label: Node) -> Node:
         # New stand-ins each time, as the function may write into them.
-        return _result(loss(Traced(scores if outputs > 1 else scores[0]), Traced(label)))
+        score = Traced(scores) if outputs > 1 else Traced(scores[0])
+        return _result(loss(score, Traced(label)))
 
     try:
         try:
             return Trace((traced_for(LABEL),))
         except _NeedsClassError as cause:
             line = _line_of(cause)
+        # The loss needs its label's value, so trace it once for each class. Labels that are no
+        # classes are refused later, by `TracedFormula.check_labels`.
         largest = float(labels.max())
-        classes = int(largest) + 1 if 0 <= largest < max(outputs, _MOST_CLASSES) else 2
+        classes = 2
+        if 0 <= largest < max(outputs, _MOST_CLASSES):
+            classes = int(largest) + 1
         return Trace(tuple(traced_for(const(label)) for label in range(classes)), line)
     except _UntraceableError as cause:
         raise _refusal(cause, *cause.args) from None
@@ -81,12 +86,13 @@ def _line_of(cause: Exception) -> str:
     libraries = {"checkrail", "numpy", "scipy", "torch"}
     for frame in reversed(frames):
         parts = Path(frame.filename).parts
-        if frame.filename != __file__ and not (libraries & set(parts) and "site-packages" in parts):
+        is_library = "site-packages" in parts and not libraries.isdisjoint(parts)
+        if frame.filename != __file__ and not is_library:
             return f"{parts[-1]}, line {frame.lineno}, {quoted(frame.line or frame.name)}"
     return "the formula"
 
 
-def _result(value: Any) -> Node:
+def _result(value: object) -> Node:
     if value is None:
         raise _UntraceableError("It returns nothing.", "Return the loss.")
     if isinstance(value, tuple):
@@ -98,7 +104,7 @@ def _result(value: Any) -> Node:
     return nodes.item()
 
 
-def _nodes(value: Any) -> np.ndarray:
+def _nodes(value: object) -> np.ndarray:
     if isinstance(value, Traced):
         return value.nodes
     if isinstance(value, (list, tuple)):
@@ -106,17 +112,19 @@ def _nodes(value: Any) -> np.ndarray:
     return np.asarray(np.frompyfunc(const, 1, 1)(np.asarray(value, np.float64)), object)
 
 
-def _each(name: str, *values: Any) -> Traced:
+def _elementwise(name: str, *values: object) -> Traced:
     function = FUNCTIONS[name]
     nodes = np.frompyfunc(function, len(values), 1)(*map(_nodes, values))
-    return Traced(nodes, is_truth=name.startswith(_OF_TRUTH))
+    return Traced(nodes, is_boolean=name.startswith(_GIVE_BOOLEANS))
 
 
-def _reduce(name: str, values: Any, axis: Any = None, keepdims: Any = False) -> Traced:
+def _reduce(name: str, values: object, axis: int | None = None, keepdims: Any = False) -> Traced:
     nodes = _nodes(values)
-    if nodes.ndim == 0 or (axis is not None and not -nodes.ndim <= axis < nodes.ndim):
-        remedy = _ONE_ROW + " For several outputs, set num_class." * (nodes.ndim == 0)
+    if nodes.ndim == 0:
+        remedy = f"{_ONE_ROW} For several outputs, set num_class."
         raise _UntraceableError(f"It takes a {name} over rows.", remedy)
+    if axis is not None and not -nodes.ndim <= axis < nodes.ndim:
+        raise _UntraceableError(f"It takes a {name} over rows.", _ONE_ROW)
     if name == "mean":
         count = nodes.size if axis is None else nodes.shape[axis]
         return _reduce("sum", values, axis, keepdims) / count
@@ -131,22 +139,28 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Traced
     if bounds:
         raise _UntraceableError(f"np.clip is given {quoted(list(bounds))}.", "Leave that out.")
     if low is not None:
-        a = _each("maximum", a, low)
-    return a if high is None else _each("minimum", a, high)
+        a = _elementwise("maximum", a, low)
+    if high is not None:
+        a = _elementwise("minimum", a, high)
+    return a
 
 
-def _dot(first: Any, second: Any) -> Traced:
+def _dot(first: object, second: object) -> Traced:
     return Traced(np.dot(_nodes(first), _nodes(second)))
 
 
-def _arranged(function: Callable[..., Any], values: Any, *rest: Any, **options: Any) -> Traced:
+def _arranged(function: Callable[..., Any], values: object, *rest: Any, **options: Any) -> Traced:
     """For NumPy's functions that only move values about."""
-    nodes = list(map(_nodes, values)) if isinstance(values, (list, tuple)) else _nodes(values)
+    nodes: object
+    if isinstance(values, (list, tuple)):
+        nodes = [_nodes(entry) for entry in values]
+    else:
+        nodes = _nodes(values)
     rest = tuple(int(each) if isinstance(each, Traced) else each for each in rest)
     return Traced(function(nodes, *rest, **options))
 
 
-_ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_ARRAY_FUNCTIONS: dict[str, Callable[..., Traced]] = {
     **{name: partial(_reduce, name) for name in (*_JOINS, "mean")},
     **{
         name: partial(_arranged, getattr(np, name))
@@ -154,7 +168,7 @@ _ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     },
     "amax": partial(_reduce, "max"),
     "amin": partial(_reduce, "min"),
-    "where": partial(_each, "where"),
+    "where": partial(_elementwise, "where"),
     "clip": _clip,
     "dot": _dot,
     "zeros_like": lambda like: Traced(_nodes(np.zeros(like.shape))),
@@ -166,11 +180,11 @@ _ARRAY_FUNCTIONS: dict[str, Callable[..., Any]] = {
 class Traced(NDArrayOperatorsMixin):
     """Acts as a NumPy number or array, and holds an expression for each of its values."""
 
-    def __init__(self, nodes: Any, is_truth: bool = False) -> None:
-        self.nodes, self.is_truth = np.asarray(nodes, object), is_truth
+    def __init__(self, nodes: object, is_boolean: bool = False) -> None:
+        self.nodes, self.is_boolean = np.asarray(nodes, object), is_boolean
         self.shape, self.ndim, self.size = self.nodes.shape, self.nodes.ndim, self.nodes.size
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Traced:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Traced:
         name = _LOGICAL.get(ufunc.__name__, ufunc.__name__)
         target = options.get("out", (None,))[0]
         if isinstance(target, Traced):
@@ -181,33 +195,46 @@ class Traced(NDArrayOperatorsMixin):
                 return result
             target[...] = result
             return target
-        if name == "add" and all(getattr(value, "is_truth", False) for value in inputs):
+        if name == "add" and all(getattr(value, "is_boolean", False) for value in inputs):
+            # As in NumPy, the sum of two booleans is a boolean.
             name = "logical_or"
         if name == "matmul" and not options:
             return _dot(*inputs)
         if name == "logaddexp" and method == "reduce":
-            return _each("log", _reduce("sum", _each("exp", *inputs), **options))
-        if name not in FUNCTIONS or method != "__call__" or options:
-            raise _unknown(name if method == "__call__" else f"{name}.{method}", options)
+            return _elementwise("log", _reduce("sum", _elementwise("exp", *inputs), **options))
+        if method != "__call__":
+            raise _unknown(f"{name}.{method}", options)
+        if name not in FUNCTIONS or options:
+            raise _unknown(name, options)
         if name == "gammaln" and any(node.has_score for node in self.nodes.flat):
             problem = "The slope of gammaln is not known."
             raise _UntraceableError(problem, "Write this loss in torch, for from_loss.")
-        return _each(name, *inputs)
+        return _elementwise(name, *inputs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: tuple[object, ...],
+        options: dict[str, object],
+    ) -> Traced:
         if function.__name__ not in _ARRAY_FUNCTIONS:
             raise _unknown(function.__name__, {})
         return _ARRAY_FUNCTIONS[function.__name__](*args, **options)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Callable[..., Traced]:
         if name in ("sum", "prod", "max", "min", "mean", "clip", "dot", "cumsum", "copy"):
             return partial(_ARRAY_FUNCTIONS[name], self)
         raise AttributeError(f"a formula's values have no {name}")
 
-    def astype(self, dtype: Any) -> Traced:
+    def astype(self, dtype: type | str | np.dtype) -> Traced:
         if np.issubdtype(dtype, np.integer):
-            return _each("where", self < 0, _each("ceil", self), _each("floor", self))
-        return _each("not_equal", self, 0) if np.issubdtype(dtype, np.bool_) else self.copy()
+            return _elementwise(
+                "where", self < 0, _elementwise("ceil", self), _elementwise("floor", self)
+            )
+        if np.issubdtype(dtype, np.bool_):
+            return _elementwise("not_equal", self, 0)
+        return self.copy()
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -221,23 +248,26 @@ class Traced(NDArrayOperatorsMixin):
         if self.ndim == 0:
             problem = "It indexes a single number."
             raise _UntraceableError(problem, "For several outputs, set num_class.")
-        return Traced(self.nodes[self._place(index)], self.is_truth)
+        return Traced(self.nodes[self._numpy_index(index)], self.is_boolean)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: object) -> None:
         nodes = _nodes(value)
-        self.nodes[self._place(index)] = nodes if nodes.ndim else nodes.item()
+        self.nodes[self._numpy_index(index)] = nodes if nodes.ndim else nodes.item()
 
-    def _place(self, index: Any) -> Any:
+    def _numpy_index(self, index: Any) -> Any:
         if isinstance(index, Traced) and index.ndim:
             values = np.array(
                 [each._known("It picks by value.", "Use np.where.") for each in index]
             )
-            return values.astype(bool if index.is_truth else int)
+            return values.astype(bool if index.is_boolean else int)
         if isinstance(index, tuple) and sum(each is not None for each in index) > self.ndim:
             raise _UntraceableError("It indexes rows.", "Write score[k], for one row.")
-        return operator.index(index) if isinstance(index, Traced) else index
+        if isinstance(index, Traced):
+            return operator.index(index)
+        return index
 
     def _known(self, problem: str, remedy: str) -> float:
+        """The value as a Python number. That is refused if it depends on the score."""
         if any(node.has_score for node in self.nodes.flat):
             raise _UntraceableError(problem, remedy)
         node = self.nodes.item()
@@ -262,7 +292,7 @@ class Traced(NDArrayOperatorsMixin):
     def __hash__(self) -> int:
         return hash(float(self))
 
-    def __array__(self, *arguments: Any, **options: Any) -> Any:
+    def __array__(self, *arguments: Any, **options: object) -> np.ndarray:
         remedy = (
             "Join values with np.stack. Write softmax and logsumexp with np.exp and np.sum, "
             "which are made stable."
@@ -271,7 +301,7 @@ class Traced(NDArrayOperatorsMixin):
         return np.array(known, *arguments).reshape(self.shape)
 
 
-def _unknown(name: str, options: dict[str, Any]) -> _UntraceableError:
+def _unknown(name: str, options: dict[str, object]) -> _UntraceableError:
     called = f"{name} with {quoted(list(options))}" if options else name
     remedy = "Write it with the functions that docs/lightgbm.md lists, or in torch for from_loss."
     if name in ("std", "var", "average", "median"):

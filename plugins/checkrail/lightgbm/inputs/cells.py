@@ -6,11 +6,11 @@ import re
 import unicodedata
 from decimal import Decimal
 
-# As pandas, R, SQL exports, spreadsheets and the UCI tables write it.
+# How pandas, R, SQL exports, spreadsheets and the UCI tables write a missing value.
 MISSING_TEXT = frozenset(
     ["", *r"na NA N/A n/a #N/A #NA <NA> nan NaN NAN -nan -NaN null Null NULL \N ?".split()]
 )
-# In a column of text, these may well be a category.
+# Among numbers, these words are missing values too. In a column of text they may be a category.
 MISSING = MISSING_TEXT | {"None", "none", "NONE"}
 
 _BOOLEANS = {"true": "1", "false": "0"}
@@ -41,7 +41,9 @@ def exact_number(value: object) -> Decimal | None:
     """The number in a value, with no rounding, or None."""
     text = str(value)
     text = _BOOLEANS.get(text.lower(), text)
-    return Decimal(text) if _PLAIN.fullmatch(text) else None
+    if not _PLAIN.fullmatch(text):
+        return None
+    return Decimal(text)
 
 
 def spelling_key(value: object) -> object:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import narwhals.stable.v1 as narwhals
 
 from checkrail.core.findings import Finding, quoted
 from checkrail.lightgbm import codes
 
+Features: TypeAlias = Any
+"""Whatever a Dataset takes as `data`: an array, a list of arrays, a frame or a path."""
 
-def column_names(data: Any) -> list[str]:
+CategoryLists = list[list[Any]]
+"""LightGBM's `pandas_categorical`: for each category column, its values in order of their codes."""
+
+
+def column_names(data: Features) -> list[str]:
     """As LightGBM writes them. Empty unless it is a frame whose columns have names."""
     columns = _columns(data)
     if columns == list(range(len(columns))):
@@ -23,7 +29,13 @@ def check_column_order(
     place: str, names: Sequence[str], wanted: Sequence[str]
 ) -> Iterator[Finding]:
     """LightGBM goes by position, whatever the columns are called."""
-    if moved := [n for at, n in enumerate(names) if n in wanted and [*wanted][at:][:1] != [n]]:
+    # A slice is empty past the model's last column, where an index would raise.
+    moved = [
+        name
+        for position, name in enumerate(names)
+        if name in wanted and name not in wanted[position : position + 1]
+    ]
+    if moved:
         yield codes.COLUMN_ORDER(
             place=place,
             problem=f"It has the columns {quoted(moved)} in other places than the model.",
@@ -32,12 +44,14 @@ def check_column_order(
         )
 
 
-def reorder_columns(place: str, data: Any, wanted: Sequence[str]) -> Any:
+def reorder_columns(place: str, data: Features, wanted: Sequence[str]) -> Features:
     """The frame with the `wanted` columns. Where either side has no names, it goes by position."""
     names = column_names(data)
-    if not names or not wanted or names == list(wanted) or wanted[0] in ("Column_0", "0"):
+    model_has_names = bool(wanted) and wanted[0] not in ("Column_0", "0")
+    if not names or not model_has_names or names == list(wanted):
         return data
-    if missing := [name for name in wanted if name not in names]:
+    missing = [name for name in wanted if name not in names]
+    if missing:
         raise codes.COLUMN_ORDER.refusal(
             place=place,
             problem=f"It lacks the model's columns {quoted(missing)}.",
@@ -48,13 +62,13 @@ def reorder_columns(place: str, data: Any, wanted: Sequence[str]) -> Any:
     return narwhals.from_native(data, eager_only=True)[:, positions].to_native()
 
 
-def _columns(data: Any) -> list[Any]:
+def _columns(data: Features) -> list[Any]:
     if not narwhals.dependencies.is_into_dataframe(data):
         return []
     return list(narwhals.from_native(data, eager_only=True).columns)
 
 
-def with_categories_of(data: Any, earlier: list[list[Any]] | None) -> Any:
+def with_categories_of(data: Features, earlier: CategoryLists | None) -> Features:
     """A pandas frame whose categories have the codes that an earlier model's trees test for.
 
     LightGBM would number them anew. Categories that the model does not know come last.
@@ -74,6 +88,7 @@ def with_categories_of(data: Any, earlier: list[list[Any]] | None) -> Any:
         series = data.iloc[:, column]
         wanted = list(dict.fromkeys([*known, *series.cat.categories]))
         if wanted != list(series.cat.categories):
-            recoded = data.copy(deep=False) if recoded is data else recoded
+            if recoded is data:
+                recoded = data.copy(deep=False)
             recoded.isetitem(column, series.cat.set_categories(wanted))
     return recoded

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,13 +17,22 @@ _ROWS_PER_BLOCK = 2**16
 
 def blocks(rows: int, size: int = _ROWS_PER_BLOCK) -> Iterator[slice]:
     """Slices of at most `size` rows that cover every row once."""
-    return (slice(part.start, part.stop) for part in partition(rows, max(1, -(-rows // size))))
+    count = max(1, math.ceil(rows / size))
+    return (slice(part.start, part.stop) for part in partition(rows, count))
+
+
+def first_bad_label(labels: np.ndarray, classes: int) -> int | None:
+    """The first row whose label is none of the classes 0 to `classes - 1`, if there is one."""
+    is_whole = labels == np.floor(labels)
+    if labels.min() >= 0 and labels.max() < classes and is_whole.all():
+        return None
+    return int(np.argmin((labels >= 0) & (labels < classes) & is_whole))
 
 
 def check_labels(labels: np.ndarray, classes: int, first_row: int = 0) -> None:
-    if labels.min() >= 0 and labels.max() < classes and (labels == np.floor(labels)).all():
+    row = first_bad_label(labels, classes)
+    if row is None:
         return
-    row = int(np.argmin((labels >= 0) & (labels < classes) & (labels == np.floor(labels))))
     raise LABEL_CLASS.refusal(
         place=f"row {first_row + row}",
         problem=f"Its label {quoted(labels[row])} is not one of the classes 0 to {classes - 1}.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,7 @@ OWN_KEYS = ("objective_params", "preflight_ignore", "max_categories", "calibrate
 
 _INT32 = 2**31 - 1
 # The whole numbers that checkrail reads, or that size memory. LightGBM wraps one that is too large.
+# See Atoi in https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/include/LightGBM/utils/common.h
 _RANGES = {
     "num_class": (1, 2**20),
     "num_iterations": (1, _INT32),
@@ -49,21 +50,35 @@ def by_main_name(params: Mapping[str, Any]) -> dict[str, Any]:
     lost = overruled(params)
     result: dict[str, Any] = {}
     for key, value in params.items():
-        if key not in lost and (value is not None or main_names().get(key, key) not in result):
-            result[main_names().get(key, key)] = value
+        name = main_names().get(key, key)
+        if key in lost or (value is None and name in result):
+            continue
+        result[name] = value
     return result
 
 
 def overruled(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Of several spellings that are set, LightGBM heeds the first in its table."""
-    heeded: dict[str, str] = {}
-    given = [(key, name) for key, name in main_names().items() if params.get(key) is not None]
-    return {key: params[key] for key, name in given if heeded.setdefault(name, key) != key}
+    """The entries that lose to another spelling. LightGBM heeds the first one in its table."""
+    seen, lost = set(), {}
+    for spelling, name in main_names().items():
+        if params.get(spelling) is None:
+            continue
+        if name in seen:
+            lost[spelling] = params[spelling]
+        seen.add(name)
+    return lost
+
+
+def without_keys(params: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """`params` without any spelling of these main names."""
+    return {key: value for key, value in params.items() if main_names().get(key) not in names}
 
 
 def is_on(params: Mapping[str, Any], name: str, default: bool = False) -> bool:
     value = params.get(name)
-    return default if value is None else str(value).lower() in ("true", "+", "1")
+    if value is None:
+        return default
+    return str(value).lower() in ("true", "+", "1")
 
 
 def read_flag(params: Mapping[str, Any], name: str, options: Options) -> bool | None:
@@ -98,21 +113,27 @@ def read_numbers(params: dict[str, Any], options: Options) -> None:
         params["learning_rate"] = float(rate)
 
 
-def as_list(value: Any) -> list[str]:
+def as_list(value: object) -> list[str]:
     """A list, from a list or from LightGBM's comma-separated text."""
     if value is None:
         return []
-    parts = value if isinstance(value, (list, tuple, set)) else str(value).split(",")
-    return [text for part in parts if (text := str(part).strip())]
+    if not isinstance(value, (list, tuple, set)):
+        value = str(value).split(",")
+    entries = [str(entry).strip() for entry in value]
+    return [entry for entry in entries if entry]
 
 
 def importance_type(params: Mapping[str, Any]) -> str:
-    return "gain" if number(params, "saved_feature_importance_type", 0) == 1 else "split"
+    if number(params, "saved_feature_importance_type", 0) == 1:
+        return "gain"
+    return "split"
 
 
 def with_alpha_by_number(objective_params: Any, classes: Sequence[Any]) -> Any:
     """Where labels are not the class numbers, `alpha` may be keyed by label."""
-    alpha = objective_params.get("alpha") if isinstance(objective_params, Mapping) else None
+    if not isinstance(objective_params, Mapping):
+        return objective_params
+    alpha = objective_params.get("alpha")
     if alpha is None or not hasattr(alpha, "items") or set(alpha.keys()) != set(classes):
         return objective_params
     return {**objective_params, "alpha": [alpha[label] for label in classes]}
@@ -123,7 +144,33 @@ def device_of(params: Mapping[str, Any]) -> str:
 
 
 def learning_device(params: Mapping[str, Any]) -> str:
-    """For linear trees LightGBM goes back to the CPU, but from 4.6 not from `gpu` (config.cpp)."""
+    """The device that LightGBM will really train on."""
     device = device_of(params)
+    # It falls back to the CPU where a device has no linear trees. `gpu` has them from 4.6:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/io/config.cpp
     has_linear_trees = device == "gpu" and VERSION >= (4, 6)
-    return "cpu" if is_on(params, "linear_tree") and not has_linear_trees else device
+    if is_on(params, "linear_tree") and not has_linear_trees:
+        return "cpu"
+    return device
+
+
+def is_dart(params: Mapping[str, Any]) -> bool:
+    return str(params.get("boosting")).lower() == "dart"
+
+
+def is_forest(params: Mapping[str, Any]) -> bool:
+    return str(params.get("boosting")).lower() in ("rf", "random_forest")
+
+
+def is_bagging(params: Mapping[str, Any]) -> bool:
+    return number(params, "bagging_freq", 0) > 0
+
+
+def rare_class_options(params: Mapping[str, Any]) -> list[str]:
+    """Which of LightGBM's two options that favour a rare class are set."""
+    names = []
+    if is_on(params, "is_unbalance"):
+        names.append("is_unbalance")
+    if number(params, "scale_pos_weight", 1) != 1:
+        names.append("scale_pos_weight")
+    return names

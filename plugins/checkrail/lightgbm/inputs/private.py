@@ -9,8 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from lightgbm import Dataset
 from lightgbm.basic import _ConfigAliases, _data_from_pandas
+
+from checkrail.lightgbm.inputs.frames import CategoryLists
 
 
 def aliases() -> dict[str, list[str]]:
@@ -24,7 +27,7 @@ def give_params(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
 
 
 def forget_bins(shallow_copy: Dataset) -> None:
-    """A Dataset has no copy of its own. A shallow one shares the native handle, and frees it."""
+    """A shallow copy of a Dataset shares its native handle, and would free it when deleted."""
     shallow_copy._handle = None
 
 
@@ -33,7 +36,9 @@ def write_bins(dataset: Dataset, path: Path) -> None:
     dataset._dump_text(path)
 
 
-def frame_values(frame: Any, categories: Any) -> tuple[Any, Any]:
+def frame_values(
+    frame: object, categories: CategoryLists | None
+) -> tuple[np.ndarray, CategoryLists | None]:
     """A pandas frame's numbers as LightGBM sees them, and the categories behind its codes."""
     values, _, _, categories = _data_from_pandas(frame, "auto", "auto", categories)
     return values, categories

@@ -10,8 +10,9 @@ from scipy.special import expit, softmax
 
 Doubles = NDArray[np.float64]
 
-# SHAP and the ONNX converter read the link from a model's parameters, by these names or their
-# starts. LightGBM knows none of them, so its `refit` fails and does not minimise another loss.
+# A finished model has one of these as its parameter `objective`. SHAP and the ONNX converter read
+# the link from it, by the whole name or by its start. LightGBM knows none of them, so its `refit`
+# fails, where it would otherwise minimise another loss.
 MARKERS = ("binary_logloss", "multiclass_custom", "poisson_custom", "regression_custom")
 
 
@@ -26,7 +27,7 @@ class Link:
 
     @property
     def built_in(self) -> str | None:
-        """None for several plain outputs, which a model with no objective predicts."""
+        """LightGBM's objective with this link. Several raw outputs need none, and give None."""
         if self.outputs == 1:
             return {"identity": "regression", "logit": "binary", "log": "poisson"}[self.name]
         return {"softmax": "multiclass", "logit": "multiclassova"}.get(self.name)
@@ -34,11 +35,16 @@ class Link:
     @property
     def marker(self) -> str:
         start = (self.built_in or "custom").removesuffix("ova")
-        return next((marker for marker in MARKERS if marker.startswith(start)), "custom")
+        for marker in MARKERS:
+            if marker.startswith(start):
+                return marker
+        return "custom"
 
     def __call__(self, scores: Doubles) -> Doubles:
         if self.name == "logit":
             return expit(scores)
         if self.name == "softmax":
             return softmax(scores, 1)
-        return np.exp(scores) if self.name == "log" else scores
+        if self.name == "log":
+            return np.exp(scores)
+        return scores

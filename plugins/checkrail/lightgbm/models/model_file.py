@@ -25,7 +25,7 @@ def read_model_text(path: Path) -> str:
         if text == _START:
             text += file.read()
         require_whole(text, path)
-        # Only now is a broken character not the work of a cut.
+        # A cut can split a character, so bad UTF-8 is refused only in a file that is whole.
         return text.encode(errors="surrogateescape").decode()
 
 
@@ -52,9 +52,13 @@ def require_whole(text: str, place: object) -> None:
 
 
 def _has_trees_in_place(text: str) -> bool:
+    # LightGBM jumps to each tree by these sizes, without a check that the text is that long:
+    # https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/boosting/gbdt_model_text.cpp
     first = text.find("\nTree=") + 1
     line = re.search(r"^tree_sizes=([0-9 ]*)$", text[:first], re.MULTILINE)
-    sizes = [int(size[:19]) for size in line[1].split()] if line else []
+    if line is None:
+        return True
+    sizes = [int(size[:19]) for size in line[1].split()]
     starts = list(accumulate(sizes, initial=first))[:-1]
     return all(text.startswith("Tree=", start) for start in starts)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import count
 
 import numpy as np
 from lightgbm import Booster
 from numpy.typing import NDArray
 
+from checkrail.core.errors import CheckrailError
 from checkrail.lightgbm import codes
 from checkrail.lightgbm.models.links import Link
 from checkrail.lightgbm.models.record import ALIAS, KEY, Record, encode
@@ -21,9 +21,12 @@ def with_link(text: str, link: Link) -> str:
     """The header's objective sets the link. Other programs read it from the parameters."""
     if link.built_in is None:
         return text
-    options = [f"num_class:{link.outputs}"] if link.outputs > 1 else []
-    options += ["sigmoid:1"] if link.name == "logit" else []
-    line = " ".join([f"objective={link.built_in}", *options])
+    line = f"objective={link.built_in}"
+    if link.outputs > 1:
+        line += f" num_class:{link.outputs}"
+    if link.name == "logit":
+        line += " sigmoid:1"
+    # The line goes before the features' names, in place of any that is there.
     text = edit(text, r"^(?:objective=.*\n)?(?=(?:average_output\n)?feature_names=)", f"{line}\n")
     return edit(text, r"^\[objective: .*\]$", f"[objective: {link.marker}]")
 
@@ -37,25 +40,31 @@ def rescaled(text: str, scale: float, bias: Sequence[float]) -> str:
     head, separator, rest = text.partition("\nTree=0\n")
     trees, end, tail = rest.partition("\nend of trees\n")
     # A forest's score is the mean of its rounds, so there each round takes the bias.
-    averaged, numbers = "\naverage_output\n" in head, count()
-
-    def tree(lines: str) -> str:
-        number = next(numbers)
-        shift = bias[number % len(bias)] if averaged or number < len(bias) else 0.0
-
-        def values(line: re.Match[str]) -> str:
-            added = 0.0 if line[1] == "leaf_coeff" else shift
-            return (
-                line[1] + "=" + re.sub(r"\S+", lambda n: repr(float(n[0]) * scale + added), line[2])
-            )
-
-        pattern = r"^(leaf_value|internal_value|leaf_const|leaf_coeff)=(.*)$"
-        edited, matches = re.subn(pattern, values, lines, flags=re.MULTILINE)
-        return edited if matches else _unknown_layout(pattern)
-
-    trees = "\nTree=".join(map(tree, trees.split("\nTree=")))
+    is_forest = "\naverage_output\n" in head
+    edited = []
+    for number, tree in enumerate(trees.split("\nTree=")):
+        shift = 0.0
+        if is_forest or number < len(bias):
+            shift = bias[number % len(bias)]
+        edited.append(_rescaled_tree(tree, scale, shift))
+    trees = "\nTree=".join(edited)
     # The sizes no longer hold, and LightGBM can do without them.
     return edit(head, r"^tree_sizes=.*$", "") + separator + trees + end + tail
+
+
+def _rescaled_tree(tree: str, scale: float, shift: float) -> str:
+    def rescaled_line(line: re.Match[str]) -> str:
+        key, values = line.groups()
+        # A linear leaf's coefficients are scaled, but not shifted.
+        added = 0.0 if key == "leaf_coeff" else shift
+        values = re.sub(r"\S+", lambda value: repr(float(value[0]) * scale + added), values)
+        return f"{key}={values}"
+
+    pattern = r"^(leaf_value|internal_value|leaf_const|leaf_coeff)=(.*)$"
+    edited, matches = re.subn(pattern, rescaled_line, tree, flags=re.MULTILINE)
+    if not matches:
+        raise _unknown_layout(pattern)
+    return edited
 
 
 def replace_model(booster: Booster, text: str, record: Record) -> None:
@@ -69,12 +78,15 @@ def categories_in(bitset: NDArray[np.uint32]) -> NDArray[np.intp]:
 
 
 def edit(text: str, pattern: str, new: str) -> str:
+    """Replace the first match, which has to exist."""
     edited, matches = re.subn(pattern, lambda _: new, text, count=1, flags=re.MULTILINE)
-    return edited if matches else _unknown_layout(pattern)
+    if not matches:
+        raise _unknown_layout(pattern)
+    return edited
 
 
-def _unknown_layout(pattern: str) -> str:
-    raise codes.BAD_MODEL.refusal(
+def _unknown_layout(pattern: str) -> CheckrailError:
+    return codes.BAD_MODEL.refusal(
         place="the model",
         problem=f"It has no line like {pattern}, so checkrail cannot complete it.",
         remedy="Use a version of LightGBM that checkrail supports.",

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# CUDA fails where the largest category is a multiple of 32 (LightGBM issue 6784), and on a feature
-# of over 256 bins (7417). Missing values take a bin too.
+# The codes of one part's categories. CUDA fails where the largest is a multiple of 32:
+# https://github.com/lightgbm-org/LightGBM/issues/6784
+# It also fails on a feature of over 256 bins, of which missing values take one:
+# https://github.com/lightgbm-org/LightGBM/issues/7417
 CODES = np.array([code for code in range(1, 259) if code % 32][:250])
 
 
@@ -25,7 +27,8 @@ class Categories:
     """Each is sorted."""
 
     def encode(self, values: np.ndarray) -> list[np.ndarray]:
-        whole, columns = np.trunc(values), []
+        whole = np.trunc(values)
+        columns = []
         for part in self.parts:
             place = np.searchsorted(part, whole).clip(max=len(part) - 1)
             columns.append(np.where(part[place] == whole, CODES[place], np.nan))
@@ -36,6 +39,7 @@ class Categories:
 
     @property
     def info(self) -> str:
+        """The column's entry in a model's `feature_infos`."""
         return ":".join(map(str, [-1, *np.concatenate(self.parts)]))
 
 
@@ -53,4 +57,6 @@ class Ranks:
         return [np.where(np.isnan(values), np.nan, np.searchsorted(self.edges, as_read(values)))]
 
     def decode(self, threshold: float) -> float:
-        return float(self.edges[int(threshold)]) if threshold < len(self.edges) else np.inf
+        if threshold < len(self.edges):
+            return float(self.edges[int(threshold)])
+        return np.inf

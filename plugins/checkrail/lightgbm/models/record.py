@@ -26,7 +26,7 @@ _PREFIX = "checkrail"
 
 def encode(record: Mapping[str, Any]) -> str:
     """LightGBM's parsers give a meaning to spaces, quotes, colons and equals signs."""
-    text = json.dumps({"format": FORMAT, **record}, separators=(",", ":"), default=_plain)
+    text = json.dumps({"format": FORMAT, **record}, separators=(",", ":"), default=_for_json)
     return _PREFIX + quote(text, safe="{},")
 
 
@@ -64,5 +64,5 @@ def parameter_in(model_text: str, name: str) -> str:
     return found[1] if found else ""
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)

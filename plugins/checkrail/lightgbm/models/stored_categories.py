@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from checkrail.lightgbm.models.record import record_in
 
 
 def placeholder(code: int) -> str:
-    """A category's code is its position, and pandas wants every position to differ."""
+    """Stands in for an unused category. A code is a position, and pandas refuses repeats."""
     return f"(unused {code})"
 
 
@@ -26,14 +25,16 @@ def without_unused_categories(text: str) -> str:
         return text
     model, _, stored = text.rpartition(CATEGORY_LISTS)
     tested, by_order = _tested_codes(model)
-    lists = [
-        known if feature in by_order else _only(known, tested[feature])
-        for feature, known in zip(features, json.loads(stored), strict=True)
-    ]
+    lists = []
+    for feature, known in zip(features, json.loads(stored), strict=True):
+        if feature in by_order:
+            lists.append(known)
+        else:
+            lists.append(_only(known, tested[feature]))
     return f"{model}{CATEGORY_LISTS}{json.dumps(lists)}\n"
 
 
-def _only(known: list[Any], tested: set[int]) -> list[Any]:
+def _only(known: list[object], tested: set[int]) -> list[object]:
     # Another spelling of a tested value stays, or it would be taken for that value.
     wanted = {spelling_key(known[code]) for code in tested if code < len(known)}
     kept = {code for code, value in enumerate(known) if spelling_key(value) in wanted}

@@ -34,20 +34,23 @@ _LEADING_ZERO = re.compile(r"[-+]?0[0-9]")
 class Coding:
     """A known value's code is its position. Another spelling of it gets the same code."""
 
-    def __init__(self, known: Sequence[Any]) -> None:
+    def __init__(self, known: Sequence[object]) -> None:
         self.known = known
         self._exact = {str(value): code for code, value in enumerate(known)}
 
     @cached_property
     def _alike(self) -> dict[object, int]:
+        """The codes by spelling key. A key that several known values share has none."""
         groups = _by_spelling_key(self.known).items()
         return {key: self._exact[str(group[0])] for key, group in groups if len(group) == 1}
 
-    def code(self, value: Any) -> float:
+    def code(self, value: object) -> float:
         """NaN for a value that is not known."""
         if str(value) in self._exact:
             return self._exact[str(value)]
-        return self._alike.get(spelling_key(value), np.nan) if self.known else np.nan
+        if not self.known:
+            return np.nan
+        return self._alike.get(spelling_key(value), np.nan)
 
 
 class QueryCoding(Coding):
@@ -56,7 +59,7 @@ class QueryCoding(Coding):
     def __init__(self) -> None:
         super().__init__([])
 
-    def code(self, value: Any) -> float:
+    def code(self, value: object) -> float:
         if value in MISSING_TEXT:
             return np.nan
         return self._exact.setdefault(str(value), len(self._exact))
@@ -67,7 +70,9 @@ def count_values(
 ) -> dict[int, Counter[Any]]:
     """How often each value comes, in so many blocks or in all. An empty cell is None."""
     counts: dict[int, Counter[Any]] = {column: Counter() for column in columns}
-    for block in islice(table.blocks((), columns), blocks) if columns else ():
+    if not columns:
+        return counts
+    for block in islice(table.blocks((), columns), blocks):
         for column, values in block.values.items():
             rows = np.bincount(values.positions).tolist()
             for value, count in zip(values.distinct, rows, strict=True):
@@ -77,11 +82,14 @@ def count_values(
 
 def without_missing(table: Table, counts: Counter[Any], *, has_gaps: bool = False) -> Counter[Any]:
     """Where empty cells mark the gaps, a word such as `NA` is a value: Namibia, say."""
-    words = () if table.is_typed or has_gaps else MISSING_TEXT
-    return Counter({v: n for v, n in counts.items() if v is not None and v not in words})
+    present = Counter({value: count for value, count in counts.items() if value is not None})
+    if not (table.is_typed or has_gaps):
+        for word in MISSING_TEXT:
+            del present[word]
+    return present
 
 
-def are_own_codes(table: Table, values: Collection[Any]) -> bool:
+def are_own_codes(table: Table, values: Collection[object]) -> bool:
     """Whether LightGBM can take them as they are, so that stock predicts from the same numbers."""
     if table.is_typed and any(isinstance(value, str) for value in values):
         return False
@@ -92,7 +100,9 @@ def are_own_codes(table: Table, values: Collection[Any]) -> bool:
     # To LightGBM, as to pandas, the code -1 is a missing value.
     if not all(n is not None and -1 <= n < _LARGEST_OWN_CODE and n % 1 == 0 for n in numbers):
         return False
-    return len(numbers) == len(present) or not any(_LEADING_ZERO.match(str(v)) for v in present)
+    # 1 and 1.0 may be one code, but 7 and 007 are two categories.
+    has_repeats = len(numbers) < len(present)
+    return not (has_repeats and any(_LEADING_ZERO.match(str(value)) for value in present))
 
 
 def by_frequency(table: Table, counts: Counter[Any]) -> list[Any]:
@@ -104,10 +114,13 @@ def by_frequency(table: Table, counts: Counter[Any]) -> list[Any]:
     if None in exact or len(set(exact)) < len(exact):
         return values
     numbers = [int(n) if n == int(n) else float(n) for n in exact if n is not None]
-    return numbers if list(map(exact_number, numbers)) == exact else values
+    if list(map(exact_number, numbers)) != exact:
+        # A float has rounded one of them.
+        return values
+    return numbers
 
 
-def spellings(values: Iterable[Any]) -> list[list[Any]]:
+def spellings(values: Iterable[object]) -> list[list[object]]:
     """The groups of values that may be one."""
     return [group for group in _by_spelling_key(values).values() if len(group) > 1]
 
@@ -138,7 +151,9 @@ def coded_blocks(
                 raise _unknown_class(table, block, column, is_unknown, codings[column])
             unknown[column] += int(is_unknown.sum())
         yield Block(block.start, numbers, block.values)
-    for column, count in (+unknown).items():
+    for column, count in unknown.items():
+        if count == 0:
+            continue
         finding = codes.NEW_CATEGORIES(
             place=f"{table.path}, {table.describe(column)}",
             problem=f"It has {count:,} rows of categories that no tree tests for.",
@@ -151,10 +166,14 @@ def coded_blocks(
 def _codes(
     table: Table, block: Block, column: int, coding: Coding
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's code, and whether its value is present but has no code."""
     values = block.values[column]
-    meanings = [table.meaning(value) for value in values.distinct]
-    found = np.array([np.nan if value is None else coding.code(value) for value in meanings], float)
-    is_unknown = np.isnan(found) & [v is not None and v not in MISSING_TEXT for v in meanings]
+    found = np.full(len(values.distinct), np.nan)
+    is_unknown = np.zeros(len(values.distinct), bool)
+    for position, value in enumerate(map(table.meaning, values.distinct)):
+        if value is not None:
+            found[position] = coding.code(value)
+            is_unknown[position] = np.isnan(found[position]) and value not in MISSING_TEXT
     return found[values.positions], is_unknown[values.positions]
 
 
@@ -171,7 +190,7 @@ def _unknown_class(
     )
 
 
-def _by_spelling_key(values: Iterable[Any]) -> dict[object, list[Any]]:
+def _by_spelling_key(values: Iterable[object]) -> dict[object, list[object]]:
     groups = defaultdict(list)
     for value in values:
         groups[spelling_key(value)].append(value)

@@ -71,8 +71,8 @@ def table_of(path: Path, params: Mapping[str, Any], names: Collection[str] = ())
     """`names` are those of the model's features."""
     given = {key: str(params[key]) for key in TABLE_KEYS if params.get(key) not in (None, "")}
     with Options(str(path)) as options:
-        delimiter = _mark("delimiter", given.get("delimiter"), options)
-        decimal_point = _mark("decimal_point", given.get("decimal_point"), options)
+        delimiter = _one_character("delimiter", given.get("delimiter"), options)
+        decimal_point = _one_character("decimal_point", given.get("decimal_point"), options)
         quote = None
         if "quote" in given:
             quote = _QUOTES[options.choice("quote", given["quote"], _QUOTES)]
@@ -86,23 +86,33 @@ def table_of(path: Path, params: Mapping[str, Any], names: Collection[str] = ())
                 remedy="Give one of Python's names, such as cp1252.",
             )
         header = read_flag(params, "header", options)
-    named = [e for key in (*COLUMN_KEYS, "id_column") for e in _entries(params.get(key))]
-    names = names or [feature_name(entry) for entry in named if isinstance(entry, str)]
+    if not names:
+        names = _named_columns(params)
     stated = Stated(header, delimiter, decimal_point, given.get("encoding"), quote, names)
     table = open_table(path, stated)
+    if table is not None:
+        return table
     with Options(str(path)) as options:
-        for key in given if table is None else ():
+        for key in given:
             options.refuse(
                 key,
                 given[key],
                 problem=f"{quoted(given[key])} is only for tables, and this is none.",
                 remedy="Remove it, or give a table.",
             )
-    return table
+    return None
+
+
+def _named_columns(params: Mapping[str, Any]) -> list[str]:
+    names = []
+    for key in (*COLUMN_KEYS, "id_column"):
+        entries = _entries(params.get(key))
+        names += [feature_name(entry) for entry in entries if isinstance(entry, str)]
+    return names
 
 
 def find_columns(
-    table: Table, key: str, given: Any, among: list[int], options: Options
+    table: Table, key: str, given: object, among: list[int], options: Options
 ) -> list[int]:
     """The columns that a key gives by name, or by their number `among` these."""
     found = []
@@ -135,13 +145,16 @@ def id_column(table: Table, params: Mapping[str, Any], options: Options) -> list
 
 def unnamed_columns(table: Table) -> list[int]:
     """Those at the start of a table, where pandas and R write row numbers."""
-    names = table.names or []
-    count = next((n for n, name in enumerate(names) if not _UNNAMED.fullmatch(name)), 0)
-    return list(range(count))
+    for column, name in enumerate(table.names or ()):
+        if not _UNNAMED.fullmatch(name):
+            return list(range(column))
+    return []
 
 
 class Columns:
-    """As in LightGBM, a number in any key but `label_column` does not count the label, and unused
+    """The role of each column of a table.
+
+    As in LightGBM, a number in any key but `label_column` does not count the label, and ignored
     columns keep their place among the features. The ids are no feature, nor is pandas' index.
     """
 
@@ -152,16 +165,22 @@ class Columns:
             ids = id_column(table, params, options)
             plain = [column for column in range(table.columns) if column not in table.index]
             found = find_columns(table, "label_column", params.get("label_column"), plain, options)
-            self.label = next(iter(found or [c for c in plain if c not in ids] or [0]))
+            # By default, the label is the first column that holds no ids.
+            candidates = [*found, *(column for column in plain if column not in ids), 0]
+            self.label = candidates[0]
             others = [column for column in plain if column != self.label]
-            roles = [
-                find_columns(table, k, params.get(k), others, options) for k in COLUMN_KEYS[1:]
-            ]
-            self.weight, self.group, self.ignored, self.categorical = roles
+
+            def columns_of(key: str) -> list[int]:
+                return find_columns(table, key, params.get(key), others, options)
+
+            self.weight = columns_of("weight_column")
+            self.group = columns_of("group_column")
+            self.ignored = columns_of("ignore_column")
+            self.categorical = columns_of("categorical_feature")
             self.features = [c for c in others if c not in ids and c not in self.index]
-            self.names = (
-                [feature_name(table.names[c]) for c in self.features] if table.names else []
-            )
+            self.names = []
+            if table.names:
+                self.names = [feature_name(table.names[column]) for column in self.features]
             self._check_names(options)
 
     def _check_names(self, options: Options) -> None:
@@ -187,8 +206,10 @@ class Columns:
                     f"column {column}", name, problem="It has no name.", remedy="Name or delete it."
                 )
         self.names = [name or f"Column_{number}" for number, name in enumerate(self.names)]
-        label = [feature_name(table.names[self.label])] if table.names else []
-        for name, count in Counter([*self.names, *label]).items():
+        counts = Counter(self.names)
+        if table.names:
+            counts[feature_name(table.names[self.label])] += 1
+        for name, count in counts.items():
             if count > 1:
                 options.refuse(
                     "header",
@@ -198,17 +219,19 @@ class Columns:
                 )
 
 
-def _entries(given: Any) -> list[int | str]:
+def _entries(given: object) -> list[int | str]:
     """The numbers and names in a key."""
-    if str(given).startswith("name:"):
-        return [entry.removeprefix("name:") for entry in as_list(given)]
-    return [
-        int(entry) if re.fullmatch("[0-9]{1,30}", entry) else entry.removeprefix("name:")
-        for entry in as_list(given)
-    ]
+    all_are_names = str(given).startswith("name:")
+    entries: list[int | str] = []
+    for entry in as_list(given):
+        if not all_are_names and re.fullmatch("[0-9]{1,30}", entry):
+            entries.append(int(entry))
+        else:
+            entries.append(entry.removeprefix("name:"))
+    return entries
 
 
-def _mark(key: str, given: str | None, options: Options) -> str | None:
+def _one_character(key: str, given: str | None, options: Options) -> str | None:
     if given is None:
         return None
     mark = {"tab": "\t", r"\t": "\t", "space": " "}.get(given.lower(), given)

@@ -52,17 +52,7 @@ class Config:
         with Options(name) as options:
             given = {} if path is None else _read_file(path, options)
             params = by_main_name(given)
-            for key, value in overruled(given).items():
-                if value != params[main := main_names()[key]]:
-                    problem = f"{quoted(value)} contradicts {main} = {quoted(params[main])}."
-                    if given.get(main) is None:
-                        options.refuse(key, value, problem=problem, remedy="Keep one of them.")
-                    else:
-                        remedy = "The main name wins, as in LightGBM."
-                        finding = OPTION_IGNORED(
-                            place=key, problem=problem, remedy=remedy, value=value
-                        )
-                        logger.warning("%s", finding)
+            _check_spellings(given, params, options)
             overridden = []
             for override in overrides:
                 key, _, text = override.partition("=")
@@ -82,14 +72,18 @@ class Config:
         """Relative to the working directory, as in LightGBM, or failing that to the config."""
         path = Path(os.path.expanduser(str(given)))
         beside = self.folder / path
-        return beside if not os.path.exists(path) and os.path.exists(beside) else path
+        if not os.path.exists(path) and os.path.exists(beside):
+            return beside
+        return path
 
     def inputs(self, data: Sequence[Path]) -> list[Path]:
         """The config, the files that it names, and `data` with its companions."""
         named = [*as_list(self.params.get("valid")), *map(self.params.get, INPUT_FILES)]
         files = [*data, *(self.input_path(path) for path in named if path)]
         companions = [Path(f"{path}{suffix}") for path in files for suffix in COMPANIONS.values()]
-        return [*files, *companions, *([self.path] if self.path else [])]
+        if self.path is None:
+            return [*files, *companions]
+        return [*files, *companions, self.path]
 
     @contextmanager
     def importing(self) -> Iterator[None]:
@@ -106,7 +100,9 @@ class Config:
 
 def logging_apart_from(output: Output) -> AbstractContextManager[object]:
     """LightGBM prints its log on stdout, which may be the pipe that the result goes through."""
-    return redirect_stdout(sys.stderr) if output.is_stream else nullcontext()
+    if output.is_stream:
+        return redirect_stdout(sys.stderr)
+    return nullcontext()
 
 
 @contextmanager
@@ -125,19 +121,37 @@ def refusing_as_checkrail() -> Iterator[None]:
         ) from cause
 
 
+def _check_spellings(given: dict[str, Any], params: dict[str, Any], options: Options) -> None:
+    """Two spellings of a key may differ only if one is its main name, which then wins."""
+    for key, value in overruled(given).items():
+        main = main_names()[key]
+        if value == params[main]:
+            continue
+        problem = f"{quoted(value)} contradicts {main} = {quoted(params[main])}."
+        if given.get(main) is None:
+            options.refuse(key, value, problem=problem, remedy="Keep one of them.")
+        else:
+            remedy = "The main name wins, as in LightGBM."
+            finding = OPTION_IGNORED(place=key, problem=problem, remedy=remedy, value=value)
+            logger.warning("%s", finding)
+
+
 def _read_file(path: Path, options: Options) -> dict[str, Any]:
-    lines = read_text(path, MAX_BYTES).splitlines()
-    settings = {
-        n: text for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip())
-    }
-    if not settings or not _ASSIGNMENT.match(next(iter(settings.values()))):
+    settings = {}
+    for number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), 1):
+        setting = line.partition("#")[0].strip()
+        if setting:
+            settings[number] = setting
+    # The first setting tells LightGBM's own format from YAML.
+    if not _ASSIGNMENT.match(next(iter(settings.values()), "")):
         as_typed = (*_AS_TYPED, *_LISTS_AS_TYPED)
         aliases = [alias for alias, name in main_names().items() if name in as_typed]
         return read_yaml_mapping(path, as_text={*as_typed, *aliases})
     params: dict[str, Any] = {}
     for number, line in settings.items():
         place = f"{path}, line {number}"
-        if not (match := _ASSIGNMENT.match(line)):
+        match = _ASSIGNMENT.match(line)
+        if match is None:
             raise BAD_CONFIG.refusal(
                 place=place,
                 problem=f"{quoted(line)} is no setting.",
@@ -160,7 +174,7 @@ def _assign(params: dict[str, Any], key: str, text: str, place: str) -> str:
     """Set `key`, which may be `outer.inner`, and return its main name."""
     outer, _, inner = key.partition(".")
     name, text = main_names().get(outer, outer), text.strip()
-    value: Any
+    value: object
     if name in _AS_TYPED:
         value = text.strip("\"'")
     elif name in _LISTS_AS_TYPED and text.startswith("["):
@@ -173,6 +187,8 @@ def _assign(params: dict[str, Any], key: str, text: str, place: str) -> str:
         value = parse_yaml(text, place)
     if inner:
         earlier = params.get(name)
-        value = {**(earlier if isinstance(earlier, dict) else {}), inner: value}
+        if not isinstance(earlier, dict):
+            earlier = {}
+        value = {**earlier, inner: value}
     params[name] = value
     return name

@@ -26,7 +26,8 @@ from checkrail.lightgbm.runner.text_tables import TextTable
 
 logger = logging.getLogger(__name__)
 
-_LEAST_SUMMED = 10
+# In a shorter table, the last row may equal the sum of the others by chance.
+_LEAST_ROWS_FOR_TOTALS = 10
 
 
 def read_dataset(
@@ -93,6 +94,7 @@ def read_dataset(
 
 def _for_lightgbm(path: Path) -> Path:
     """LightGBM reads `FILE.bin`, however old, in place of a file. Beside a link it finds none."""
+    # See CheckCanLoadFromBin in https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/io/dataset_loader.cpp
     if not Path(f"{path}.bin").exists():
         return path
     link = temporary().keep() / path.name
@@ -111,12 +113,15 @@ def _read(
     codings: Mapping[int, Coding] | None = None,
 ) -> tuple[list[np.ndarray], dict[int, np.ndarray]]:
     """Blocks of features, and the `special` columns, which need a value in every row."""
-    wanted = sorted({*order} - {*ignored} | {*special})
+    codings = codings or {}
+    wanted = sorted((set(order) - set(ignored)) | set(special))
     features, extras, empty = [], [], 0
-    for block in coded_blocks(table, wanted, codings or {}, label=special[0]):
+    for block in coded_blocks(table, wanted, codings, label=special[0]):
         numbers = block.numbers
         filled = ~np.isnan(numbers).all(1)
-        for row, position in np.argwhere(filled[:, None] & ~np.isfinite(numbers[:, special]))[:1]:
+        gaps = np.argwhere(filled[:, None] & ~np.isfinite(numbers[:, special]))
+        if len(gaps):
+            row, position = gaps[0]
             raise codes.BAD_TABLE.refusal(
                 place=table.place(block.start + row, special[position]),
                 problem="Its value is missing or infinite.",
@@ -124,7 +129,8 @@ def _read(
             )
         empty += len(numbers) - int(filled.sum())
         if filled.any():
-            numbers = numbers if filled.all() else numbers[filled]
+            if not filled.all():
+                numbers = numbers[filled]
             extras.append(numbers[:, special])
             numbers[:, special] = np.nan
             features.append(numbers.take(order, axis=1))
@@ -140,19 +146,21 @@ def _read(
             value=empty,
         )
         logger.info("%s", finding)
-    _refuse_totals(table, features, [n for n, c in enumerate(order) if c not in (codings or {})])
+    numeric = [feature for feature, column in enumerate(order) if column not in codings]
+    _refuse_totals(table, features, numeric)
     return features, dict(zip(special, np.concatenate(extras).T, strict=True))
 
 
 def _refuse_totals(table: Table, blocks: list[np.ndarray], numeric: Sequence[int]) -> None:
     """A last row that holds the sum of a column would train as an outlier."""
-    if sum(map(len, blocks)) < _LEAST_SUMMED:
+    if sum(map(len, blocks)) < _LEAST_ROWS_FOR_TOTALS:
         return
     last = blocks[-1][-1]
     others = [*blocks[:-1], blocks[-1][:-1]]
     # By chance, only a small value equals the sum of the others.
     largest = np.fmax.reduce([np.fmax.reduce(np.abs(block), initial=0) for block in others])
-    for feature in (n for n in numeric if abs(last[n]) > 2 * largest[n]):
+    suspects = [feature for feature in numeric if abs(last[feature]) > 2 * largest[feature]]
+    for feature in suspects:
         total = sum(np.nansum(block[:, feature], dtype=np.float64) for block in others)
         if np.isclose(total, last[feature], rtol=1e-4):
             raise codes.BAD_TABLE.refusal(
@@ -205,7 +213,8 @@ def _read_companion(path: Path, name: str, rows: int, decimal_point: str | None)
     delimiter = None if name == "init_score" else "\t"
     stated = Stated(delimiter=delimiter, decimal_point=decimal_point, is_companion=True)
     table = TextTable(TextFile(path, stated))
-    values = np.column_stack([*_read(table, [], list(range(table.columns)))[1].values()])
+    _, columns = _read(table, [], list(range(table.columns)))
+    values = np.column_stack(list(columns.values()))
     covered = int(values.sum()) if name == "group" else len(values)
     if covered != rows:
         raise codes.BAD_TABLE.refusal(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -80,13 +82,15 @@ def predict(config: Config) -> None:
         booster, schema = read_model(model)
     kind = prediction_kind(booster, schema.classes, arguments["raw_score"])
     output = Output(path, kind, [model, *config.inputs([data])])
-    blocks: Any = [(data, None)]
+    # LightGBM reads a file that is no table itself.
+    blocks: Iterable[tuple[Path | np.ndarray, list[object] | None]] = [(data, None)]
     id_names: list[str] = []
     table = table_of(data, given, schema.names)
     if table is not None:
         with Options(str(data)) as options:
             ids = id_column(table, given, options)
         id_names = [table.names[column] if table.names else "id" for column in ids]
+        # For each feature, whether any tree splits on it.
         used = booster.feature_importance(iteration=-1) > 0
         order = _order(table, schema, used, config, ids)
         schema.place_categories(table, order)
@@ -117,7 +121,7 @@ def predict(config: Config) -> None:
 
 
 def _order(
-    table: Table, schema: Schema, used: Any, config: Config, ids: Sequence[int]
+    table: Table, schema: Schema, used: np.ndarray, config: Config, ids: Sequence[int]
 ) -> list[int]:
     """The model's features: by name where both have names, otherwise by position."""
     no_features = {*table.index, *ids, *unnamed_columns(table)}
@@ -131,8 +135,10 @@ def _order(
                 problem=f"Beside its label it has fewer than the model's {len(used):,} features.",
                 remedy="Add the missing column. If it has no label, leave out label_column.",
             )
-        order = _by_position(table, plain, len(used), _label(table, schema, config.params, plain))
-    if dropped := [table.describe(column) for column in plain if column not in order]:
+        label = _label(table, schema, config.params, plain)
+        order = _by_position(table, plain, len(used), label)
+    dropped = [table.describe(column) for column in plain if column not in order]
+    if dropped:
         finding = codes.COLUMN_DROPPED(
             place=table.path,
             problem=f"The model has no feature for {quoted(dropped)}.",
@@ -143,19 +149,22 @@ def _order(
     return order
 
 
-def _by_name(table: Table, wanted: Sequence[str], used: Any) -> list[int]:
+def _by_name(table: Table, wanted: Sequence[str], used: np.ndarray) -> list[int]:
     """An absent feature that no tree uses gets -1."""
     names = [feature_name(name) for name in table.names or ()]
     present = {name: column for column, name in enumerate(names)}
     needed = [name for name, is_used in zip(wanted, used, strict=True) if is_used]
-    if missing := [name for name in needed if name not in present]:
+    missing = [name for name in needed if name not in present]
+    if missing:
         raise codes.BAD_TABLE.refusal(
             place=table.path,
             problem=f"It lacks the columns {quoted(missing)}, which the model uses.",
             remedy="Add them.",
             value=missing,
         )
-    if repeated := sorted({name for n, name in enumerate(names) if present[name] != n} & {*needed}):
+    counts = Counter(names)
+    repeated = sorted({name for name in needed if counts[name] > 1})
+    if repeated:
         raise codes.BAD_TABLE.refusal(
             place=table.path,
             problem=f"Several columns are called {quoted(repeated)}.",
@@ -181,7 +190,9 @@ def _label(table: Table, schema: Schema, given: Mapping[str, Any], plain: list[i
 
 def _by_position(table: Table, plain: list[int], width: int, label: int | None) -> list[int]:
     # An empty last column is a trailing delimiter, or a feature that no row has.
-    blank = list(range(table.columns, table.columns + (0 if table.names else table.blank_columns)))
+    blank = []
+    if not table.names:
+        blank = list(range(table.columns, table.columns + table.blank_columns))
     may_lack_label = len(plain) <= width <= len(plain) + len(blank)
     may_have_label = len(plain) <= width + 1 <= len(plain) + len(blank)
     if may_have_label and label is not None:
@@ -204,8 +215,8 @@ def _by_position(table: Table, plain: list[int], width: int, label: int | None) 
 
 
 def _features(
-    table: Table, schema: Schema, used: Any, order: list[int], ids: Sequence[int]
-) -> Iterator[tuple[Any, list[Any] | None]]:
+    table: Table, schema: Schema, used: np.ndarray, order: list[int], ids: Sequence[int]
+) -> Iterator[tuple[np.ndarray, list[object] | None]]:
     """Blocks of features, each with its ids.
 
     A row of bare delimiters keeps its place, as only its position says whose a prediction is.
@@ -246,5 +257,9 @@ def _header(
         return [f"tree_{number}" for number in range(width)]
     if arguments["pred_contrib"]:
         terms = [*booster.feature_name(), "expected_value"]
-        return terms if outputs == 1 else [f"{name}:{term}" for name in classes for term in terms]
-    return classes if schema.classes or outputs > 1 else ["prediction"]
+        if outputs == 1:
+            return terms
+        return [f"{name}:{term}" for name in classes for term in terms]
+    if schema.classes or outputs > 1:
+        return classes
+    return ["prediction"]

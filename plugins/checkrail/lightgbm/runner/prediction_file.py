@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from lightgbm import Booster
@@ -26,7 +26,10 @@ _FORMULA = re.compile(r"\s*(=|[-+@].*[(|!])", re.DOTALL)
 
 
 def prediction_kind(booster: Booster, classes: Collection[str], is_raw: bool) -> FileKind:
-    """Tables of numbers are common, but few have our header, or print 17 digits of each."""
+    """Tells this model's earlier predictions, which may be replaced, from a user's other files.
+
+    Tables of numbers are common, but few have our header, or print 17 digits of each number.
+    """
     outputs = booster.num_model_per_iteration()
 
     def matches(path: Path) -> bool:
@@ -38,7 +41,10 @@ def prediction_kind(booster: Booster, classes: Collection[str], is_raw: bool) ->
         if last in map(_as_text, classes):
             # A table whose last column is the label has a class there on its second line too.
             return len(lines) > 1 and lines[1].split("\t")[-1] not in classes
-        cells = [line.split("\t") for line in lines[:-1] or lines]
+        if len(lines) > 1:
+            # The last line may be cut short.
+            lines.pop()
+        cells = [line.split("\t") for line in lines]
         try:
             numbers = np.array(cells, float)
         except ValueError:
@@ -47,11 +53,13 @@ def prediction_kind(booster: Booster, classes: Collection[str], is_raw: bool) ->
             return False
         width = numbers.shape[1]
         if (numbers % 1 == 0).all():
+            # Leaf numbers.
             return width == booster.num_trees()
         if max(len(cell) for row in cells for cell in row) <= 15:
             return False
         if width == outputs:
             return width == 1 or is_raw or bool(np.allclose(numbers.sum(1), 1))
+        # Each feature's contribution.
         return width == outputs * (booster.num_feature() + 1)
 
     return FileKind("a file of this model's predictions", matches)
@@ -66,7 +74,7 @@ class PredictionWriter:
     def write_header(self, names: Sequence[str]) -> None:
         self._write([[self._text(name) for name in names]])
 
-    def write(self, predictions: np.ndarray, ids: Sequence[Any] | None) -> None:
+    def write(self, predictions: np.ndarray, ids: Sequence[object] | None) -> None:
         if ids is None:
             np.savetxt(self._file, predictions, fmt=_DIGITS, delimiter="\t")
         else:
@@ -84,13 +92,14 @@ class PredictionWriter:
             )
             logger.warning("%s", finding)
 
-    def _text(self, value: Any) -> Any:
+    def _text(self, value: object) -> object:
         if not (isinstance(value, str) and _FORMULA.match(value)):
             return value
-        self._formulas, self._example = self._formulas + 1, value
+        self._formulas += 1
+        self._example = value
         return _as_text(value)
 
-    def _write(self, rows: list[list[Any]]) -> None:
+    def _write(self, rows: list[list[object]]) -> None:
         text = io.StringIO()
         csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
         self._file.write(text.getvalue().encode())

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from lightgbm import Booster
 
 from checkrail.core.findings import quoted
 from checkrail.lightgbm.inputs.cells import MISSING_TEXT, is_number, is_word
+from checkrail.lightgbm.inputs.frames import CategoryLists
 from checkrail.lightgbm.inputs.parameters import as_list
 from checkrail.lightgbm.models.model_file import read_model_text
 from checkrail.lightgbm.models.record import KEY, Record, parameter_in, record_in
@@ -40,12 +40,12 @@ class Schema:
     width: int | None = None
     names: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
-    categories: dict[int, list[Any]] = field(default_factory=dict)
+    categories: dict[int, list[object]] = field(default_factory=dict)
     """By the feature's number."""
 
     categorical: list[int] = field(default_factory=list)
-    unplaced: list[list[Any]] = field(default_factory=list)
-    """A model's pandas categories, which do not say whose they are."""
+    unplaced: CategoryLists = field(default_factory=list)
+    """The pandas categories of a model from Python, until a table shows whose they are."""
 
     label_index: int | None = None
     """Where the label stood among features that have no names."""
@@ -56,7 +56,8 @@ class Schema:
             index = {feature_name(table.names[column]): column for column in columns.index}
             present = dict(zip(columns.names, columns.features, strict=True))
             present |= {name: column for name, column in index.items() if name in self.names}
-            if differing := sorted(set(self.names) ^ set(present)):
+            differing = sorted(set(self.names) ^ set(present))
+            if differing:
                 raise codes.BAD_TABLE.refusal(
                     place=table.path,
                     problem=f"It and the training data differ in the columns {quoted(differing)}.",
@@ -98,15 +99,18 @@ class Schema:
             present = without_missing(table, counts)
             if is_new and column not in table.pandas_categorical and are_own_codes(table, present):
                 continue
-            if len(counts) - len(present) > 1 and None in counts:
-                # Empty rows have empty cells too, but no label.
+            has_missing_words = len(counts) - len(present) > 1
+            if has_missing_words and None in counts:
+                # Where empty cells mark the gaps, a word such as NA is a category. Empty rows do
+                # not count as gaps, and are told by their empty label.
                 empty_rows = count_values(table, [columns.label])[columns.label][None]
                 present = without_missing(table, counts, has_gaps=counts[None] > empty_rows)
             self._learn_categories(place, order.index(column), by_frequency(table, present))
 
     def _learn_classes(self, place: str, counts: Counter[str], num_class: object) -> None:
         self.classes = sorted(counts)
-        if (alike := spellings(self.classes)) and str(num_class) != str(len(counts)):
+        alike = spellings(self.classes)
+        if alike and str(num_class) != str(len(counts)):
             raise codes.UNCLEAR_TABLE.refusal(
                 place=place,
                 problem=f"{quoted(alike)} may be spellings of one class.",
@@ -114,7 +118,7 @@ class Schema:
                 value=alike,
             )
 
-    def _learn_categories(self, place: str, feature: int, values: list[Any]) -> None:
+    def _learn_categories(self, place: str, feature: int, values: list[object]) -> None:
         """New values first take the codes that a saved model left vacant."""
         known = self.categories.setdefault(feature, [])
         coding = Coding(known)
@@ -123,7 +127,8 @@ class Schema:
         for code, value in zip(free, new, strict=False):
             known[code] = value
         known += new[len(free) :]
-        if alike := spellings(values):
+        alike = spellings(values)
+        if alike:
             finding = codes.SIMILAR_CATEGORIES(
                 place=place,
                 problem=f"It keeps {quoted(alike)} apart.",
@@ -133,7 +138,7 @@ class Schema:
             logger.warning("%s", finding)
 
     def place_categories(self, table: Table, order: Sequence[int]) -> None:
-        """They belong to the frame's category columns, or else to the categorical features."""
+        """Give `unplaced` to the table's category columns, or else to the categorical features."""
         if not self.unplaced:
             return
         typed = [n for n, column in enumerate(order) if column in table.pandas_categorical]
@@ -151,7 +156,7 @@ class Schema:
         )
 
     @property
-    def pandas_categorical(self) -> list[list[Any]]:
+    def pandas_categorical(self) -> CategoryLists:
         """Stock LightGBM codes a frame's category columns by it, and refuses any further ones."""
         return [self.categories[feature] for feature in sorted(self.categories)]
 
@@ -170,21 +175,24 @@ def read_model(path: Path) -> tuple[Booster, Schema]:
     booster, record = Booster(model_str=text), record_in(text)
     names, lists = booster.feature_name(), booster.pandas_categorical or []
     declared = as_list(parameter_in(text, "categorical_feature"))
-    schema = Schema(len(names), [] if names[0] == "Column_0" else names, record.get("classes", []))
+    schema = Schema(width=len(names), classes=record.get("classes", []))
+    if names[0] != "Column_0":
+        schema.names = names
     schema.categorical = sorted(int(entry) for entry in declared if entry.isdecimal())
     schema.label_index = record.get("label_index")
     stated = re.search(r"^label_index=([0-9]{1,9})$", text, re.MULTILINE)
     if stated and parameter_in(text, KEY) and not record:
         # LightGBM's own command line trained it. In Python, this line is always 0.
         schema.label_index = int(stated[1])
-    if len(coded := record.get("coded_features", [])) == len(lists):
+    coded = record.get("coded_features", [])
+    if len(coded) == len(lists):
         schema.categories = dict(zip(coded, lists, strict=True))
     else:
         schema.unplaced = lists
     return booster, schema
 
 
-def _are_classes(values: Collection[Any]) -> bool:
-    """A word among numbers is a fault, which reading them as numbers will place."""
+def _are_classes(values: Collection[object]) -> bool:
+    """Whether most labels are words. A word among numbers is refused later, with its line."""
     texts = [value for value in values if isinstance(value, str) and value not in MISSING_TEXT]
     return any(map(is_word, texts)) and 2 * sum(map(is_number, texts)) < len(texts)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +16,12 @@ from checkrail.core.discovery import require_package
 from checkrail.core.findings import quoted
 from checkrail.lightgbm.runner import codes
 
+if TYPE_CHECKING:
+    from pyarrow import Array
+
 TEXT_REMEDY = "For a feature that is text, list it in categorical_feature or in ignore_column."
 
+# Arrow's types whose values float32 holds exactly.
 _NARROW = ("float", "bool", "int8", "uint8", "int16", "uint16")
 
 
@@ -54,6 +58,7 @@ class Table:
     """Those of pandas' category columns that LightGBM takes for categorical by itself."""
 
     is_typed = True
+    """False where every cell is text."""
 
     def __init__(self, path: Path) -> None:
         # LibSVM and binary files need no pyarrow, so it is not imported with this module.
@@ -69,9 +74,9 @@ class Table:
             for batch in self._batches(sorted({*numbers, *values}) or [0]):
                 rows = len(next(iter(batch.values())))
                 if rows:
-                    floats = (
-                        self._numbers(batch, numbers, start) if numbers else np.empty((rows, 0))
-                    )
+                    floats = np.empty((rows, 0))
+                    if numbers:
+                        floats = self._numbers(batch, numbers, start)
                     yield Block(start, floats, {c: _distinct(batch[c]) for c in values})
                 bar.update(rows)
                 start += rows
@@ -80,18 +85,22 @@ class Table:
         """A value that JSON can hold, or None for a missing one."""
         if isinstance(value, float) and math.isnan(value):
             return None
-        return value if value is None or isinstance(value, (str, int, float)) else str(value)
+        if value is None or isinstance(value, (str, int, float)):
+            return value
+        return str(value)
 
     def describe(self, column: int) -> str:
-        return f"column {column}" + (f" ({self.names[column]})" if self.names else "")
+        if self.names:
+            return f"column {column} ({self.names[column]})"
+        return f"column {column}"
 
     def place(self, row: int, column: int) -> str:
         return f"{self.path}, row {row + 1}, {self.describe(column)}"
 
-    def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Any]]:
+    def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Array]]:
         raise NotImplementedError
 
-    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> np.ndarray:
+    def _numbers(self, batch: dict[int, Array], wanted: Sequence[int], start: int) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -119,7 +128,8 @@ class ParquetTable(Table):
         stored, first = self._dataset.schema.names, next(iter(parts.values()))
         index = [n for n in stored if n in about.get("index_columns", ()) or _is_unnamed_index(n)]
         for part, names in parts.items():
-            if differing := sorted(name for name in names ^ first if not _is_unnamed_index(name)):
+            differing = sorted(name for name in names ^ first if not _is_unnamed_index(name))
+            if differing:
                 raise codes.BAD_TABLE.refusal(
                     place=part,
                     problem=f"It and the folder's first file differ in {quoted(differing)}.",
@@ -137,21 +147,23 @@ class ParquetTable(Table):
         self.pandas_categorical = [n for n, name in enumerate(self.names) if name in is_ordered]
         self.unordered = [n for n in self.pandas_categorical if not is_ordered[self.names[n]]]
 
-    def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Any]]:
+    def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Array]]:
         names = [(self.names or [])[column] for column in wanted]
         try:
             for batch in self._dataset.to_batches(
                 columns=names, batch_readahead=1, fragment_readahead=1
             ):
-                yield dict(zip(wanted, map(self._plain, batch.columns), strict=True))
+                yield dict(zip(wanted, map(self._decoded, batch.columns), strict=True))
         except (self.arrow.ArrowException, OSError) as cause:
             raise self._unreadable(cause) from None
 
-    def _plain(self, array: Any) -> Any:
+    def _decoded(self, array: Array) -> Array:
         # A stored dictionary lists the values of other rows too.
-        return array.dictionary_decode() if self.arrow.types.is_dictionary(array.type) else array
+        if self.arrow.types.is_dictionary(array.type):
+            return array.dictionary_decode()
+        return array
 
-    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> np.ndarray:
+    def _numbers(self, batch: dict[int, Array], wanted: Sequence[int], start: int) -> np.ndarray:
         is_narrow = all(str(batch[column].type) in _NARROW for column in wanted)
         numbers = np.empty((len(batch[wanted[0]]), len(wanted)), "f4" if is_narrow else "f8")
         for position, column in enumerate(wanted):
@@ -174,7 +186,7 @@ class ParquetTable(Table):
         )
 
 
-def _distinct(array: Any) -> Values:
+def _distinct(array: Array) -> Values:
     encoded = array.dictionary_encode(null_encoding="encode")
     positions = encoded.indices.fill_null(0).to_numpy()
     return Values(encoded.dictionary.to_pylist() or [None], positions)

@@ -79,30 +79,32 @@ class Training:
         with Options(config.name) as options, config.importing():
             data = config.input_path(options.path("data", given.get("data")))
             valid = [config.input_path(path) for path in as_list(given.get("valid"))]
-            model = config.input_path(given["input_model"]) if given.get("input_model") else None
+            model = None
+            if given.get("input_model"):
+                model = config.input_path(given["input_model"])
             path = options.path("output_model", given.get("output_model") or "LightGBM_model.txt")
             params["output_model"] = path
-            for key in filter(given.get, INPUT_FILES):
-                params[key] = os.path.relpath(config.input_path(given[key]))
-                if " " in params[key] or not os.path.isfile(params[key]):
-                    options.refuse(
-                        key,
-                        params[key],
-                        problem=f"{quoted(params[key])} cannot be read.",
-                        remedy="Give a file whose path has no spaces, where LightGBM would cut it.",
-                    )
+            for key in INPUT_FILES:
+                if given.get(key):
+                    params[key] = _path_for_lightgbm(config, key, options)
             _check_run(given, bool(valid), options)
             with options.including():
                 make_setup(_apart_from_classes(params), model)
-        inputs = [*config.inputs([data]), *([model] if model else [])]
+        inputs = config.inputs([data])
+        if model is not None:
+            inputs.append(model)
         output = Output(path, MODEL_FILE, inputs)
-        binary_outputs = {
-            source: Output(Path(f"{source}.bin"), BINARY_FILE, [*inputs, path])
-            for source in ([data, *valid] if is_on(given, "save_binary") else ())
-            if source.is_dir() or not is_binary_file(source)
-        }
-        with refusing_as_checkrail():
-            schema = Schema() if model is None else read_model(model)[1]
+        binary_outputs = {}
+        if is_on(given, "save_binary"):
+            for source in (data, *valid):
+                if source.is_dir() or not is_binary_file(source):
+                    binary = Path(f"{source}.bin")
+                    binary_outputs[source] = Output(binary, BINARY_FILE, [*inputs, path])
+
+        schema = Schema()
+        if model is not None:
+            with refusing_as_checkrail():
+                _, schema = read_model(model)
         train_set = read_dataset(data, given, None, schema)
         train_set.pandas_categorical = schema.pandas_categorical
         others = [read_dataset(path, given, train_set, schema) for path in valid]
@@ -122,17 +124,24 @@ class Training:
         return cls(config, setup, train_set, valid_sets, output, binary_files)
 
     def check(self) -> Report:
+        use = Use(
+            validates=bool(self.valid),
+            has_fevals=bool(self.setup.fevals),
+            needs_classes="classes" in self.setup.record,
+        )
         with refusing_as_checkrail():
-            has_classes = "classes" in self.setup.record
-            use = Use(bool(self.valid), bool(self.setup.fevals), needs_classes=has_classes)
             report = dry_run(self.setup, use, self.train_set)
-            for dataset in self.valid.values() if self.setup.calibrates else ():
-                if dataset is not self.train_set and dataset.label is not None:
-                    continues = self.setup.earlier is not None
-                    held_out = HeldOut.of(dataset.data, dataset, self.train_set, continues)
-                    held_out.check(self.setup.outputs)
-                    break
+            if self.setup.calibrates:
+                self._check_calibration_set()
         return report
+
+    def _check_calibration_set(self) -> None:
+        continues = self.setup.earlier is not None
+        for dataset in self.valid.values():
+            if dataset is not self.train_set and dataset.label is not None:
+                held_out = HeldOut.of(dataset.data, dataset, self.train_set, continues)
+                held_out.check(self.setup.outputs)
+                return
 
     def run(self) -> lightgbm.Booster:
         period = max(1, int(number(self.setup.params, "metric_freq", 1)))
@@ -150,8 +159,13 @@ class Training:
                     bar.write(f"[{env.iteration + 1}] {', '.join(results)}")
 
             with self.config.importing():
-                sets, names = list(self.valid.values()), list(self.valid)
-                booster = train_with(self.setup, self.train_set, 100, sets, names, callbacks=[show])
+                booster = train_with(
+                    self.setup,
+                    self.train_set,
+                    valid_sets=list(self.valid.values()),
+                    valid_names=list(self.valid),
+                    callbacks=[show],
+                )
         text = booster.model_to_string(importance_type=self.setup.importance)
         self.output.write(without_unused_categories(text))
         logger.info("Wrote %s: %d rounds", self.output.path, booster.current_iteration())
@@ -169,6 +183,19 @@ class Training:
         logger.info("Wrote %s", output.path)
 
 
+def _path_for_lightgbm(config: Config, key: str, options: Options) -> str:
+    """For a file that LightGBM opens itself. A relative path is less likely to have spaces."""
+    path = os.path.relpath(config.input_path(config.params[key]))
+    if " " in path or not os.path.isfile(path):
+        options.refuse(
+            key,
+            path,
+            problem=f"{quoted(path)} cannot be read.",
+            remedy="Give a file whose path has no spaces, where LightGBM would cut it.",
+        )
+    return path
+
+
 def _check_run(given: Mapping[str, Any], validates: bool, options: Options) -> None:
     options.choice("task", given.get("task", "train"), ("train", "training"))
     for key, (default, remedy) in UNSUPPORTED.items():
@@ -180,10 +207,11 @@ def _check_run(given: Mapping[str, Any], validates: bool, options: Options) -> N
     if given.get("saved_feature_importance_type") is not None:
         kind = str(given["saved_feature_importance_type"])
         options.choice("saved_feature_importance_type", kind, ("0", "1"))
-    for key, is_set in {
+    needing_validation = {
         "early_stopping_round": number(given, "early_stopping_round", 0) > 0,
         "calibrate": is_on(given, "calibrate"),
-    }.items():
+    }
+    for key, is_set in needing_validation.items():
         if is_set and not validates:
             options.refuse(
                 key,
@@ -243,4 +271,6 @@ def _apart_from_classes(params: dict[str, Any]) -> dict[str, Any]:
     own = params.get("objective_params")
     if isinstance(own, dict) and isinstance(own.get("alpha"), dict):
         params = params | {"objective_params": own | {"alpha": None}}
-    return params | {"metric": None, "calibrate": None} if "num_class" not in params else params
+    if "num_class" not in params:
+        params = params | {"metric": None, "calibrate": None}
+    return params

@@ -1,4 +1,4 @@
-"""Settle a text table's delimiter and header: as stated, or as the only reading that fits."""
+"""Find a text table's delimiter and header: as stated, or as the only reading that fits."""
 
 from __future__ import annotations
 
@@ -40,6 +40,11 @@ class Stated:
 
     is_companion: bool = False
     """A file such as `.weight`, whose numbers are never names and have no grouped thousands."""
+
+    @property
+    def quote_character(self) -> str:
+        """Empty if quotes are plain text."""
+        return '"' if self.quote is None else self.quote
 
 
 class Row(NamedTuple):
@@ -96,7 +101,8 @@ class TextFile:
 
     def is_libsvm(self) -> bool:
         lines = list(islice(filter(str.strip, io.StringIO(self._head)), _SAMPLE_ROWS))
-        lines = lines[1:] if self.stated.header else lines
+        if self.stated.header:
+            lines = lines[1:]
         return any(":" in line for line in lines) and all(map(_LIBSVM_ROW.fullmatch, lines))
 
     def rows(self, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
@@ -156,7 +162,8 @@ class TextFile:
                 shares[delimiter] = count / len(rows)
         if not shares:
             # Any text has spaces, so they separate only where nothing else does.
-            return " " if _commonest_width(self._sample(" "))[0] > 1 else ","
+            width, _ = _commonest_width(self._sample(" "))
+            return " " if width > 1 else ","
         best = [delimiter for delimiter in shares if shares[delimiter] == max(shares.values())]
         if len(best) == 1:
             return best[0]
@@ -175,7 +182,9 @@ class TextFile:
         """Rows of a single word or phrase, such as Excel's `sep=;`, if a header follows them."""
         for count, row in enumerate(rows):
             if len(row.filled) > 1:
-                return count if count and self._is_header(row, rows[count + 1 :]) else 0
+                if count > 0 and self._is_header(row, rows[count + 1 :]):
+                    return count
+                break
             if not is_word(row.cells[0]):
                 break
         return 0
@@ -190,14 +199,22 @@ class TextFile:
         over_numbers = [cell for cell, column in pairs if _holds_numbers(column)]
         numbers = [cell for cell in first.cells if is_number(cell)]
         if any(map(is_word, over_numbers)):
-            return True if not numbers or _counts_up(numbers) else None
+            # A word above numbers is a name. Numbers beside it may be names too, such as years.
+            if not numbers or _counts_up(numbers):
+                return True
+            return None
         if numbers:
-            is_numbered = len(numbers) == len([cell for cell in first.cells if cell])
-            may_be_names = is_numbered and _counts_up(numbers) and not self.stated.is_companion
-            return None if may_be_names else False
+            has_only_numbers = len(numbers) == len([cell for cell in first.cells if cell])
+            if has_only_numbers and _counts_up(numbers) and not self.stated.is_companion:
+                # pandas names its columns 0, 1, 2.
+                return None
+            return False
+        # Only words are left. They are data if they mark missing numbers, or come again below.
         if over_numbers or any(cell in column for cell, column in pairs):
             return False
-        return None if below else True
+        if below:
+            return None
+        return True
 
     def _sample(self, delimiter: str) -> list[Row]:
         sample: list[Row] = []
@@ -208,7 +225,7 @@ class TextFile:
         return sample
 
     def _parse(self, lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[Row]:
-        quote = '"' if self.stated.quote is None else self.stated.quote
+        quote = self.stated.quote_character
         csv.field_size_limit(MAX_ROW_BYTES)
         reader = csv.reader(
             lines,
@@ -240,7 +257,9 @@ class TextFile:
             yield line
 
     def _open(self, mode: str, **options: Any) -> Any:
-        return (gzip.open if self.is_gzip else open)(self.path, mode, **options)
+        if self.is_gzip:
+            return gzip.open(self.path, mode, **options)
+        return open(self.path, mode, **options)
 
 
 def feature_name(name: str) -> str:
@@ -249,9 +268,11 @@ def feature_name(name: str) -> str:
 
 
 def _commonest_width(rows: list[Row]) -> tuple[int, int]:
-    """With how many rows have it. A tie goes to the later rows, as titles come first."""
+    """The width and how many rows have it. A tie goes to the later rows, as titles come first."""
+    if not rows:
+        return 0, 0
     widths = Counter(len(row.cells) for row in reversed(rows))
-    return widths.most_common(1)[0] if rows else (0, 0)
+    return widths.most_common(1)[0]
 
 
 def _holds_numbers(column: list[str]) -> bool:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from checkrail.lightgbm.inputs.cells import MISSING, is_number, number_pattern
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.tables import TEXT_REMEDY, Table
 from checkrail.lightgbm.runner.text_layout import MAX_ROW_BYTES, Row, TextFile
+
+if TYPE_CHECKING:
+    from pyarrow import Array
+    from pyarrow.csv import InvalidRow
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +35,8 @@ class TextTable(Table):
         if self.columns < self._layout.width:
             self._find_late_values()
         self.blank_columns = self._layout.width - self.columns
-        if titles := self._layout.title_rows:
+        titles = self._layout.title_rows
+        if titles:
             finding = codes.TITLE_ROWS(
                 place=self.path,
                 problem=f"Its header is below {titles:,} rows of title.",
@@ -46,7 +51,7 @@ class TextTable(Table):
     def place(self, row: int, column: int) -> str:
         return f"{self.path}, line {self._row(row).line}, {self.describe(column)}"
 
-    def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Any]]:
+    def _batches(self, wanted: Sequence[int]) -> Iterator[dict[int, Array]]:
         from pyarrow import csv
 
         file, layout = self._file, self._layout
@@ -60,7 +65,7 @@ class TextTable(Table):
         )
         parsing = csv.ParseOptions(
             delimiter=layout.delimiter,
-            quote_char='"' if file.stated.quote is None else file.stated.quote or False,
+            quote_char=file.stated.quote_character or False,
             newlines_in_values=True,
             invalid_row_handler=self._skip_if_blank,
         )
@@ -75,8 +80,10 @@ class TextTable(Table):
             except self.arrow.ArrowInvalid as cause:
                 self._explain(cause)
 
-    def _skip_if_blank(self, row: Any) -> str:
-        return "error" if row.text.replace(self._layout.delimiter, "").strip() else "skip"
+    def _skip_if_blank(self, row: InvalidRow) -> str:
+        if row.text.replace(self._layout.delimiter, "").strip():
+            return "error"
+        return "skip"
 
     def _rows(self, *, strict: bool = False) -> Iterator[Row]:
         """The rows that Arrow gives or fails on."""
@@ -109,17 +116,22 @@ class TextTable(Table):
 
     def _check_quotes(self) -> None:
         """A cell has a line break. Arrow makes one of all the rows between two stray quotes."""
-        doubtful: list[Row] = []
-        is_prose = self._file.stated.quote is not None
+        doubtful = None
+        quotes_are_real = self._file.stated.quote is not None
+        # Read every row all the same, as that refuses a quote which is never closed.
         for row in self._rows(strict=True):
+            if quotes_are_real or row.last_line == row.line:
+                continue
             text = "".join(row.cells)
-            if row.last_line > row.line and not is_prose:
-                breaks = len([line for line in text.split("\n") if line.strip()]) - 1
-                is_prose = text.count(self._layout.delimiter) < breaks * (self._layout.width - 1)
-                doubtful = doubtful or ([row] if breaks else [])
-        if doubtful and not is_prose:
+            breaks = len([line for line in text.split("\n") if line.strip()]) - 1
+            # Rows that stray quotes have joined would bring all their delimiters with them.
+            if text.count(self._layout.delimiter) < breaks * (self._layout.width - 1):
+                quotes_are_real = True
+            if breaks and doubtful is None:
+                doubtful = row
+        if doubtful is not None and not quotes_are_real:
             raise codes.UNCLEAR_TABLE.refusal(
-                place=f"{self.path}, lines {doubtful[0].line} to {doubtful[0].last_line}",
+                place=f"{self.path}, lines {doubtful.line} to {doubtful.last_line}",
                 problem="They may be one row with a quoted cell, or rows with stray quotes.",
                 remedy="Set quote to double for the first, or to none for the second.",
             )
@@ -129,18 +141,20 @@ class TextTable(Table):
         """Tell a trailing delimiter from a last column that is seldom filled."""
         for block in self.blocks((), range(self.columns, self._layout.width)):
             for column, values in block.values.items():
-                if filled := [n for n, text in enumerate(values.distinct) if text.strip()]:
-                    if self.names is not None:
-                        row = self._row(block.start + int(np.argmax(values.positions == filled[0])))
-                        raise codes.BAD_TABLE.refusal(
-                            place=f"{self.path}, line {row.line}",
-                            problem=f"{quoted(row.cells[column])} is in a column with no name.",
-                            remedy="Name every column, or delete the cell.",
-                            value=row.cells[column],
-                        )
-                    self.columns = max(self.columns, column + 1)
+                filled = [n for n, text in enumerate(values.distinct) if text.strip()]
+                if not filled:
+                    continue
+                if self.names is not None:
+                    row = self._row(block.start + int(np.argmax(values.positions == filled[0])))
+                    raise codes.BAD_TABLE.refusal(
+                        place=f"{self.path}, line {row.line}",
+                        problem=f"{quoted(row.cells[column])} is in a column with no name.",
+                        remedy="Name every column, or delete the cell.",
+                        value=row.cells[column],
+                    )
+                self.columns = max(self.columns, column + 1)
 
-    def _numbers(self, batch: dict[int, Any], wanted: Sequence[int], start: int) -> np.ndarray:
+    def _numbers(self, batch: dict[int, Array], wanted: Sequence[int], start: int) -> np.ndarray:
         compute = self.arrow.compute
         cells = self._cells(batch, wanted)
         if self._decimal_point is None and _contains(cells, b".", b","):
@@ -165,20 +179,22 @@ class TextTable(Table):
             floats = compute.replace_substring(cells, mark, ".").cast("float64")
         return floats.to_numpy(zero_copy_only=False).reshape(len(wanted), -1).T
 
-    def _cells(self, batch: dict[int, Any], wanted: Sequence[int]) -> Any:
+    def _cells(self, batch: dict[int, Array], wanted: Sequence[int]) -> Array:
         """One column after another, with nulls for what is missing."""
         compute = self.arrow.compute
         cells = self.arrow.concat_arrays([batch[column] for column in wanted])
         if _contains(cells, b" ", b"\t", b"\n", "\xa0".encode()):
             cells = compute.utf8_trim_whitespace(cells)
         is_missing = compute.is_in(cells, self.arrow.array(sorted(MISSING)))
-        return compute.if_else(is_missing, None, cells) if is_missing.true_count else cells
+        if is_missing.true_count:
+            cells = compute.if_else(is_missing, None, cells)
+        return cells
 
-    def _fits(self, cells: Any, mark: str) -> Any:
+    def _fits(self, cells: Array, mark: str) -> Array:
         return self.arrow.compute.match_substring_regex(cells, number_pattern(mark))
 
     def _prove_decimal_point(self, wanted: Sequence[int]) -> str:
-        """The first number that only one mark can explain. `1.200` may be 1.2 or 1200."""
+        """The mark of the first numbers that only one can explain. `1.200` may be 1.2 or 1200."""
         compute, doubtful = self.arrow.compute, None
         for batch in self._batches(wanted):
             cells = self._cells(batch, wanted)
@@ -207,27 +223,30 @@ class TextTable(Table):
 
     def _no_number(self, number: int, column: int) -> Exception:
         row = self._row(number)
-        cell, problem = row.cells[column], "is no number"
+        cell = row.cells[column]
+        problem = f"{quoted(cell)} is no number."
         remedy = f"Correct the cell, or empty it if the value is missing. {TEXT_REMEDY}"
         if is_number(cell):
-            problem = f"is no number where {self._decimal_point!r} marks decimals"
+            problem = f"{quoted(cell)} is no number where {self._decimal_point!r} marks decimals."
             remedy = "Write all numbers alike, or set decimal_point."
         elif len(row.filled) > 1 and not any(map(is_number, row.cells)):
             remedy += " If this is the header, set header=true and delete any title above it."
         return codes.BAD_TABLE.refusal(
             place=f"{self.path}, line {row.line}, {self.describe(column)}",
-            problem=f"{quoted(cell)} {problem}.",
+            problem=problem,
             remedy=remedy,
             value=cell,
         )
 
 
-def _contains(strings: Any, *pieces: bytes) -> bool:
+def _contains(strings: Array, *pieces: bytes) -> bool:
     """Searching all of an array's bytes at once is many times faster than searching each string."""
     data = strings.buffers()[2]
-    text = b"" if data is None else data.to_pybytes()
+    if data is None:
+        return False
+    text = data.to_pybytes()
     return any(piece in text for piece in pieces)
 
 
-def _has_line_break(strings: Any) -> bool:
+def _has_line_break(strings: Array) -> bool:
     return _contains(strings, b"\n", b"\r")
