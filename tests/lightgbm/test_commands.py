@@ -1,3 +1,5 @@
+import shlex
+import sys
 from pathlib import Path
 
 import lightgbm as lgb
@@ -9,7 +11,7 @@ from sklearn.datasets import dump_svmlight_file
 import launch
 import sample_data
 from checkrail.lightgbm.runner.config import Config
-from helpers import check, cli, python, refused, run
+from helpers import check, cli, examples, python, refused, run
 
 CLEAN = "y,größe,b\n1,0.5,12\n0,-1.25,\n1,3,7\n"
 QUIET = {"verbosity": -1}
@@ -143,3 +145,16 @@ def test_an_absurd_option_gets_a_finding(command, override):
     result = cli("lightgbm", command, "data=t.csv", override)
     assert result.exit_code == 1
     assert override.partition("=")[0] in result.stderr
+
+
+@pytest.mark.slow
+def test_the_quick_start_for_tables_prints_what_the_manual_shows():
+    page = "docs/lightgbm-tables.md"
+    Path("iris.yaml").write_text(examples(page, "yaml")[0])
+    starts = {"python": [sys.executable], "checkrail": [sys.executable, "-m", "checkrail"]}
+    printed = ""
+    for line in "".join(examples(page, "sh")).splitlines():
+        program, *arguments = shlex.split(line)
+        printed += run([*starts[program], *arguments])
+    assert set(examples(page, "text")[0].splitlines()) <= set(printed.splitlines())
+    assert Path("predictions.tsv").read_text().startswith("setosa\tversicolor\tvirginica\n")

@@ -268,7 +268,7 @@ def test_the_options_for_rare_classes_raise_recall_as_in_stock(problem, option):
 
 
 @pytest.mark.parametrize(
-    "code", examples("docs/lightgbm.md", "python"), ids=["own", "outputs", "loss", "named"]
+    "code", examples("docs/lightgbm.md", "python"), ids=["own", "named", "outputs", "loss"]
 )
 def test_the_manuals_examples(code):
     assert "assert" in code
