@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from checkrail.core import discovery
-from checkrail.nemo import FRAMEWORK
+from checkrail.nemo.framework import FRAMEWORK
 
 
 def on_compose() -> None:

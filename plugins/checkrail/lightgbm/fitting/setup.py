@@ -14,13 +14,14 @@ from checkrail.core.codes import BAD_OPTION, OPTION_IGNORED
 from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options, suggest
-from checkrail.lightgbm import FRAMEWORK, codes
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.chunked import WHOLE, ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import Fobj, function_name, takes_labels_first
 from checkrail.lightgbm.fitting.continuing import EarlierModel, for_resuming
 from checkrail.lightgbm.fitting.metrics import CustomMetric
 from checkrail.lightgbm.fitting.pitfalls import ignored_options
 from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.framework import FRAMEWORK
 from checkrail.lightgbm.inputs.parameters import (
     OWN_KEYS,
     VERSION,

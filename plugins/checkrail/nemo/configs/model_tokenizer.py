@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.configs.training_config import TrainingConfig
 from checkrail.nemo.data.tokens import model_files
 from checkrail.nemo.data.vocabularies import is_characters
+from checkrail.nemo.framework import FRAMEWORK
 
 _SPECIAL = "spl_tokens"
 
