@@ -28,7 +28,8 @@ PATHS = {
         "lightgbm.losses:Focal lightgbm.losses:CrossEntropy lightgbm.chunked:ChunkedObjective "
         "lightgbm.autograd:Differentiated lightgbm.derivatives.fobj:Fobj "
         "lightgbm.classifier:Classifier lightgbm.dask_classifier:DaskClassifier "
-        "lightgbm.regressor:Regressor lightgbm.formula:Formula"
+        "lightgbm.regressor:Regressor lightgbm.formula:Formula "
+        "lightgbm.derivatives.fobj:LabelsFirst"
     ),
     "nemo": "nemo.scheduler:PiecewiseLinearScheduler",
 }
@@ -121,7 +122,7 @@ ARGUMENTS = {
         ".losses:Focal": "gamma alpha hessian",
         ".losses:CrossEntropy": "alpha hessian",
         ".scheduler:piecewise_linear": "knots values",
-        ".fitting.parameters:OWN_KEYS": (
+        ".inputs.parameters:OWN_KEYS": (
             "objective_params preflight_ignore max_categories calibrate feval"
         ),
         ".runner.columns:TABLE_KEYS": "delimiter decimal_point encoding quote id_column",

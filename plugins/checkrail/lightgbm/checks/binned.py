@@ -5,27 +5,25 @@ from __future__ import annotations
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
-from numpy.typing import NDArray
 
-from checkrail.lightgbm.checks.cuda_rules import Feature, Table
-from checkrail.lightgbm.fitting import private
-from checkrail.lightgbm.fitting.binning import feature_infos
+from checkrail.lightgbm.checks.cuda_rules import BinnedTable, Feature
+from checkrail.lightgbm.inputs import private
+from checkrail.lightgbm.inputs.binning import feature_infos
 
 _SAMPLED_VALUES = 2**20
 # LightGBM leaves out the bin of zero, unless another holds this share of the rows.
 _DOMINANT_SHARE = 0.7
 
 
-def describe(dataset: Dataset) -> Table:
-    """Shares are those of a sample of the rows."""
+def describe(dataset: Dataset) -> BinnedTable:
+    """Shares are estimated from a sample of the rows."""
     names, rows, infos = dataset.get_feature_name(), dataset.num_data(), feature_infos(dataset)
     used = [n for n, info in enumerate(infos) if info != "none"]
     if not used:
-        return Table(rows, [], 0, 0)
+        return BinnedTable(rows, [], 0, 0)
     count = min(rows, max(100, _SAMPLED_VALUES // len(names)))
     chosen = np.random.default_rng(0).choice(rows, count, replace=False)
     subset = dataset.subset(chosen.tolist())
@@ -38,28 +36,34 @@ def describe(dataset: Dataset) -> Table:
     features, stored = [], np.zeros(count, np.int64)
     for column, values, zero, missing in zip(used, sample.T, zero_bins, missing_bins, strict=True):
         counts, info = np.bincount(values), infos[column]
-        is_number = info.startswith("[")
-        left_out = counts.argmax() if counts.max() >= _DOMINANT_SHARE * count else zero
+        left_out = zero
+        if counts.max() >= _DOMINANT_SHARE * count:
+            left_out = counts.argmax()
         stored += values != left_out
+        largest_category, negative_with_nan = None, False
+        if info.startswith("["):
+            least = float(info[1:].split(":")[0])
+            negative_with_nan = least < 0 and missing != zero
+        else:
+            largest_category = max(map(int, info.split(":")))
         features.append(
             Feature(
                 names[column],
                 bins=dataset.feature_num_bin(column),
-                largest_category=None if is_number else max(map(int, info.split(":"))),
+                largest_category=largest_category,
                 omits_first_bin=bool(left_out == 0),
                 density=float(np.mean(values != left_out)),
-                negative_with_nan=is_number
-                and float(info[1:].split(":")[0]) < 0
-                and missing != zero,
+                negative_with_nan=negative_with_nan,
             )
         )
-    return Table(rows, features, columns, int(stored.max()))
+    return BinnedTable(rows, features, columns, int(stored.max()))
 
 
-def _bins(dataset: Dataset, used: list[int]) -> tuple[int, NDArray[Any]]:
+def _bins(dataset: Dataset, used: list[int]) -> tuple[int, np.ndarray]:
     """The number of columns after bundling, and the bins of these features, as [row, feature]."""
     with tempfile.TemporaryDirectory() as folder:
-        private.write_bins(dataset, path := Path(folder, "bins.txt"))
+        path = Path(folder, "bins.txt")
+        private.write_bins(dataset, path)
         text = path.read_text(encoding="utf-8")
     lines = text.splitlines()[-dataset.num_data() :]
     (columns,) = re.findall(r"^num_groups: (\d+)$", text, re.MULTILINE)

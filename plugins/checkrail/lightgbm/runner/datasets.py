@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 from lightgbm import Dataset
-from numpy.typing import NDArray
 
 from checkrail.core.codes import OPTION_IGNORED
 from checkrail.core.findings import quoted
 from checkrail.core.io.cache import temporary
 from checkrail.core.io.outputs import writing
-from checkrail.lightgbm.fitting.binning import COMPANIONS
-from checkrail.lightgbm.fitting.parameters import is_on
+from checkrail.lightgbm.inputs.binning import COMPANIONS
+from checkrail.lightgbm.inputs.parameters import is_on
 from checkrail.lightgbm.runner import codes
 from checkrail.lightgbm.runner.categories import Coding, QueryCoding, coded_blocks
 from checkrail.lightgbm.runner.columns import FILE_KEYS, Columns, table_of
@@ -27,7 +26,8 @@ from checkrail.lightgbm.runner.text_tables import TextTable
 
 logger = logging.getLogger(__name__)
 
-_LEAST_SUMMED = 10
+# In a shorter table, the last row may equal the sum of the others by chance.
+_LEAST_ROWS_FOR_TOTALS = 10
 
 
 def read_dataset(
@@ -94,6 +94,7 @@ def read_dataset(
 
 def _for_lightgbm(path: Path) -> Path:
     """LightGBM reads `FILE.bin`, however old, in place of a file. Beside a link it finds none."""
+    # See CheckCanLoadFromBin in https://github.com/lightgbm-org/LightGBM/blob/v4.6.0/src/io/dataset_loader.cpp
     if not Path(f"{path}.bin").exists():
         return path
     link = temporary().keep() / path.name
@@ -110,14 +111,17 @@ def _read(
     special: list[int],
     ignored: Sequence[int] = (),
     codings: Mapping[int, Coding] | None = None,
-) -> tuple[list[NDArray[Any]], dict[int, NDArray[Any]]]:
+) -> tuple[list[np.ndarray], dict[int, np.ndarray]]:
     """Blocks of features, and the `special` columns, which need a value in every row."""
-    wanted = sorted({*order} - {*ignored} | {*special})
+    codings = codings or {}
+    wanted = sorted((set(order) - set(ignored)) | set(special))
     features, extras, empty = [], [], 0
-    for block in coded_blocks(table, wanted, codings or {}, label=special[0]):
+    for block in coded_blocks(table, wanted, codings, label=special[0]):
         numbers = block.numbers
         filled = ~np.isnan(numbers).all(1)
-        for row, position in np.argwhere(filled[:, None] & ~np.isfinite(numbers[:, special]))[:1]:
+        gaps = np.argwhere(filled[:, None] & ~np.isfinite(numbers[:, special]))
+        if len(gaps):
+            row, position = gaps[0]
             raise codes.BAD_TABLE.refusal(
                 place=table.place(block.start + row, special[position]),
                 problem="Its value is missing or infinite.",
@@ -125,7 +129,8 @@ def _read(
             )
         empty += len(numbers) - int(filled.sum())
         if filled.any():
-            numbers = numbers if filled.all() else numbers[filled]
+            if not filled.all():
+                numbers = numbers[filled]
             extras.append(numbers[:, special])
             numbers[:, special] = np.nan
             features.append(numbers.take(order, axis=1))
@@ -141,19 +146,21 @@ def _read(
             value=empty,
         )
         logger.info("%s", finding)
-    _refuse_totals(table, features, [n for n, c in enumerate(order) if c not in (codings or {})])
+    numeric = [feature for feature, column in enumerate(order) if column not in codings]
+    _refuse_totals(table, features, numeric)
     return features, dict(zip(special, np.concatenate(extras).T, strict=True))
 
 
-def _refuse_totals(table: Table, blocks: list[NDArray[Any]], numeric: Sequence[int]) -> None:
+def _refuse_totals(table: Table, blocks: list[np.ndarray], numeric: Sequence[int]) -> None:
     """A last row that holds the sum of a column would train as an outlier."""
-    if sum(map(len, blocks)) < _LEAST_SUMMED:
+    if sum(map(len, blocks)) < _LEAST_ROWS_FOR_TOTALS:
         return
     last = blocks[-1][-1]
     others = [*blocks[:-1], blocks[-1][:-1]]
     # By chance, only a small value equals the sum of the others.
     largest = np.fmax.reduce([np.fmax.reduce(np.abs(block), initial=0) for block in others])
-    for feature in (n for n in numeric if abs(last[n]) > 2 * largest[n]):
+    suspects = [feature for feature in numeric if abs(last[feature]) > 2 * largest[feature]]
+    for feature in suspects:
         total = sum(np.nansum(block[:, feature], dtype=np.float64) for block in others)
         if np.isclose(total, last[feature], rtol=1e-4):
             raise codes.BAD_TABLE.refusal(
@@ -165,8 +172,8 @@ def _refuse_totals(table: Table, blocks: list[NDArray[Any]], numeric: Sequence[i
 
 
 def _by_query(
-    table: Table, queries: NDArray[Any], features: list[NDArray[Any]], fields: dict[str, Any]
-) -> tuple[list[NDArray[Any]], dict[str, Any]]:
+    table: Table, queries: np.ndarray, features: list[np.ndarray], fields: dict[str, Any]
+) -> tuple[list[np.ndarray], dict[str, Any]]:
     """LightGBM takes the size of each query, whose rows have to follow each other."""
     if (np.diff(queries) < 0).any():
         rows = np.argsort(queries, kind="stable")
@@ -182,7 +189,7 @@ def _by_query(
 
 
 def _companions(
-    path: Path, columns: Columns, values: Mapping[int, NDArray[Any]], params: Mapping[str, Any]
+    path: Path, columns: Columns, values: Mapping[int, np.ndarray], params: Mapping[str, Any]
 ) -> dict[str, Any]:
     fields = {}
     in_table = {"weight": columns.weight, "group": columns.group}
@@ -201,12 +208,13 @@ def _companions(
     return fields
 
 
-def _read_companion(path: Path, name: str, rows: int, decimal_point: str | None) -> NDArray[Any]:
+def _read_companion(path: Path, name: str, rows: int, decimal_point: str | None) -> np.ndarray:
     # Only initial scores have several columns, so elsewhere a comma marks decimals.
     delimiter = None if name == "init_score" else "\t"
     stated = Stated(delimiter=delimiter, decimal_point=decimal_point, is_companion=True)
     table = TextTable(TextFile(path, stated))
-    values = np.column_stack([*_read(table, [], list(range(table.columns)))[1].values()])
+    _, columns = _read(table, [], list(range(table.columns)))
+    values = np.column_stack(list(columns.values()))
     covered = int(values.sum()) if name == "group" else len(values)
     if covered != rows:
         raise codes.BAD_TABLE.refusal(

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-# CUDA fails where the largest category is a multiple of 32 (LightGBM issue 6784), and on a feature
-# of over 256 bins (7417). Missing values take a bin too.
+# The codes of one part's categories. CUDA fails where the largest is a multiple of 32:
+# https://github.com/lightgbm-org/LightGBM/issues/6784
+# It also fails on a feature of over 256 bins, of which missing values take one:
+# https://github.com/lightgbm-org/LightGBM/issues/7417
 CODES = np.array([code for code in range(1, 259) if code % 32][:250])
 
 
-def as_read(values: NDArray[Any]) -> NDArray[Any]:
+def as_read(values: np.ndarray) -> np.ndarray:
     """LightGBM takes a value within its kZeroThreshold for zero."""
     return np.where(np.abs(values) <= np.float32(1e-35), 0, values)
 
@@ -25,18 +26,20 @@ class Categories:
     parts: list[NDArray[np.int64]]
     """Each is sorted."""
 
-    def encode(self, values: NDArray[Any]) -> list[NDArray[Any]]:
-        whole, columns = np.trunc(values), []
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
+        whole = np.trunc(values)
+        columns = []
         for part in self.parts:
             place = np.searchsorted(part, whole).clip(max=len(part) - 1)
             columns.append(np.where(part[place] == whole, CODES[place], np.nan))
         return columns
 
-    def decode(self, part: int, codes: NDArray[Any]) -> NDArray[np.int64]:
+    def decode(self, part: int, codes: np.ndarray) -> NDArray[np.int64]:
         return self.parts[part][np.searchsorted(CODES, codes)]
 
     @property
     def info(self) -> str:
+        """The column's entry in a model's `feature_infos`."""
         return ":".join(map(str, [-1, *np.concatenate(self.parts)]))
 
 
@@ -50,8 +53,10 @@ class Ranks:
     edges: NDArray[np.float64]
     info: str
 
-    def encode(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+    def encode(self, values: np.ndarray) -> list[np.ndarray]:
         return [np.where(np.isnan(values), np.nan, np.searchsorted(self.edges, as_read(values)))]
 
     def decode(self, threshold: float) -> float:
-        return float(self.edges[int(threshold)]) if threshold < len(self.edges) else np.inf
+        if threshold < len(self.edges):
+            return float(self.edges[int(threshold)])
+        return np.inf
