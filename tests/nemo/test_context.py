@@ -73,6 +73,38 @@ def test_a_file_that_leads_to_no_loader_is_refused(their_builder, rows):
         their_builder({"input_cfg": "inputs.yaml", **FLAT})
 
 
+def test_a_file_whose_outer_entries_cannot_be_seen_is_refused(loader, rows, monkeypatch):
+    manifest(rows)
+    Path("inputs.yaml").write_text(json.dumps(config_of()["input_cfg"]))
+    sources = [{"type": "group", "input_cfg": "inputs.yaml"}]
+    assert len(delivered(loader(sources, None))) == counts()["m.json"]["kept"] == 39
+
+    # A fork's parse_group, in whose frames the entry has another name.
+    module = dict(vars(cutset))
+    exec(inspect.getsource(cutset.parse_group).replace("grp_cfg", "their_entry"), module)
+    monkeypatch.setattr(cutset, "parse_group", module["parse_group"])
+    with refused("loader-unknown", "not in a file"):
+        loader(sources, None)
+    assert len(delivered(loader("m.json"))) == 39
+
+
+def test_where_the_dataset_cannot_be_seen_rows_need_a_text(rows):
+    """A fork's own loader builder calls NeMo's sampler builder, which is given no dataset."""
+
+    def rows_sampled():
+        config = dataloader.make_structured_with_schema_warnings(
+            OmegaConf.create(config_of(**FLAT))
+        )
+        return sum(map(len, dataloader.get_lhotse_sampler_from_config(config, 0, 1)[0]))
+
+    audio = [{key: row[key] for key in ("audio_filepath", "duration")} for row in rows]
+    manifest(audio)
+    with refused("manifest-text", '"" for no speech'):
+        rows_sampled()
+    manifest([row | {"text": ""} for row in audio])
+    assert rows_sampled() == sum(row["duration"] <= 2 for row in rows)
+
+
 def test_a_cutset_with_no_sampler_behind_it_holds_the_kept_rows(rows):
     manifest(rows)
     cuts = cutset.read_cutset_from_config(config_of(**FLAT, perturb_speed=True))[0]

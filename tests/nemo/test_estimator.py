@@ -19,7 +19,7 @@ from checkrail.nemo.buckets.rules import Buckets
 from checkrail.nemo.data.lengths import Lengths
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.nemo_tokens import TokenCounter
-from checkrail.nemo.data.tokens import Pieces, WordCounts, model_files
+from checkrail.nemo.data.tokens import Tokenizers, WordCounts, model_files
 from helpers import check, cli, examples, python, refused
 from speech_files import delivered, manifest
 
@@ -51,7 +51,9 @@ def test_bins_are_sorted_distinct_and_hold_every_row_that_is_no_outlier(
     plan = Planner(2 * groups, method).plan(lengths_of(pairs * copies))
     assert plan.bins == sorted(set(plan.bins))
     assert 1 <= len(plan.bins) <= 2 * groups
-    assert [pair for pair in pairs if isinstance(Buckets(plan.bins).place(*pair), str)] == []
+    assert [
+        pair for pair in pairs if isinstance(Buckets(plan.bins).select_bucket(*pair), str)
+    ] == []
 
 
 def test_the_search_finds_the_best_of_all_duration_edges():
@@ -95,7 +97,7 @@ def test_token_counts_equal_sentencepieces_own(settings):
         model_prefix="tokenizer",
         **{"model_type": "bpe", "vocab_size": 300, "hard_vocab_limit": False, **settings},
     )
-    pieces = Pieces(model_files("."))
+    pieces = Tokenizers(model_files("."))
     variants = [{}, {"legacy": True, "special_tokens": ["on the"]}]
     nemos = [SentencePieceTokenizer("tokenizer.model", **options) for options in variants]
     counters = [TokenCounter(tokenizer, None) for tokenizer in nemos]
@@ -116,7 +118,7 @@ def test_token_counts_equal_sentencepieces_own(settings):
 
 
 def test_remembered_words_are_bounded(speech):
-    model = Pieces(model_files(speech / "tokenizer")).models[""]
+    model = Tokenizers(model_files(speech / "tokenizer")).models[""]
     words, text = WordCounts(model), " ".join(map(str, range(120_000)))
     assert words.of(text) == len(model.encode(text))
     assert len(words) <= 100_000
@@ -149,7 +151,7 @@ def test_a_small_sample_leaves_room_for_unseen_rows(rows, limit):
 def test_an_outlier_is_left_out_and_tied_durations_split_by_tokens():
     plan = Planner(8).plan(lengths_of([(30, 50 + n % 40) for n in range(400)] + [(30, 900)]))
     assert len(plan.bins) == 8
-    assert plan.buckets.place(30, 900) == "too-many-tokens"
+    assert plan.buckets.select_bucket(30, 900) == "too-many-tokens"
 
 
 def test_memory_is_bounded_by_coarser_cells():
@@ -185,6 +187,28 @@ def test_stock_nemo_takes_the_written_plan(loader, rows, speech, options):
     assert ("max_tps" in plan) == ("--method" in options)
     stock = loader("m.json", None, **plan, perturb_speed=perturbed, concurrent_bucketing=False)
     assert len(delivered(stock)) == (117 if perturbed else 39)
+
+
+def test_the_baseline_is_nemos_best_split(speech):
+    rng = np.random.default_rng(0)
+    rows = [
+        {"audio_filepath": "a.wav", "duration": seconds, "text": " ".join(["a"] * words)}
+        for seconds, words in zip(rng.uniform(4, 8, 900), rng.integers(1, 60, 900), strict=True)
+    ]
+    command = ["nemo", "estimate", manifest(rows), "--tokenizer", speech / "tokenizer"]
+
+    def padding(outcome):
+        return outcome["audio_padding"] + outcome["token_padding"]
+
+    by_split = {}
+    for sub_buckets in (1, 2, 3, 4, 6):
+        options = ["--method=equal-occupancy", "--buckets=12", f"--sub-buckets={sub_buckets}"]
+        by_split[sub_buckets] = padding(check(*command, *options)["summary"]["equal-occupancy"])
+    best = check(*command, "--buckets=12")["summary"]["equal-occupancy-best-split"]
+    assert padding(best) == by_split[best["sub_buckets"]] == min(by_split.values()) < by_split[2]
+    printed = cli(*command, "--buckets=12").stdout
+    assert "equal-occupancy 6 x 2 " in printed
+    assert f"equal-occupancy {best['groups']} x {best['sub_buckets']}, its best" in printed
 
 
 def test_a_size_known_to_fit_sets_the_budget(rows, speech):

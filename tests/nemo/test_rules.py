@@ -9,11 +9,28 @@ from nemo.collections.common.data.lhotse.sampling import FixedBucketBatchSizeCon
 
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.config import read_rules
+from checkrail.nemo.buckets.costs import bucket_numbers
 from checkrail.nemo.buckets.rules import Buckets
+from checkrail.nemo.data.lengths import Lengths
 from helpers import refused
 
 SECONDS = st.integers(1, 12).map(lambda n: n / 2)
 TOKENS = st.integers(0, 12)
+
+
+@given(
+    st.lists(st.tuples(SECONDS, TOKENS), min_size=1).map(sorted),
+    st.lists(st.tuples(SECONDS, TOKENS), min_size=1),
+    st.booleans(),
+    st.data(),
+)
+def test_a_forecast_puts_rows_in_the_samplers_buckets(bins, rows, strict, data):
+    listed = st.lists(st.integers(0, 6), min_size=len(bins), max_size=len(bins))
+    buckets = Buckets(bins, strict, data.draw(st.just([]) | listed))
+    lengths = Lengths.of([zip(*rows, strict=True)])
+    one_by_one = map(buckets.select_bucket, lengths.seconds, lengths.tokens)
+    expected = [-1 if isinstance(bucket, str) else bucket for bucket in one_by_one]
+    assert bucket_numbers(lengths, buckets).tolist() == expected
 
 
 @settings(max_examples=500)
@@ -30,7 +47,7 @@ def test_decisions_equal_nemos(bins, seconds, tokens, strict, data):
     stock = FixedBucketBatchSizeConstraint2D(
         bins, [1] * len(bins), strict_2d=strict, max_ratio=ratios
     )
-    ours = Buckets(bins, strict, ratios or ()).place(seconds, tokens)
+    ours = Buckets(bins, strict, ratios or ()).select_bucket(seconds, tokens)
     assert (None if isinstance(ours, str) else ours) == stock.select_bucket(
         None, example_len=(seconds, tokens)
     )
@@ -41,7 +58,7 @@ def test_1d_decisions_equal_nemos(bins, seconds):
     stock = FixedBucketBatchSizeConstraint2D(bins, [1] * len(bins)).select_bucket(
         None, example_len=seconds
     )
-    assert Buckets([(cap, math.inf) for cap in bins]).place(seconds, 5) == (
+    assert Buckets([(cap, math.inf) for cap in bins]).select_bucket(seconds, 5) == (
         "too-long" if stock is None else stock
     )
 

@@ -16,10 +16,14 @@ from checkrail.nemo.run.hooks import Run
 from checkrail.nemo.run.progress import Progress, reopen_epoch
 
 if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
     from checkrail.nemo.run.trainer_settings import TrainerSettings
 
-# A model is left with a stock config. A second `fit` on the same loader finds the adopted one here.
-_adopted: WeakKeyDictionary[LightningModule, tuple[ref[Any], dict[str, Any]]] = WeakKeyDictionary()
+# `fit` takes checkrail out of the model's config, so that a saved model restores without it.
+# A second `fit` on the same data loader finds the adopted `train_ds` here.
+_adopted: WeakKeyDictionary[LightningModule, tuple[ref[DataLoader], dict[str, Any]]]
+_adopted = WeakKeyDictionary()
 
 
 def callbacks() -> list[Callback]:
@@ -36,14 +40,18 @@ class CheckrailRun(Callback):
         self._resumed = False
 
     def setup(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
-        loader = _train_ds_of(model) if stage == "fit" else None
+        if stage != "fit":
+            return
+        loader = _train_ds_of(model)
         if loader is None:
             return
         from checkrail.nemo.run.adopted import begin_run
         from checkrail.nemo.run.trainer_settings import TrainerSettings
 
-        self._given, self._resumed = TrainerSettings(trainer), False
-        if (run := begin_run(trainer, self._given, model, loader)) is None:
+        self._given = TrainerSettings(trainer)
+        self._resumed = False
+        run = begin_run(trainer, self._given, model, loader)
+        if run is None:
             self._given = None
         else:
             self._run, self._loader = run, loader
@@ -51,17 +59,20 @@ class CheckrailRun(Callback):
     def on_load_checkpoint(
         self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if self._given is not None:
-            accumulation = trainer.accumulate_grad_batches
-            self._progress = Progress.of_checkpoint(checkpoint, self.state_key, accumulation)
-            self._resumed = True
-            if self._run.resumes_within_epochs and self.state_key in checkpoint.get(
-                "callbacks", {}
-            ):
-                reopen_epoch(checkpoint)
+        if self._given is None:
+            return
+        accumulation = trainer.accumulate_grad_batches
+        self._progress = Progress.of_checkpoint(checkpoint, self.state_key, accumulation)
+        self._resumed = True
+        has_our_state = self.state_key in checkpoint.get("callbacks", {})
+        if has_our_state and self._run.resumes_within_epochs:
+            reopen_epoch(checkpoint)
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self._progress == Progress() else self._progress.to_state()
+        if self._progress == Progress():
+            # Lightning writes nothing for an empty state, so other runs' checkpoints are unchanged.
+            return {}
+        return self._progress.to_state()
 
     def on_fit_start(self, trainer: Trainer, model: LightningModule) -> None:
         self._run.start(self._progress, resumed=self._resumed)
@@ -75,7 +86,7 @@ class CheckrailRun(Callback):
         self._run.before_epoch()
 
     def on_train_batch_start(
-        self, trainer: Trainer, model: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Trainer, model: LightningModule, batch: object, batch_idx: int
     ) -> None:
         self._run.before_batch(batch_idx)
 
@@ -94,14 +105,18 @@ class CheckrailRun(Callback):
         self._run, self._given = Run(), None
 
 
-def _train_ds_of(model: Any) -> dict[str, Any] | None:
+def _train_ds_of(model: LightningModule) -> dict[str, Any] | None:
     """None unless this is a NeMo model whose `train_ds` may name checkrail."""
     nemo = sys.modules.get("nemo.core.classes.modelPT")
     if nemo is None or not isinstance(model, nemo.ModelPT):
         return None
-    if "checkrail" in str(train_ds := model.cfg.get("train_ds")):
+    train_ds = model.cfg.get("train_ds")
+    if "checkrail" in str(train_ds):
         from checkrail.nemo.loader.context import plain
 
         return plain(train_ds)
-    made, loader = _adopted.get(model, (None, None))
-    return loader if made is not None and made() is model.train_dataloader() else None
+    if model in _adopted:
+        data_loader, adopted_train_ds = _adopted[model]
+        if data_loader() is model.train_dataloader():
+            return adopted_train_ds
+    return None

@@ -100,6 +100,14 @@ ROWS_SAMPLED = InfoCode("rows-sampled", "A source was judged by its first rows")
 CTC_ZERO_LOSS_UNCHECKED = InfoCode("ctc-zero-loss-unchecked", "Why rows were not checked for CTC")
 
 
+def skipme(place: str) -> Finding:
+    return SKIPME(place=place, problem="The row has _skipme.", remedy="It is left out.")
+
+
+def empty_source(place: str) -> Finding:
+    return NO_ROWS(place=place, problem="It is empty.", remedy="Check the path.")
+
+
 def not_tokenized(place: str, cause: Exception) -> Finding:
     reason = f"{type(cause).__name__}: {cause}"
     return NOT_TOKENIZED(

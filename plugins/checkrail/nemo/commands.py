@@ -24,18 +24,19 @@ from checkrail.core.console.check_output import (
 from checkrail.core.console.plots import plot_output
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import printable
-from checkrail.core.io.outputs import Output
+from checkrail.core.io.outputs import FileKind, Output
 from checkrail.core.report import Report
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, MAX_BUDGET, CostModel
-from checkrail.nemo.buckets.plans import METHODS, Planner
+from checkrail.nemo.buckets.estimate import Estimate
+from checkrail.nemo.buckets.plans import LEAST_PADDING, METHODS, Planner
 from checkrail.nemo.configs.outputs import ADOPTED_CONFIG, ADOPTED_HEADER, PLAN
 from checkrail.nemo.configs.training_config import TrainingConfig
-from checkrail.nemo.data.bare_check import sound_durations
+from checkrail.nemo.data.bare_check import durations_of_good_rows
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import MAX_SECONDS
 from checkrail.nemo.data.shards import expand_shards
-from checkrail.nemo.data.tokens import model_files, prompt_format_of
+from checkrail.nemo.data.tokens import TokenizerSource, model_files, prompt_format_of
 from checkrail.nemo.loader.tally import KEPT, Tally
 from checkrail.nemo.planning.estimating import Estimator, as_yaml
 
@@ -71,7 +72,10 @@ def _bytes(context: click.Context, option: click.Parameter, given: str | None) -
     match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d+)?)\s*([mgt])(i?)b\s*", given.lower())
     if match is None or float(match[1]) == 0:
         raise click.BadParameter(f"{given!r} is no size with a unit, such as 40GiB or 24GB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "mgt".index(match[2])))
+    number, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    power = {"m": 2, "g": 3, "t": 4}[prefix]
+    return int(float(number) * base**power)
 
 
 @group.command()
@@ -88,8 +92,8 @@ def adopt(
     Give the overrides that you train with, as the training script takes them. Without --output,
     this prints the overrides to add.
     """
-    inputs = [config, *filter(None, [bins])]
-    target = None if output is None else Output(output, ADOPTED_CONFIG, inputs)
+    inputs = [path for path in (config, bins) if path is not None]
+    target = _output(output, ADOPTED_CONFIG, inputs)
     report = Report()
     # NeMo logs to stdout.
     with redirect_stdout(sys.stderr):
@@ -123,9 +127,10 @@ def check_manifests(config: Path | None, no_audio: bool, as_json: bool, **given:
     """
     changes = _take_overrides(given, config)
     with checking(as_json) as check, redirect_stdout(sys.stderr):
+        others: dict[str, Tally] = {}
         if config is None:
-            tally, others = Tally(), dict[str, Tally]()
-            for seconds in sound_durations(_corpus(given), not no_audio, check.report):
+            tally = Tally()
+            for seconds in durations_of_good_rows(_corpus(given), not no_audio, check.report):
                 tally.add(KEPT, seconds)
         else:
             tally, others = _check_config(config, changes, given, not no_audio, check.report)
@@ -145,7 +150,9 @@ def _check_config(
     surveyor = Surveyor(config, report, tokenizer or None, audio)
     try:
         tally = check_training(surveyor, manifests, reading)
-        return tally, {} if manifests else check_evaluation(surveyor)
+        if manifests:
+            return tally, {}
+        return tally, check_evaluation(surveyor)
     except NoTokenizerError as refusal:
         raise click.UsageError(str(refusal)) from None
 
@@ -156,7 +163,7 @@ def _check_config(
 @click.option("--config", type=EXISTING_FILE, help="A training config or an input_cfg file.")
 @click.option("--buckets", type=int, default=30, help="The most bins in all.")
 @click.option("--output", "-o", type=NEW_FILE, help="Write the YAML here, not to the terminal.")
-@click.option("--method", type=click.Choice(METHODS), default=METHODS[0])
+@click.option("--method", type=click.Choice(METHODS), default=LEAST_PADDING)
 @click.option("--sub-buckets", type=int, default=2, help="Bins a group under equal occupancy.")
 @click.option(
     "--audio-weight",
@@ -203,20 +210,27 @@ def estimate(
         raise click.UsageError(f"Give a --budget from 0 to {MAX_BUDGET:,}, or --fits, not both.")
     if fits and not 0 < fits[1] < MAX_SECONDS:
         raise click.UsageError(f"Give --fits a length from 0 to {MAX_SECONDS:,} seconds.")
-    if not (weight_is_given := given["audio_weight"] is not None):
+    weight_is_given = given["audio_weight"] is not None
+    if not weight_is_given:
         given["audio_weight"] = Planner.audio_weight
     try:
         model = CostModel(**{field.name: given.pop(field.name) for field in fields(CostModel)})
         planner = Planner(**{field.name: given.pop(field.name) for field in fields(Planner)})
     except CheckrailError as refusal:
         raise click.UsageError(str(refusal)) from None
-    budget = fits[0] * model.cost(*fits[1:]) if fits else budget or DEFAULT_BUDGET
+    if fits:
+        size, seconds, tokens = fits
+        budget = size * model.cost(seconds, tokens)
+    elif budget is None:
+        budget = DEFAULT_BUDGET
     with checking(as_json) as check, redirect_stdout(sys.stderr):
         check.report.skip_bad = skip_bad
         inputs = [path for pattern in given["manifests"] for path in expand_shards(pattern)]
-        inputs += [str(config)] if config else []
-        target = None if output is None else Output(output, PLAN, inputs)
-        inputs += [str(output)] if output else []
+        if config is not None:
+            inputs.append(str(config))
+        target = _output(output, PLAN, inputs)
+        if output is not None:
+            inputs.append(str(output))
         if plot_file is not None:
             plot_output(plot_file, inputs)
         estimator = Estimator(planner, model, budget, check.report, weight_is_given)
@@ -225,14 +239,26 @@ def estimate(
         else:
             results = {"": estimator.of_corpus(_corpus(given))}
         for name, result in results.items():
-            check.summary |= {name: result.summary()} if name else result.summary()
-            check.text += [*filter(None, [name and f"{name}:"]), *result.table()]
+            if name:
+                check.summary[name] = result.summary()
+                check.text.append(f"{name}:")
+            else:
+                check.summary |= result.summary()
+            check.text += result.table()
         check.text.append(f"Batch sizes come from a cost model at {budget:g} s a batch: try them.")
         _write_plan(as_yaml(results), target, check)
         if plot_file is not None:
-            for name, result in results.items():
-                part = re.sub(r"\W", "_", f"_{name}") if name else ""
-                result.draw(plot_output(plot_file.with_stem(plot_file.stem + part), inputs))
+            _draw(results, plot_file, inputs)
+
+
+def _draw(results: dict[str, Estimate], plot_file: Path, inputs: list[str]) -> None:
+    """Each part of a `multi_config` gets a file with its name in it."""
+    for name, result in results.items():
+        path = plot_file
+        if name:
+            safe_name = re.sub(r"\W", "_", name)
+            path = plot_file.with_stem(f"{plot_file.stem}_{safe_name}")
+        result.draw(plot_output(path, inputs))
 
 
 @group.command("batch-sizes")
@@ -256,10 +282,10 @@ def batch_sizes(
     trainer.precision=bf16-mixed.
     """
     with checking(as_json) as check, redirect_stdout(sys.stderr):
-        target = None if output is None else Output(output, PLAN, [model, bins])
+        target = _output(output, PLAN, [model, bins])
         config = _composed(model, given)
         from checkrail.nemo.configs.plan_files import read_plan
-        from checkrail.nemo.sizing import measure
+        from checkrail.nemo.planning.sizing import measure
 
         sizing = measure(config, read_plan(bins)[0], memory, check.report)
         check.summary, check.text = sizing.summary(), sizing.table()
@@ -285,22 +311,31 @@ def _take_overrides(given: dict[str, Any], config: Path | None) -> list[str]:
     return changes
 
 
+def _output(path: Path | None, kind: FileKind, inputs: Sequence[str | Path]) -> Output | None:
+    if path is None:
+        return None
+    return Output(path, kind, inputs)
+
+
 def _write_plan(text: str, output: Output | None, check: Check) -> None:
-    if output is not None:
+    if output is None:
+        check.text.append(text)
+    else:
         output.write(text)
-    check.text.append(text if output is None else f"Wrote {output.path}")
+        check.text.append(f"Wrote {output.path}")
 
 
 def _corpus(given: dict[str, Any]) -> Corpus:
     manifests, tokenizer, options = _inputs(given)
-    return Corpus(manifests, model_files(tokenizer) if tokenizer else {}, **options)
+    return Corpus(manifests, model_files(tokenizer or {}), **options)
 
 
-def _inputs(given: dict[str, Any]) -> tuple[tuple[str, ...], Any, dict[str, Any]]:
+def _inputs(given: dict[str, Any]) -> tuple[tuple[str, ...], TokenizerSource, dict[str, str]]:
     """The manifests, the tokenizer, and the options for reading that were given."""
     manifests, tokenizers = given.pop("manifests"), given.pop("tokenizers")
-    for path in (path for pattern in manifests for path in expand_shards(pattern)):
-        EXISTING_FILE.convert(path, None, click.get_current_context())
+    for pattern in manifests:
+        for path in expand_shards(pattern):
+            EXISTING_FILE.convert(path, None, click.get_current_context())
     if len(tokenizers) == 1 and ("=" not in tokenizers[0] or Path(tokenizers[0]).exists()):
         tokenizer = tokenizers[0]
     elif all("=" in entry for entry in tokenizers):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from lhotse import CutSet
 from nemo.collections.common.tokenizers import CanaryTokenizer, SentencePieceTokenizer
@@ -18,12 +18,14 @@ from checkrail.core.report import Report
 from checkrail.nemo import codes
 from checkrail.nemo.buckets.config import FILTER, FILTER_KEYS, read_rules
 from checkrail.nemo.buckets.rules import Rules
+from checkrail.nemo.data.config_files import InputEntry, LoaderConfig
 from checkrail.nemo.data.nemo_tokens import TokenCounter, load_tokenizer
 from checkrail.nemo.data.tokens import model_files
-from checkrail.nemo.loader import pitfalls, rehearsal
-from checkrail.nemo.loader.accounts import Accounts
+from checkrail.nemo.loader import pitfalls
 from checkrail.nemo.loader.context import LoaderContext, plain
+from checkrail.nemo.loader.diagnostics import FilterDiagnostics
 from checkrail.nemo.loader.drop_reasons import DropRules
+from checkrail.nemo.loader.dry_run import current_dry_run
 from checkrail.nemo.loader.filtering import FilteredExamples, is_first_rank
 from checkrail.nemo.loader.report_folder import begin_report
 from checkrail.nemo.loader.sources import SourceOpener, inherited_defaults, mark_leaves, own_sources
@@ -42,8 +44,11 @@ _ALSO_INHERITED = (
 
 def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
     """NeMo calls this for an entry of type `checkrail_2d_filter`. docs/nemo.md has its keys."""
-    own, context, report = plain(config), LoaderContext.of(config), Report()
-    loader, inherited = context.settings(), inherited_defaults()
+    own = plain(config)
+    context = LoaderContext.of(config)
+    loader = context.settings()
+    inherited = inherited_defaults()
+    report = Report()
     with Options(FILTER) as options:
         options.only(own, {*_OWN_KEYS, *inherited, *_ALSO_INHERITED})
         rules = read_rules(own, loader, options)
@@ -53,53 +58,57 @@ def read_filtered(config: DictConfig) -> tuple[CutSet, bool]:
         sources = mark_leaves("input_cfg", entries, options)
         skip_bad = options.flag("skip_bad", own.get("skip_bad", False))
         verify_audio = options.flag("verify_audio", own.get("verify_audio", True))
-        report_dir = (
-            options.path("report_dir", own["report_dir"]) if own.get("report_dir") else None
-        )
+        report_dir = None
+        if own.get("report_dir"):
+            report_dir = options.path("report_dir", own["report_dir"])
         with options.including():
             count = _token_counter(own, loader, rules, context, options)
     _refuse_pitfalls(context, own, loader, rules, sources)
 
     selects_channel = loader.get("channel_selector") is not None
-    rehearsed = rehearsal.current.get()
-    skip_bad = skip_bad or rehearsed is not None
-    accounts = Accounts(
+    dry_run = current_dry_run.get()
+    # A dry run goes past bad rows, so that one pass finds them all.
+    skip_bad = skip_bad or dry_run is not None
+    diagnostics = FilterDiagnostics(
         DropRules(rules, count, loader, skip_bad),
-        Path(),
-        skip_bad,
-        verify_audio,
+        report_dir=Path(),
+        skip_bad=skip_bad,
+        verify_audio=verify_audio,
         tags=(own.get("tags") or {}) | context.tags,
         removes_all=context.filter_removes_all(),
         needs_mono=verify_audio and not (context.converter or selects_channel),
-        watches_audio=context.has_sampler and rehearsed is None,
-        rehearsal=rehearsed,
+        watches_audio=context.has_sampler and dry_run is None,
+        dry_run=dry_run,
     )
-    opener = SourceOpener(accounts, rules.needs_tokens or context.reads_text, report)
+    opener = SourceOpener(diagnostics, rules.needs_tokens or context.reads_text, report)
     inherited |= {key: value for key, value in own.items() if key not in _OWN_KEYS}
     mix, is_tarred = opener.open(sources, inherited)
     iterable = is_tarred or loader.get("force_iterable_dataset")
-    accounts.streamed = bool(iterable and not loader.get("force_map_dataset"))
+    diagnostics.streamed = bool(iterable and not loader.get("force_map_dataset"))
 
-    if rehearsed is not None:
-        accounts.drop_rules.ctc = rehearsed.ctc
-        rehearsed.report.merge(_without_skipped_rows(report))
-        return CutSet(FilteredExamples(mix, accounts, context.alone, 0, None)), is_tarred
+    if dry_run is not None:
+        diagnostics.drop_rules.ctc = dry_run.ctc
+        dry_run.report.merge(_without_skipped_rows(report))
+        return CutSet(FilteredExamples(mix, diagnostics, context.alone, 0, None)), is_tarred
 
     _stop_reading_thread(context.config, report)
-    accounts.report_dir = begin_report(report_dir, opener.paths)
+    diagnostics.report_dir = begin_report(report_dir, opener.paths)
     if is_first_rank():
         report.log(logging)
     seed_pitfall = None
     if context.has_sampler:
-        mixed = accounts.streams > 1 or not context.alone
-        seed_pitfall = partial(pitfalls.seed_pitfall, loader, accounts.streamed, mixed)
-    uncounted = len(rules.speeds) if context.estimates_bins() else 0
-    examples = FilteredExamples(mix, accounts, context.alone, uncounted, seed_pitfall)
+        mixed = diagnostics.streams > 1 or not context.alone
+        seed_pitfall = partial(pitfalls.seed_pitfall, loader, diagnostics.streamed, mixed)
+    uncounted = 0
+    if context.estimates_bins():
+        # The sampler reads the data once for each speed before training starts.
+        uncounted = len(rules.speeds)
+    examples = FilteredExamples(mix, diagnostics, context.alone, uncounted, seed_pitfall)
     return CutSet(examples), is_tarred
 
 
 def _without_skipped_rows(report: Report) -> Report:
-    """A rehearsal reports those as it meets them, as errors unless the user skips them."""
+    """A dry run reports each bad row when it meets it, so the manifest's check must not as well."""
     rest = Report()
     kept = {
         code.name for code in (codes.OFFSET_WITH_RATE, codes.SAMPLING_RATE, codes.NO_TRANSCRIPT)
@@ -110,8 +119,8 @@ def _without_skipped_rows(report: Report) -> Report:
 
 
 def _token_counter(
-    own: dict[str, Any],
-    loader: dict[str, Any],
+    own: InputEntry,
+    loader: LoaderConfig,
     rules: Rules,
     context: LoaderContext,
     options: Options,
@@ -159,17 +168,21 @@ def _token_counter(
             )
         return None
     is_used = rules.needs_tokens or rules.buckets.has_limits or loader.get("pretokenize", True)
-    return TokenCounter(tokenizer, prompt_format) if tokenizer is not None and is_used else None
+    if tokenizer is None or not is_used:
+        return None
+    return TokenCounter(tokenizer, prompt_format)
 
 
 def _refuse_pitfalls(
     context: LoaderContext,
-    own: dict[str, Any],
-    loader: dict[str, Any],
+    own: InputEntry,
+    loader: LoaderConfig,
     rules: Rules,
-    sources: list[Any],
+    sources: Sequence[object],
 ) -> None:
-    found = pitfalls.ignored_sources(loader, sources) if context.alone else []
+    found = []
+    if context.alone:
+        found += pitfalls.ignored_sources(loader, sources)
     has_prompt = loader.get("prompt_format") or own.get("prompt_format")
     if isinstance(context.tokenizer, CanaryTokenizer) and rules.needs_tokens and not has_prompt:
         found.append(pitfalls.prompt_pitfall())
@@ -178,10 +191,12 @@ def _refuse_pitfalls(
 
 
 def _stop_reading_thread(config: DictConfig, report: Report) -> None:
-    """Lhotse 1.33's sampler waits forever once its reading thread has died of any exception.
+    """Turn off `concurrent_bucketing`, with which any error hangs the run.
 
-    That thread also runs NeMo's own steps, whose errors the filter cannot catch. NeMo reads the
-    key after it has called this parser, and offers no other way to choose.
+    Lhotse's producer thread catches only `StopIteration`. After any other exception, the sampler
+    waits forever for its buckets to fill. That thread also runs NeMo's own steps, whose errors the
+    filter cannot catch. NeMo reads the key after it has called this parser.
+    https://github.com/lhotse-speech/lhotse/blob/v1.33.0/lhotse/dataset/sampling/dynamic_bucketing.py#L743-L770
     """
     if not config.get("concurrent_bucketing"):
         return

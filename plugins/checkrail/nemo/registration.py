@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from omegaconf import OmegaConf
 
@@ -15,16 +14,17 @@ def on_compose() -> None:
     discovery.register(FRAMEWORK.module)
 
 
-def add_input(name: str, parser: Callable[..., Any]) -> None:
+def add_input(name: str, parser: Callable[..., object]) -> None:
     from nemo.collections.common.data.lhotse import cutset
 
-    # NeMo would replace its own parser without a word.
+    # NeMo's registry is a plain dict, so this would silently replace a parser of NeMo's own.
+    # https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/collections/common/data/lhotse/cutset.py#L203
     if name in cutset.get_known_config_data_types() and cutset.get_parser_fn(name) is not parser:
         raise ValueError(f"NeMo already has an input type {name!r}")
     cutset.data_type_parser(name)(parser)
 
 
-def add_resolver(name: str, resolver: Callable[..., Any]) -> None:
+def add_resolver(name: str, resolver: Callable[..., object]) -> None:
     OmegaConf.register_new_resolver(name, resolver, replace=True)
 
 

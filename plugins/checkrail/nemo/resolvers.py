@@ -23,6 +23,7 @@ from checkrail.nemo.buckets.config import read_bins
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, MAX_BUDGET, CostModel
 from checkrail.nemo.buckets.mix import Mix, Part
 from checkrail.nemo.buckets.plans import Planner
+from checkrail.nemo.data.config_files import as_list
 from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.tokens import is_character_model, model_files, prompt_format_of
 
@@ -65,7 +66,7 @@ def bins(
         planner = options.construct(
             Planner, {**given, "buckets": buckets}, [*_CORPUS_KEYS, "skip_bad"]
         )
-        listed = manifests if isinstance(manifests, list) else [manifests]
+        listed = as_list(manifests)
         for path in listed:
             options.path("manifest", path)
         with options.including():
@@ -99,7 +100,7 @@ def batch_sizes(
     return OmegaConf.create(model.batch_sizes(caps, seconds))
 
 
-def _estimated(corpus: Corpus, planner: Planner, skip_bad: bool) -> list[Any]:
+def _estimated(corpus: Corpus, planner: Planner, skip_bad: bool) -> list[float | list[float]]:
     """Estimation is deterministic, so ranks agree even where they share no cache."""
 
     def build(entry: Entry) -> None:

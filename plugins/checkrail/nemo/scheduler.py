@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
@@ -39,7 +38,7 @@ class PiecewiseLinearScheduler(LambdaLR):
         knots: Iterable[float] = (),
         values: Iterable[float] = (),
         last_epoch: int = -1,
-        **others: Any,
+        **others: object,
     ) -> None:
         with Options("optim.sched") as options:
             # NeMo's configs list the keys of their stock scheduler, mostly unset.

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 from checkrail.core.findings import quoted
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.rules import ENDLESS, SPEEDS, Bin, Buckets, Rules
+from checkrail.nemo.data.config_files import InputEntry, LoaderConfig
 from checkrail.nemo.data.manifest import MAX_SECONDS
 
 FILTER = "checkrail_2d_filter"
@@ -20,12 +20,14 @@ SHORTEST_SECONDS = 0.001
 _LARGEST_CAP = 10**12
 
 
-def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> Rules:
+def read_rules(own: InputEntry, loader: LoaderConfig, options: Options) -> Rules:
     """From the filter's `own` keys and the data loader's. Neither need repeat the other."""
 
     def limit(key: str, default: float, **bounds: float) -> float:
         value = loader.get(key)
-        return default if value in (None, math.inf) else options.number(key, value, **bounds)
+        if value in (None, math.inf):
+            return default
+        return options.number(key, value, **bounds)
 
     bins = _agreed_bins(own, loader, options)
     strict = loader.get("bucketing_2d_strict_mode", True)
@@ -41,7 +43,8 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
 
     # A list of rates applies to whichever unit the bins are in.
     listed_key = "max_tpt" if loader.get("use_multimodal_sampling") else "max_tps"
-    ceilings, by_bucket = {"max_tps": math.inf, "max_tpt": math.inf}, []
+    ceilings = {"max_tps": math.inf, "max_tpt": math.inf}
+    by_bucket = []
     for key in ceilings:
         for given in (own.get(key), loader.get(key)):
             if not isinstance(given, (list, tuple)):
@@ -56,9 +59,14 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
                 )
             elif _one_for_each(key, given, bins, options):
                 by_bucket.append(options.numbers(key, given, minimum=0))
-    buckets = Buckets(bins or [ENDLESS], strict, [min(r) for r in zip(*by_bucket, strict=True)])
+    # Where both the filter and the loader give a list, the lower rate of each bucket holds.
+    max_ratio = [min(rates) for rates in zip(*by_bucket, strict=True)]
+    buckets = Buckets(bins or [ENDLESS], strict, max_ratio)
     seconds = {"minimum": SHORTEST_SECONDS, "maximum": MAX_SECONDS}
     width = limit("cut_into_windows_duration", 0, **seconds)
+    window = None
+    if width:
+        window = width, limit("cut_into_windows_hop", width, **seconds)
     text_limits = ("min_tokens", "max_tokens")
     measures_tokens = (
         buckets.has_limits or ceilings["max_tpt"] < math.inf or any(map(loader.get, text_limits))
@@ -70,7 +78,7 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
         tokens_per_token=(limit("min_tpt", -1), ceilings["max_tpt"]),
         truncated_to=limit("truncate_duration", math.inf, minimum=SHORTEST_SECONDS),
         padded_to=limit("pad_min_duration", 0, maximum=MAX_SECONDS),
-        window=(width, limit("cut_into_windows_hop", width, **seconds)) if width else None,
+        window=window,
         measures_tokens=bool(loader.get("use_multimodal_sampling")) and measures_tokens,
         speeds=SPEEDS if loader.get("perturb_speed") else SPEEDS[:1],
         sample_rate=options.integer("sample_rate", loader.get("sample_rate", 16000), minimum=1),
@@ -79,18 +87,24 @@ def read_rules(own: Mapping[str, Any], loader: Mapping[str, Any], options: Optio
     return replace(rules, stock=_without_filter(rules, loader, listed_key))
 
 
-def _without_filter(rules: Rules, loader: Mapping[str, Any], listed_key: str) -> Rules:
+def _without_filter(rules: Rules, loader: LoaderConfig, listed_key: str) -> Rules:
+    """The part of `rules` that NeMo applies by itself."""
     buckets = Buckets([ENDLESS])
     if loader.get("bucket_batch_size") is not None:
-        bins, strict = rules.buckets.bins, loader.get("bucketing_2d_strict_mode", True)
-        listed = loader.get(listed_key)
-        heeded = isinstance(listed, (list, tuple)) and strict and bins[0][1] < math.inf
-        buckets = Buckets(bins, strict, loader[listed_key] if heeded else ())
+        bins = rules.buckets.bins
+        strict = loader.get("bucketing_2d_strict_mode", True)
+        max_ratio = loader.get(listed_key)
+        # NeMo heeds a list of rates only in strict 2D bucketing.
+        if not (isinstance(max_ratio, (list, tuple)) and strict and rules.buckets.is_2d):
+            max_ratio = ()
+        buckets = Buckets(bins, strict, max_ratio)
 
     def rates(lowest: float, key: str) -> tuple[float, float]:
         if not loader.get("pretokenize", True):
             return -1.0, math.inf
-        return lowest, loader[key] if isinstance(loader.get(key), (int, float)) else math.inf
+        if isinstance(loader.get(key), (int, float)):
+            return lowest, loader[key]
+        return lowest, math.inf
 
     return replace(
         rules,
@@ -100,17 +114,21 @@ def _without_filter(rules: Rules, loader: Mapping[str, Any], listed_key: str) ->
     )
 
 
-def read_bins(name: str, given: Any, options: Options) -> list[Bin]:
+def read_bins(name: str, given: object, options: Options) -> list[Bin]:
     bins = []
     entries = options.sequence(name, given)
     pairs = bool(entries) and isinstance(entries[0], Sequence) and not isinstance(entries[0], str)
     for number, entry in enumerate(entries):
         place = f"{name}[{number}]"
-        caps = options.sequence(place, entry) if pairs else [entry, 0]
+        if not pairs:
+            length = options.number(place, entry, minimum=SHORTEST_SECONDS, maximum=_LARGEST_CAP)
+            bins.append((length, math.inf))
+            continue
+        caps = options.sequence(place, entry)
         if len(caps) == 2:
             length = options.number(place, caps[0], minimum=SHORTEST_SECONDS, maximum=_LARGEST_CAP)
             tokens = options.number(place, caps[1], minimum=0, maximum=_LARGEST_CAP)
-            bins.append((length, tokens if pairs else math.inf))
+            bins.append((length, tokens))
         elif caps:
             problem = f"{quoted(entry)} is not a pair."
             options.refuse(place, entry, problem=problem, remedy="Give [seconds, tokens].")
@@ -125,7 +143,7 @@ def read_bins(name: str, given: Any, options: Options) -> list[Bin]:
     return bins
 
 
-def read_sizes(given: Any, bins: list[Bin], options: Options) -> list[int]:
+def read_sizes(given: object, bins: list[Bin], options: Options) -> list[int]:
     sizes = options.sequence("bucket_batch_size", given)
     _one_for_each("bucket_batch_size", sizes, bins, options)
     return [
@@ -134,13 +152,13 @@ def read_sizes(given: Any, bins: list[Bin], options: Options) -> list[int]:
     ]
 
 
-def read_drop_share(own: Mapping[str, Any], options: Options) -> float | None:
+def read_drop_share(own: InputEntry, options: Options) -> float | None:
     if own.get("max_drop_share") is None:
         return None
     return options.number("max_drop_share", own["max_drop_share"], minimum=0, maximum=1)
 
 
-def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Options) -> list[Bin]:
+def _agreed_bins(own: InputEntry, loader: LoaderConfig, options: Options) -> list[Bin]:
     stated = {"bins": own.get("bins"), "bucket_duration_bins": loader.get("bucket_duration_bins")}
     found = {
         key: read_bins(key, value, options) for key, value in stated.items() if value is not None
@@ -172,7 +190,7 @@ def _agreed_bins(own: Mapping[str, Any], loader: Mapping[str, Any], options: Opt
     return bins
 
 
-def _one_for_each(name: str, given: Sequence[Any], bins: list[Bin], options: Options) -> bool:
+def _one_for_each(name: str, given: Sequence[object], bins: list[Bin], options: Options) -> bool:
     if len(given) != len(bins) and (bins or name != "bucket_batch_size"):
         options.refuse(
             name,

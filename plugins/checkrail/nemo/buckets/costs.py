@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.rules import Bin, Buckets, is_catch_all
-from checkrail.nemo.data.lengths import Doubles, Lengths
+from checkrail.nemo.data.lengths import Lengths
 
 DEFAULT_BUDGET = 360.0
 MAX_BUDGET = 10**9
@@ -39,16 +38,22 @@ class CostModel:
 
     def cost(self, seconds: float, tokens: float) -> float:
         audio = seconds * (1 + seconds / (self.quadratic_duration or math.inf))
+        if tokens == math.inf:
+            return audio
         per_token = self.token_seconds + self.joint_weight * seconds
-        return audio + (per_token * tokens if tokens < math.inf else 0)
+        return audio + per_token * tokens
 
     def rows_within(self, bins: Sequence[Bin], budget: float) -> list[int]:
-        """At least one for each bin."""
+        """For each bin, the most rows that cost no more than `budget`, but at least one."""
         return [max(1, math.floor(budget / self.cost(*caps) * (1 + 1e-9))) for caps in bins]
 
     def batch_sizes(self, bins: Sequence[Bin], budget: float) -> list[int]:
-        costs = [self.cost(*caps) for caps in (bins[:-1] if is_catch_all(bins) else bins)]
-        if (largest := max(costs)) > budget * (1 + 1e-9):
+        """Like `rows_within`, but refuse a budget that is too small for a bin that has rows."""
+        costs = [self.cost(*caps) for caps in bins]
+        if is_catch_all(bins):
+            costs.pop()
+        largest = max(costs)
+        if largest > budget * (1 + 1e-9):
             costliest = list(bins[costs.index(largest)])
             raise BAD_OPTION.refusal(
                 place="the budget",
@@ -75,10 +80,22 @@ class Forecast:
         return audio_weight * self.audio_padding + (1 - audio_weight) * self.token_padding
 
 
-def bucket_numbers(lengths: Lengths, buckets: Buckets) -> Doubles:
-    """The bucket of each cell, or -1."""
-    placed = map(buckets.place, lengths.seconds.tolist(), lengths.tokens.tolist())
-    return np.array([-1 if isinstance(bucket, str) else bucket for bucket in placed])
+def bucket_numbers(lengths: Lengths, buckets: Buckets) -> NDArray[np.intp]:
+    """The bucket of each cell, or -1. This is `Buckets.select_bucket` for all cells at once."""
+    durations = np.array([duration for duration, _ in buckets.bins])
+    # The shortest duration that holds each cell. A cell that is too long fails the test below.
+    group = durations[np.searchsorted(durations, lengths.seconds).clip(max=len(durations) - 1)]
+    numbers = np.full(len(lengths.rows), -1, np.intp)
+    # Backwards, so that the first bucket that holds a cell is written last.
+    for number, (duration, token_cap) in reversed(list(enumerate(buckets.bins))):
+        holds = (lengths.seconds <= duration) & (lengths.tokens <= token_cap)
+        if buckets.strict:
+            holds &= group == duration
+        numbers[holds] = number
+    if buckets.max_ratio:
+        too_fast = lengths.tokens / lengths.seconds > np.array(buckets.max_ratio)[numbers]
+        numbers[too_fast] = -1
+    return numbers
 
 
 def forecast(lengths: Lengths, buckets: Buckets, batch_sizes: Sequence[int]) -> Forecast:
@@ -86,13 +103,18 @@ def forecast(lengths: Lengths, buckets: Buckets, batch_sizes: Sequence[int]) -> 
     return forecast_of(lengths, bucket_numbers(lengths, buckets), batch_sizes)
 
 
-def forecast_of(lengths: Lengths, numbers: NDArray[Any], batch_sizes: Sequence[int]) -> Forecast:
+def forecast_of(
+    lengths: Lengths, numbers: NDArray[np.integer], batch_sizes: Sequence[int]
+) -> Forecast:
     """The same, given the bucket of each cell."""
     real, padded = np.zeros(2), np.zeros(2)
     for number, size in enumerate(batch_sizes):
         own = lengths[numbers == number]
-        for axis, values in enumerate((own.seconds, own.tokens) if len(own.rows) else ()):
+        if len(own.rows) == 0:
+            continue
+        for axis, values in enumerate((own.seconds, own.tokens)):
             order = np.argsort(values, kind="stable")
+            # A batch is padded to its longest row. This is the chance that none passes each value.
             all_below = (np.cumsum(own.rows[order]) / own.rows.sum()) ** size
             padded[axis] += own.rows.sum() * (np.diff(all_below, prepend=0) @ values[order])
             real[axis] += values @ own.rows

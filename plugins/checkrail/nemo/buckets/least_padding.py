@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from checkrail.nemo.data.lengths import Doubles, Lengths
 
-Bins = list[tuple[float, int]]
+BinCaps = list[tuple[float, int]]
 
 # A batch is padded to its longest row, not to its bin. Costs assume batches of 2^5 = 32 rows.
 _BATCH_DOUBLINGS = 5
@@ -32,29 +32,33 @@ def least_padding(
     longest: float,
     sources: Sequence[Lengths] = (),
     smoothed: bool = True,
-) -> Bins:
+) -> BinCaps:
     """At most `buckets` bins, fewer if the rows are too few or too alike to fill them.
 
     `sources` are those that `lengths` is a mix of. Each has its own outliers, so that one with a
     small weight and a high token rate is not left out whole.
     """
+    smooth = lengths
     if smoothed:
         buckets = max(1, min(buckets, lengths.count // _ROWS_PER_BUCKET))
-    smooth = _smoothed(lengths) if smoothed else lengths
+        smooth = _smoothed(lengths)
     edges = _candidates(smooth.seconds, smooth.rows, max(_EDGES, min(buckets + 20, 2 * _EDGES)))
     most = min(buckets, max(_TOKEN_BUCKETS, 2 * math.ceil(buckets / len(edges))))
     costs = _group_costs(smooth, edges, most, audio_weight)
-    bins: Bins = []
+    bins: BinCaps = []
     top_cap = 0
     for start, stop, splits in _cheapest_groups(costs, buckets):
-        span = edges[start - 1] if start else 0, edges[stop - 1]
-        groups = [own for each in sources or [lengths] if (own := each.between(*span)).count]
+        shortest = edges[start - 1] if start else 0
+        span = shortest, edges[stop - 1]
+        in_span = [source.between(*span) for source in sources or [lengths]]
+        groups = [group for group in in_span if group.count]
         seconds = float(edges[stop - 1])
         if stop == len(edges):
             seconds = min(math.ceil(seconds * _room(lengths.count) * 1000) / 1000, longest)
         # A longer group never gets a lower cap, and the last one's grows with its headroom.
         usual = max(group.without_outliers(deviations).tokens.max() for group in groups)
-        highest, rows = usual * seconds / edges[stop - 1], sum(group.count for group in groups)
+        highest = usual * seconds / edges[stop - 1]
+        rows = sum(group.count for group in groups)
         top_cap = max(top_cap, math.ceil(highest * _room(rows) + 1))
         caps = _token_caps(smooth.between(*span).without_outliers(deviations), splits)
         bins += [(seconds, cap) for cap in caps if cap < top_cap] + [(seconds, top_cap)]

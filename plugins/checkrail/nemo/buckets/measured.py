@@ -48,37 +48,52 @@ def batch_sizes(
 
     Unless `fits_here`, the card is smaller than that, so no step can confirm a size.
     """
-    on_cpu = _MEASURED_IF_SLOW if step.is_slow else _MEASURED_ON_CPU
-    chosen = _spread(shapes, len(shapes) if step.on_gpu else on_cpu)
+    if step.on_gpu:
+        count = len(shapes)
+    elif step.is_slow:
+        count = _MEASURED_IF_SLOW
+    else:
+        count = _MEASURED_ON_CPU
+    chosen = _spread(shapes, count)
     solved = {}
     with progress("Measuring bins", len(chosen), "bin") as bar:
         for shape in chosen:
             solved[shape] = _solve(step, shape, room, fits_here)
             bar.update()
     others = [shape for shape in shapes if shape not in solved]
-    sizes = _interpolated(solved, others, step.fused or 1, room) if others else {}
-    # A guess alone must not fail the command.
+    sizes = {}
+    if others:
+        sizes = _interpolated(solved, others, step.fused or 1, room)
+    # A size below 1 fails the command, so measure any that was only interpolated.
     if all(each.size >= 1 for each in solved.values()):
-        solved |= {
-            shape: _solve(step, shape, room, fits_here) for shape, size in sizes.items() if size < 1
-        }
+        for shape, size in sizes.items():
+            if size < 1:
+                solved[shape] = _solve(step, shape, room, fits_here)
     sizes |= {shape: each.size for shape, each in solved.items()}
     return [math.floor(sizes[shape]) for shape in shapes], len(solved)
 
 
 def _solve(step: Step, shape: Shape, room: float, fits_here: bool) -> _Solved:
+    """Take the four costs of `_most_rows` from the differences between up to four small steps."""
     few = 2 * min(math.ceil(_LEAST_SECONDS / shape[0] / 2), _MOST_PAIRS)
     fused = step.fused or 1
     low, high = min(fused, 2), min(fused, 4)
     small, large = (np.array(step.peaks(size, *shape, low)) for size in (few, 2 * few))
-    wide = np.array(step.peaks(2 * few, *shape, high)) if high > low else large
-    odd = np.array(step.peaks(2 * few + 1, *shape, high)) if high == 4 else None
+    # Only a fused joint needs these two: with more rows in each part, and with a short last part.
+    wide, odd = large, None
+    if high > low:
+        wide = np.array(step.peaks(2 * few, *shape, high))
+    if high == 4:
+        odd = np.array(step.peaks(2 * few + 1, *shape, high))
     size, costs = 2.0 * few, np.full((4, len(small)), np.inf)
     if np.isfinite([small, large, wide]).all():
         per_row = np.maximum(large - small, 1) / few
         per_fused = np.maximum(wide - large, 0) / max(high - low, 1)
-        in_joint = 0 * wide if odd is None else (wide + per_row - odd).clip(0)
-        costs = np.array([small - few * per_row - low * per_fused, per_row, per_fused, in_joint])
+        in_joint = np.zeros(len(wide))
+        if odd is not None:
+            in_joint = (wide + per_row - odd).clip(0)
+        base = small - few * per_row - low * per_fused
+        costs = np.array([base, per_row, per_fused, in_joint])
         size = _most_rows(costs, fused, room)
     elif not fits_here:
         raise codes.MODEL_MEMORY.refusal(
@@ -86,7 +101,7 @@ def _solve(step: Step, shape: Shape, room: float, fits_here: bool) -> _Solved:
             problem=f"This card cannot hold the {2 * few} rows that show what a larger one holds.",
             remedy="Measure on that card, or on a CPU by setting CUDA_VISIBLE_DEVICES to nothing.",
         )
-    # On a CPU, only a step that costs no more than those above.
+    # Confirm the size with a real step. On a CPU that is slow, so only a small one is confirmed.
     if fits_here and (step.on_gpu or size <= 2 * few):
         while size >= 1 and max(step.peaks(int(size), *shape)) > room:
             size = min(int(size) - 1, size * 0.97)
@@ -104,7 +119,9 @@ def _most_rows(costs: Doubles, fused: int, room: float) -> float:
     whole = max(((free - fused * per_fused) / per_row).min() // fused, 0) * fused
     at_last_part = (free + whole * per_fused) / (per_row + per_fused)
     at_whole_part = (free - fused * per_fused - whole * in_joint) / (per_row - in_joint)
-    return float(min(at_last_part.min(), at_whole_part.min() if whole else np.inf))
+    if whole == 0:
+        return float(at_last_part.min())
+    return float(min(at_last_part.min(), at_whole_part.min()))
 
 
 def _spread(shapes: Sequence[Shape], count: int) -> list[Shape]:
@@ -113,7 +130,8 @@ def _spread(shapes: Sequence[Shape], count: int) -> list[Shape]:
     points = np.sqrt(np.array(known) / np.max(known, axis=0).clip(1))
     distance, chosen = np.full(len(known), np.inf), []
     for _ in range(min(count, len(known))):
-        chosen.append(known[number := int(distance.argmax())])
+        number = int(distance.argmax())
+        chosen.append(known[number])
         distance = np.minimum(distance, np.hypot(*(points - points[number]).T))
     return chosen
 

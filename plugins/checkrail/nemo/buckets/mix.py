@@ -30,8 +30,10 @@ class Mix:
 
     @cached_property
     def lengths(self) -> Lengths:
-        _, lengths, _, weights = zip(*self.parts, strict=True)
-        return lengths[0] if len(lengths) == 1 else Lengths.mixed(lengths, weights)
+        if len(self.parts) == 1:
+            return self.parts[0].lengths
+        weights = [part.weight for part in self.parts]
+        return Lengths.mixed([part.lengths for part in self.parts], weights)
 
     def share_of(self, part: Part) -> float:
         drawn = sum(each.weight * each.lengths.count for each in self.parts)

@@ -19,7 +19,9 @@ from checkrail.nemo.data.manifest import MAX_SECONDS
 
 FORMAT = 1
 MAX_BUCKETS = 1000
-METHODS = ("least-padding", "equal-occupancy")
+LEAST_PADDING = "least-padding"
+EQUAL_OCCUPANCY = "equal-occupancy"
+METHODS = (LEAST_PADDING, EQUAL_OCCUPANCY)
 # CTC computes nothing for padded tokens, and the others little beside their encoder.
 _AUDIO_WEIGHTS: dict[str | None, float] = {
     "ctc": 1,
@@ -47,7 +49,9 @@ class Plan:
     @property
     def for_nemo(self) -> list[float | list[float]]:
         """The value of `bucket_duration_bins`."""
-        return [length if cap == math.inf else [length, int(cap)] for length, cap in self.bins]
+        if self.bins[0][1] == math.inf:
+            return [length for length, _ in self.bins]
+        return [[length, int(cap)] for length, cap in self.bins]
 
     def reaching(self, longest: float, *, stretch: bool) -> Plan:
         """With room for rows of up to `longest` seconds: in the last group, or in one more bin."""
@@ -61,8 +65,14 @@ class Plan:
         return replace(self, bins=[*self.bins, last], max_tps=self.max_tps + self.max_tps[-1:])
 
     def settings(self, batch_sizes: Sequence[int]) -> dict[str, object]:
-        rates = {"max_tpt" if self.in_tokens else "max_tps": self.max_tps} if self.max_tps else {}
-        return {"bucket_duration_bins": self.for_nemo, "bucket_batch_size": batch_sizes, **rates}
+        settings: dict[str, object] = {
+            "bucket_duration_bins": self.for_nemo,
+            "bucket_batch_size": batch_sizes,
+        }
+        if self.max_tps:
+            key = "max_tpt" if self.in_tokens else "max_tps"
+            settings[key] = self.max_tps
+        return settings
 
     def to_yaml(self, batch_sizes: Sequence[int]) -> str:
         return HEADER + as_lines(self.settings(batch_sizes))
@@ -82,7 +92,7 @@ class Planner:
     """`buckets` is the number of bins in all; equal occupancy has `sub_buckets` in each group."""
 
     buckets: int
-    method: str = METHODS[0]
+    method: str = LEAST_PADDING
     sub_buckets: int = 2
     audio_weight: float = 0.5
     outlier_deviations: float = 4.0
@@ -94,7 +104,8 @@ class Planner:
         with Options("bin estimation") as options:
             buckets = options.integer("buckets", self.buckets, minimum=1, maximum=MAX_BUCKETS)
             splits = options.integer("sub_buckets", self.sub_buckets, minimum=1)
-            if options.choice("method", self.method, METHODS) == METHODS[1] and buckets % splits:
+            method = options.choice("method", self.method, METHODS)
+            if method == EQUAL_OCCUPANCY and buckets % splits:
                 options.refuse(
                     "buckets",
                     buckets,
@@ -133,44 +144,63 @@ class Planner:
         longest = self.max_duration or math.inf
         is_far = longest > _NEAR * lengths.seconds[-1]
         deviations = self.outlier_deviations
-        if self.method == METHODS[0]:
-            start = lengths, self.buckets, self.audio_weight
-            plan = Plan(least_padding(*start, deviations, longest, sources, smoothed))
+        if self.method == LEAST_PADDING:
+            bins = least_padding(
+                lengths, self.buckets, self.audio_weight, deviations, longest, sources, smoothed
+            )
+            plan = Plan(bins)
         else:
             groups = max(1, self.buckets // self.sub_buckets)
             last = math.inf if is_far else longest
             plan = Plan(*equal_occupancy(lengths, groups, self.sub_buckets, deviations, last))
-        return plan if longest == math.inf else plan.reaching(longest, stretch=not is_far)
+        if longest == math.inf:
+            return plan
+        return plan.reaching(longest, stretch=not is_far)
 
     def weight_for(self, mix: Mix) -> float:
         return self.audio_weight if mix.is_2d else 1
 
+    def split_for(self, mix: Mix) -> tuple[int, int]:
+        """The duration groups of NeMo's method, and the token buckets in each."""
+        if not mix.is_2d:
+            return self.buckets, 1
+        sub_buckets = min(self.sub_buckets, self.buckets)
+        return self.buckets // sub_buckets, sub_buckets
+
+    def nemo_plan(self, mix: Mix) -> Plan:
+        groups, sub_buckets = self.split_for(mix)
+        nemos = replace(
+            self, method=EQUAL_OCCUPANCY, buckets=groups * sub_buckets, sub_buckets=sub_buckets
+        )
+        return nemos._plan_of_mix(mix)
+
     def plans(self, mix: Mix, sizes_of: Callable[[Sequence[Bin]], list[int]]) -> dict[str, Plan]:
-        """NeMo's method's plan, and this one's, which by `audio_weight` never pads more.
+        """By method: NeMo's plan at `sub_buckets`, and this planner's, which never pads more.
 
         On a few rows, NeMo's many bins fit more closely than smoothed ones. Ours then give up the
         smoothing, and if that is not enough, are NeMo's.
         """
-
-        def made(planner: Planner, smoothed: bool = True) -> Plan:
-            plan = planner.plan(mix.lengths, [part.lengths for part in mix.parts], smoothed)
-            bins = [(math.floor(n) if mix.in_tokens else n, cap) for n, cap in plan.bins]
-            if mix.is_2d:
-                return Plan(bins, plan.max_tps, mix.in_tokens)
-            return Plan([(length, math.inf) for length in sorted(dict(bins))], [], mix.in_tokens)
+        nemos = self.nemo_plan(mix)
+        if self.method == EQUAL_OCCUPANCY:
+            return {EQUAL_OCCUPANCY: nemos}
+        weight = self.weight_for(mix)
 
         def padding(plan: Plan) -> float:
             return forecast(mix.lengths, plan.buckets, sizes_of(plan.bins)).weighted(weight)
 
-        weight = self.weight_for(mix)
-        splits = min(self.sub_buckets, self.buckets) if mix.is_2d else 1
-        even = self.buckets - self.buckets % splits
-        nemos = made(replace(self, method=METHODS[1], buckets=even, sub_buckets=splits))
-        if self.method == METHODS[1]:
-            return {self.method: nemos}
-        own = replace(self, audio_weight=weight)
-        tries, most = (made(own, smoothed) for smoothed in (True, False)), padding(nemos) + 1e-12
-        return {
-            METHODS[1]: nemos,
-            self.method: next((p for p in tries if padding(p) <= most), nemos),
-        }
+        most = padding(nemos) + 1e-12
+        for smoothed in (True, False):
+            ours = replace(self, audio_weight=weight)._plan_of_mix(mix, smoothed)
+            if padding(ours) <= most:
+                return {EQUAL_OCCUPANCY: nemos, LEAST_PADDING: ours}
+        return {EQUAL_OCCUPANCY: nemos, LEAST_PADDING: nemos}
+
+    def _plan_of_mix(self, mix: Mix, smoothed: bool = True) -> Plan:
+        plan = self.plan(mix.lengths, [part.lengths for part in mix.parts], smoothed)
+        bins = plan.bins
+        if mix.in_tokens:
+            bins = [(math.floor(length), cap) for length, cap in bins]
+        if mix.is_2d:
+            return Plan(bins, plan.max_tps, mix.in_tokens)
+        lengths = sorted({length for length, _ in bins})
+        return Plan([(length, math.inf) for length in lengths], [], mix.in_tokens)

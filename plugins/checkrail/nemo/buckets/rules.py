@@ -57,19 +57,24 @@ class Buckets:
     @property
     def limits(self) -> object:
         """Equal for two sets of buckets that drop the same rows."""
-        strict = self.strict and self.is_2d
-        return (self.bins, strict, self.max_ratio) if self.has_limits else None
+        if not self.has_limits:
+            return None
+        return self.bins, self.strict and self.is_2d, self.max_ratio
 
-    def place(self, length: float, tokens: float) -> int | str:
+    def select_bucket(self, length: float, tokens: float) -> int | str:
         """The number of the bucket, or the reason why there is none."""
         first = bisect_left(self._lengths, length)
         if first == len(self.bins):
             return "too-long"
-        end = bisect_right(self._lengths, self._lengths[first]) if self.strict else len(self.bins)
+        end = len(self.bins)
+        if self.strict:
+            end = bisect_right(self._lengths, self._lengths[first])
         for number in range(first, end):
-            if tokens <= self._tokens[number]:
-                too_fast = self.max_ratio and length and tokens / length > self.max_ratio[number]
-                return "token-rate" if too_fast else number
+            if tokens > self._tokens[number]:
+                continue
+            if self.max_ratio and length and tokens / length > self.max_ratio[number]:
+                return "token-rate"
+            return number
         return "too-many-tokens"
 
 
@@ -83,6 +88,11 @@ class Copy(NamedTuple):
     seconds: float
     tokens: int | None
     reason: str | None
+
+    @property
+    def text_part(self) -> str:
+        """`part` without the window: the same for all copies that have one text."""
+        return self.part.partition(", window")[0]
 
 
 @dataclass(frozen=True)
@@ -119,18 +129,23 @@ class Rules:
     @property
     def adds_limits(self) -> bool:
         """Whether the filter may drop a row that NeMo would keep."""
-        own, stock = (
-            (r.buckets.limits, r.token_rates, r.tokens_per_token)
-            for r in (self, self.stock or self)
+        if self.stock is None:
+            return False
+        return (
+            self.buckets.limits != self.stock.buckets.limits
+            or self.token_rates != self.stock.token_rates
+            or self.tokens_per_token != self.stock.tokens_per_token
         )
-        return own != stock
 
     def seconds(self, duration: float, speed: float) -> list[float]:
         """The lengths that the sampler will see after NeMo's augmentation: one for each window."""
         if speed != 1:
-            samples = self._samples(duration)
-            rounding = math.ceil(samples / speed - 0.5), math.floor(samples / speed + 0.5)
-            duration = rounding[speed > 1] / self.sample_rate
+            samples = self._samples(duration) / speed
+            # Lhotse rounds a half up when it speeds audio up, and down when it slows it down.
+            if speed > 1:
+                duration = math.floor(samples + 0.5) / self.sample_rate
+            else:
+                duration = math.ceil(samples - 0.5) / self.sample_rate
         duration = min(duration, self.truncated_to)
         if self.window is None:
             return [max(duration, self.padded_to)]
@@ -144,17 +159,19 @@ class Rules:
         return math.floor(round(seconds * self.sample_rate, 8) + 0.5)
 
     def duration_reason(self, seconds: float) -> str | None:
-        if self.durations[0] <= seconds <= self.durations[1]:
+        shortest, longest = self.durations
+        if shortest <= seconds <= longest:
             return None
-        return "min-duration" if seconds < self.durations[0] else "max-duration"
+        return "min-duration" if seconds < shortest else "max-duration"
 
     def drop_reason(self, seconds: float, tokens: float, lengths: Bin | None = None) -> str | None:
         """Why speech is dropped, or None. `lengths` are for bins that are not in seconds."""
-        if reason := self.duration_reason(seconds):
+        reason = self.duration_reason(seconds)
+        if reason is not None:
             return reason
         if not self.token_rates[0] <= tokens / seconds <= self.token_rates[1]:
             return "token-rate"
-        bucket = self.buckets.place(*(lengths or (seconds, tokens)))
+        bucket = self.buckets.select_bucket(*(lengths or (seconds, tokens)))
         return bucket if isinstance(bucket, str) else None
 
     def copies(
@@ -169,13 +186,17 @@ class Rules:
         copies = []
         for speed in self.speeds:
             for number, seconds in enumerate(self.seconds(duration, speed), 1):
-                lengths = None if measure is None else measure(seconds, tokens or 0)
+                lengths = None
+                if measure is not None:
+                    lengths = measure(seconds, tokens or 0)
                 own = reason or self.drop_reason(seconds, tokens or 0, lengths)
-                name = part if self.window is None else f"{part}, window {number}"
+                name = part
+                if self.window is not None:
+                    name += f", window {number}"
                 copies.append(Copy(name, speed, seconds, tokens, own))
         return copies
 
-    def settle(self, copies_under: Callable[[Rules], list[Copy]]) -> tuple[list[Copy], bool]:
+    def decide_drops(self, copies_under: Callable[[Rules], list[Copy]]) -> tuple[list[Copy], bool]:
         """What becomes of a row's copies, and whether the filter has to remove the row for that.
 
         The copies are made behind the filter, so only NeMo can drop one and keep another. If it

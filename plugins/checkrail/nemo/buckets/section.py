@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from checkrail.core.options import Options
 from checkrail.nemo.buckets.config import read_bins, read_drop_share, read_sizes
 from checkrail.nemo.buckets.known_batches import KnownBatches
+from checkrail.nemo.data.config_files import LoaderConfig
 
 SECTION = "checkrail"
 PLAN_KEYS = ("bucket_duration_bins", "bucket_batch_size", "measured_for_bytes")
@@ -27,17 +26,19 @@ class Section:
     report_dir: Path | None = None
 
     @classmethod
-    def of(cls, loader: Mapping[str, Any], place: str) -> Section:
+    def of(cls, loader: LoaderConfig, place: str) -> Section:
         with Options(f"{place}.{SECTION}") as options:
             given = options.mapping("the section", loader.get(SECTION) or {})
             given = {key: value for key, value in given.items() if value is not None}
             options.only(given, PLAN_KEYS + ROW_KEYS)
-            for key in given.keys() & ROW_KEYS if loader.get("use_lhotse") else ():
-                problem, remedy = (
-                    "Under Lhotse it is a key of the filter.",
-                    "Adopt the config again.",
-                )
-                options.refuse(key, given[key], problem=problem, remedy=remedy)
+            if loader.get("use_lhotse"):
+                for key in given.keys() & ROW_KEYS:
+                    options.refuse(
+                        key,
+                        given[key],
+                        problem="Under Lhotse it is a key of the filter.",
+                        remedy="Adopt the config again.",
+                    )
             plan, memory, report_dir = None, None, None
             bins, sizes = given.get("bucket_duration_bins"), given.get("bucket_batch_size")
             if bins is not None or sizes is not None:

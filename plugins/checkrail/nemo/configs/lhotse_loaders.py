@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from checkrail.nemo.buckets.config import FILTER, FILTER_KEYS
 from checkrail.nemo.buckets.plans import Plan
 from checkrail.nemo.buckets.section import ROW_KEYS, SECTION, Section
+from checkrail.nemo.data.config_files import InputEntry, LoaderConfig
 from checkrail.nemo.data.manifest import MAX_SECONDS
-
-Settings = dict[str, Any]
 
 # Under multi_config, NeMo gives every part the top level's value of these.
 _SHARED_KEYS = (
@@ -24,7 +22,7 @@ _LONGER_BINS = (1.5, 3)
 _SEEDS_APART = 1_000_003
 
 
-def parts_of(loader: Mapping[str, Any]) -> dict[str, Settings]:
+def parts_of(loader: LoaderConfig) -> dict[str, LoaderConfig]:
     """The settings of each sampler: by name under `multi_config`, and otherwise under ""."""
     if not loader.get("multi_config"):
         return {"": dict(loader)}
@@ -36,34 +34,39 @@ def parts_of(loader: Mapping[str, Any]) -> dict[str, Settings]:
     }
 
 
-def filters_in(entries: Any) -> Iterator[Settings]:
-    """The filter's entries, without those in a file."""
-    for entry in entries if isinstance(entries, list) else ():
-        if isinstance(entry, dict) and entry.get("type") == FILTER:
+def filters_in(entries: object) -> Iterator[InputEntry]:
+    """The filter's entries in an `input_cfg`, at any depth. Those in a file are not found."""
+    if not isinstance(entries, list):
+        return
+    for entry in entries:
+        if not isinstance(entry, dict):
+            continue
+        if entry.get("type") == FILTER:
             yield entry
-        elif isinstance(entry, dict):
+        else:
             yield from filters_in(entry.get("input_cfg"))
 
 
-def has_filter(loader: Mapping[str, Any]) -> bool:
+def has_filter(loader: LoaderConfig) -> bool:
     return any(any(filters_in(part.get("input_cfg"))) for part in parts_of(loader).values())
 
 
-def behind_filter(part: Mapping[str, Any], entries: Any) -> Settings:
+def behind_filter(part: LoaderConfig, entries: object) -> LoaderConfig:
     """The keys to change so that `entries`, or else the loader's own paths, pass the filter."""
     if entries is None:
         return {"input_cfg": [{"type": FILTER}]}
-    changes: Settings = {"input_cfg": [{"type": FILTER, "input_cfg": entries}]}
+    changes: LoaderConfig = {"input_cfg": [{"type": FILTER, "input_cfg": entries}]}
     # NeMo takes one temperature for each level of input_cfg, and the filter is a level.
-    if isinstance(temperatures := part.get("reweight_temperature"), list):
+    temperatures = part.get("reweight_temperature")
+    if isinstance(temperatures, list):
         changes["reweight_temperature"] = [1.0, *temperatures]
     return changes
 
 
-def without_checkrail(loader: Mapping[str, Any]) -> Settings:
+def without_checkrail(loader: LoaderConfig) -> LoaderConfig:
     """A loader of the same data for stock NeMo. This takes one of the older loader too."""
 
-    def plain(part: Settings) -> Settings:
+    def plain(part: LoaderConfig) -> LoaderConfig:
         if part.pop(SECTION, None) is not None and not part.get("use_lhotse"):
             part.pop("defer_setup", None)
         entries = list(filters_in(part.get("input_cfg")))
@@ -77,35 +80,42 @@ def without_checkrail(loader: Mapping[str, Any]) -> Settings:
 
 
 def with_plans(
-    loader: Mapping[str, Any], most_tokens: int | None, few_rows: int | None = None
-) -> Settings | None:
+    loader: LoaderConfig, most_tokens: int | None, few_rows: int | None = None
+) -> LoaderConfig | None:
     """The loader with the batches of its `checkrail` section, or None if it has no such plan.
 
     Longer bins are added, so that the plan drops no row which the config would train on. A stream
     of only `few_rows` gets smaller batches and buffers, which would else hold each row many times.
     """
 
-    def planned(part: Settings) -> Settings:
+    def planned(part: LoaderConfig) -> LoaderConfig:
         known = Section.of(part | {"use_lhotse": True}, "model.train_ds").plan
         part.pop(SECTION, None)
         if known is None:
             return part
-        seconds, tokens = (max(caps) for caps in zip(*known.bins, strict=True))
+        seconds = max(duration for duration, _ in known.bins)
+        tokens = max(cap for _, cap in known.bins)
         longer = [(seconds * factor, tokens * factor) for factor in _LONGER_BINS]
-        longer.append((max(MAX_SECONDS, longer[-1][0]), tokens and tokens * MAX_SECONDS))
-        sizes = [*known.sizes, *map(known.rows_of, longer)]
+        longer.append((max(MAX_SECONDS, longer[-1][0]), tokens * MAX_SECONDS))
+        sizes = [*known.sizes, *known.sizes_of(longer)]
         buffers = {"bucket_buffer_size": max(part.get("bucket_buffer_size") or 10_000, sum(sizes))}
         if few_rows is not None:
-            sizes = [min(size, max(few_rows // (2 * len(known.sizes)), 1)) for size in sizes]
+            largest = max(few_rows // (2 * len(known.sizes)), 1)
+            sizes = [min(size, largest) for size in sizes]
             buffers = {"bucket_buffer_size": max(few_rows, sum(sizes)), "shuffle_buffer_size": 0}
-        most = math.inf if most_tokens is None or tokens == math.inf else most_tokens
-        plan = Plan([(length, min(cap, most)) for length, cap in [*known.bins, *longer]])
-        # A list of rates belongs to the bins that it came with.
-        rates = [key for key in ("max_tps", "max_tpt") if isinstance(part.get(key), list)]
-        return {key: value for key, value in part.items() if key not in rates} | {
-            **plan.settings(sizes),
-            **{"use_bucketing": True, "bucketing_2d_strict_mode": False},
-            **{"batch_duration": None, "quadratic_duration": None},
+        bins = [*known.bins, *longer]
+        if most_tokens is not None and tokens < math.inf:
+            bins = [(duration, min(cap, most_tokens)) for duration, cap in bins]
+        for key in ("max_tps", "max_tpt"):
+            # A list of rates belongs to the bins that it came with.
+            if isinstance(part.get(key), list):
+                del part[key]
+        return part | {
+            **Plan(bins).settings(sizes),
+            "use_bucketing": True,
+            "bucketing_2d_strict_mode": False,
+            "batch_duration": None,
+            "quadratic_duration": None,
             # Otherwise each bucket loses its last batch, or none ever fills.
             "drop_last": False,
             **buffers,
@@ -117,7 +127,7 @@ def with_plans(
     return _each_part(loader, planned)
 
 
-def reseeded(loader: Mapping[str, Any], steps: int) -> Settings | None:
+def reseeded(loader: LoaderConfig, steps: int) -> LoaderConfig | None:
     """The loader with seeds for a run that resumes after `steps`, or None if it draws its own.
 
     Lhotse does not resume. With the same seed, each job would train on the same first batches.
@@ -129,13 +139,16 @@ def reseeded(loader: Mapping[str, Any], steps: int) -> Settings | None:
     return {**loader, **moved}
 
 
-def _each_part(loader: Mapping[str, Any], change: Callable[[Settings], Settings]) -> Settings:
+def _each_part(
+    loader: LoaderConfig, change: Callable[[LoaderConfig], LoaderConfig]
+) -> LoaderConfig:
     if not loader.get("multi_config"):
         return change(dict(loader))
     return {**loader, **{name: change(dict(loader[name])) for name in parts_of(loader)}}
 
 
-def _as_groups(entries: Any) -> Any:
+def _as_groups(entries: object) -> object:
+    """An `input_cfg` in which each filter has become a plain group."""
     if not isinstance(entries, list):
         return entries
     groups = []

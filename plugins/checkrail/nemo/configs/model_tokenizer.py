@@ -6,11 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.configs.training_config import TrainingConfig
-from checkrail.nemo.data.tokens import model_files
+from checkrail.nemo.data.tokens import TokenizerSource, model_files
 from checkrail.nemo.data.vocabularies import is_characters
 
 _SPECIAL = "spl_tokens"
@@ -18,7 +17,7 @@ _SPECIAL = "spl_tokens"
 
 @contextmanager
 def tokenizer_files(
-    config: TrainingConfig, given: Any = None, *, characters: bool = False
+    config: TrainingConfig, given: TokenizerSource | None = None, *, characters: bool = False
 ) -> Iterator[dict[str, Path]]:
     """Empty if neither `given` nor the config names a tokenizer.
 
@@ -34,7 +33,10 @@ def tokenizer_files(
                 FRAMEWORK.require()
                 from checkrail.nemo.data.nemo_tokens import build_special_tokenizer
 
-                build_special_tokenizer(config.get(_SPECIAL, "tokens"), folder := scratch)
+                folder = scratch
+                build_special_tokenizer(config.get(_SPECIAL, "tokens"), folder)
             stated = stated | {_SPECIAL: folder}
-        files = model_files(stated) if stated else {}
-        yield files if given or characters or not any(map(is_characters, files.values())) else {}
+        files = model_files(stated or {})
+        if not (given or characters) and any(map(is_characters, files.values())):
+            files = {}
+        yield files

@@ -15,8 +15,10 @@ ADOPTED_CONFIG = FileKind.starting_with("a config that adopt wrote", ADOPTED_HEA
 def _is_plan(path: Path) -> bool:
     """A plan, or one for each part of a `multi_config`, and nothing else."""
     content = read_config(path)
-    is_multi = all(isinstance(part, dict) and part for part in content.values())
-    return all(set(part) <= set(KEYS) for part in (content.values() if is_multi else [content]))
+    parts = list(content.values())
+    if not all(isinstance(part, dict) and part for part in parts):
+        parts = [content]
+    return all(set(part) <= set(KEYS) for part in parts)
 
 
 PLAN = FileKind("a bucket plan", _is_plan)

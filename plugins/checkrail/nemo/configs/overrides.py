@@ -81,7 +81,7 @@ def to_yaml(config: TrainingConfig) -> str:
     return OmegaConf.to_yaml(config.content | own)
 
 
-def changed(config: TrainingConfig, values: dict[tuple[str, ...], Any]) -> TrainingConfig:
+def changed(config: TrainingConfig, values: dict[tuple[str, ...], object]) -> TrainingConfig:
     content = copy.deepcopy(config.content)
     for keys, value in values.items():
         node = content
@@ -93,7 +93,7 @@ def changed(config: TrainingConfig, values: dict[tuple[str, ...], Any]) -> Train
     return TrainingConfig(config.path, content)
 
 
-def override(keys: Sequence[str], value: Any) -> str:
+def override(keys: Sequence[str], value: object) -> str:
     """Hydra's grammar has no quotes for keys, so its own parser has to confirm the result."""
     path = ".".join(keys)
     text = f"++{path}={_literal(value)}"
@@ -115,16 +115,20 @@ def repeatable(given: str) -> str:
     return re.sub(r"^\+(?=[\w.]+\.\w+=)", "++", given)
 
 
-def _literal(value: Any) -> str:
+def _literal(value: object) -> str:
+    """`value` in the grammar of Hydra's overrides."""
+    if value is None:
+        return "null"
     if isinstance(value, dict):
         keys = (re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", str(key)) for key in value)
         pairs = zip(keys, map(_literal, value.values()), strict=True)
         return "{" + ",".join(f"{key}:{entry}" for key, entry in pairs) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_literal, value)) + "]"
-    if isinstance(value, str):
-        is_plain = value.isascii() and value.isidentifier() and value.lower() not in _KEYWORDS
-        # Backslashes are doubled only where a quote follows.
-        escaped = re.sub(r'(\\*)("|\Z)', lambda m: 2 * m[1] + (m[2] and '\\"'), value)
-        return value if is_plain else f'"{escaped}"'
-    return "null" if value is None else str(value).lower()
+    if not isinstance(value, str):
+        return str(value).lower()
+    if value.isascii() and value.isidentifier() and value.lower() not in _KEYWORDS:
+        return value
+    # Backslashes are doubled only where a quote follows, which includes the closing one.
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", value).replace('"', '\\"')
+    return f'"{escaped}"'

@@ -17,20 +17,24 @@ def read_plan(path: Path, *part: str) -> tuple[Plan, list[int] | None]:
     settings = compose(path).loader().settings
     for name in part:
         settings = settings.get(name) or {}
-    if (settings.get(SECTION) or {}).get(KEYS[0]) is not None:
-        settings = settings[SECTION]
-    if settings.get(KEYS[0]) is None:
+    section = settings.get(SECTION) or {}
+    if section.get("bucket_duration_bins") is not None:
+        settings = section
+    if settings.get("bucket_duration_bins") is None:
+        key = ".".join([*part, "bucket_duration_bins"])
         raise BAD_CONFIG.refusal(
             place=path,
-            problem=f"It has no {'.'.join([*part, KEYS[0]])}.",
+            problem=f"It has no {key}.",
             remedy="Write a plan with `checkrail nemo estimate`.",
         )
-    in_tokens = isinstance(settings.get("max_tpt"), list) or bool(
-        settings.get("use_multimodal_sampling")
-    )
-    own = {key: settings.get(key) for key in KEYS} | {"use_multimodal_sampling": in_tokens}
+    is_multimodal = bool(settings.get("use_multimodal_sampling"))
+    in_tokens = is_multimodal or isinstance(settings.get("max_tpt"), list)
     with Options(str(path)) as options:
-        bins = read_bins(KEYS[0], own[KEYS[0]], options)
+        bins = read_bins("bucket_duration_bins", settings["bucket_duration_bins"], options)
+    sizes = settings.get("bucket_batch_size")
+    loader = {key: settings.get(key) for key in KEYS}
+    # The rules refuse 2D bins without sizes, but a plan whose sizes are to be measured has none.
+    loader |= {"bucket_batch_size": sizes or [1] * len(bins), "use_multimodal_sampling": in_tokens}
     with Options(str(path)) as options:
-        rules = read_rules({}, own | {KEYS[1]: own[KEYS[1]] or [1] * len(bins)}, options)
-    return Plan(bins, rules.buckets.max_ratio, in_tokens), settings.get(KEYS[1])
+        rules = read_rules({}, loader, options)
+    return Plan(bins, rules.buckets.max_ratio, in_tokens), sizes

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding, quoted
 from checkrail.nemo import codes
 
@@ -15,31 +16,37 @@ SCHEDULES_WITHOUT_END = (
 )
 
 
-def of_model(model: Mapping[str, Any]) -> dict[str, Any]:
-    freezing, noise = model.get("freeze_updates") or {}, model.get("variational_noise") or {}
-    modules = (freezing.get("modules") or {}) if freezing.get("enabled") else {}
-    return {
+def of_model(model: Mapping[str, Any]) -> dict[str, object]:
+    """The model's settings that count steps and are in force, by their key."""
+    counts: dict[str, object] = {}
+    freezing = model.get("freeze_updates") or {}
+    if freezing.get("enabled"):
+        modules = freezing.get("modules") or {}
         # -1 freezes a module for the whole run.
-        "model.freeze_updates": {name: steps for name, steps in modules.items() if steps != -1},
-        "model.variational_noise.start_step": noise.get("std") and noise.get("start_step"),
-    }
+        counts["model.freeze_updates"] = {
+            name: steps for name, steps in modules.items() if steps != -1
+        }
+    noise = model.get("variational_noise") or {}
+    if noise.get("std"):
+        counts["model.variational_noise.start_step"] = noise.get("start_step")
+    return counts
 
 
-def refusals(counts: Mapping[str, Any]) -> list[Finding]:
-    return [
-        codes.STEPS_KEPT(
-            place=key,
-            problem=f"It counts in steps ({quoted(value)}), which now hold other amounts of data.",
-            remedy=(
+def refuse_any(counts: Mapping[str, object]) -> None:
+    """Refuse each of these settings that is set."""
+    findings = []
+    for key, value in counts.items():
+        if not value:
+            continue
+        remedy = "Take it out, or train this config without adopting it."
+        if key == CHECKPOINTS:
+            remedy = (
                 "Set it to null. Checkpoints then follow each validation, whose score they carry."
-                if key == CHECKPOINTS
-                else "Take it out, or train this config without adopting it."
-            ),
-            value=value,
-        )
-        for key, value in counts.items()
-        if value
-    ]
+            )
+        problem = f"It counts in steps ({quoted(value)}), which now hold other amounts of data."
+        findings.append(codes.STEPS_KEPT(place=key, problem=problem, remedy=remedy, value=value))
+    if findings:
+        raise BadValueError(*findings)
 
 
 def endless_schedule(name: object) -> Finding:

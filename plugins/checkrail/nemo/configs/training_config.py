@@ -14,7 +14,9 @@ from checkrail.core.options import Options
 from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.plans import audio_weight_of
 from checkrail.nemo.configs.lhotse_loaders import parts_of
+from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.data.nemo_archive import config_in, labels_file
+from checkrail.nemo.data.tokens import TokenizerSource
 
 MISSING = "???"
 
@@ -25,12 +27,14 @@ _OF_OTHER_MODELS = ("adapter", "graph_module_cfg", "loss_list", "quantizer")
 class Loader:
     file: Path
     keys: tuple[str, ...]
-    settings: dict[str, Any]
+    settings: LoaderConfig
     uses_lhotse: bool
 
     @property
     def place(self) -> str:
-        return ", ".join([str(self.file), *filter(None, [".".join(self.keys)])])
+        if not self.keys:
+            return str(self.file)
+        return f"{self.file}, {'.'.join(self.keys)}"
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,17 @@ class TrainingConfig:
     def get(self, *keys: str) -> Any:
         """The value under these keys with its interpolations resolved, or None."""
         value = _resolved(self.content, keys, self.path)
-        return None if value == MISSING else copy.deepcopy(value)
+        if value == MISSING:
+            return None
+        return copy.deepcopy(value)
 
     def raw(self, *keys: str) -> Any:
         """The value under these keys as it is written, or None."""
         node: Any = self.content
         for key in keys:
-            node = node.get(key) if isinstance(node, dict) else None
+            if not isinstance(node, dict):
+                return None
+            node = node.get(key)
         return node
 
     def has_loader(self, name: str) -> bool:
@@ -62,33 +70,40 @@ class TrainingConfig:
         keys = self.model_keys
         with Options(str(self.path)) as options:
             in_model = name in options.mapping("model", self.content.get("model", self.content))
-            keys += (name,) if in_model else ()
+            if in_model:
+                keys += (name,)
             settings = options.mapping(name, self.get(*keys))
         return Loader(self.path, keys, settings, bool(settings.get("use_lhotse", not in_model)))
 
     def loaders(self, name: str = "train_ds") -> list[Loader]:
         """One for each sampler: several under `multi_config`."""
         top = self.loader(name)
+        if not top.settings.get("multi_config"):
+            return [top]
         return [
-            replace(top, keys=(*top.keys, part) if part else top.keys, settings=settings)
+            replace(top, keys=(*top.keys, part), settings=settings)
             for part, settings in parts_of(top.settings).items()
         ]
 
     def pretrained(self) -> Path | None:
         """The `.nemo` file that a fine-tuning config, which describes no model, starts from."""
-        has_own = "encoder" in self.content.get("model", self.content)
-        path = None if has_own else self.get("init_from_nemo_model")
+        if "encoder" in self.content.get("model", self.content):
+            return None
+        path = self.get("init_from_nemo_model")
         return Path(path) if isinstance(path, str) else None
 
     def model_key(self, key: str) -> Any:
         """A key of the model that will be trained, which may be the pretrained one's."""
         value, path = self.get(*self.model_keys, key), self.pretrained()
-        return config_in(path).get(key) if value is None and path is not None else value
+        if value is None and path is not None:
+            return config_in(path).get(key)
+        return value
 
     def kind(self) -> str | None:
         """As `kind_of`, or "pretrained" for a model that is only named."""
         model = self.content.get("model", self.content)
-        if (path := self.pretrained()) is not None:
+        path = self.pretrained()
+        if path is not None:
             return kind_of(config_in(path))
         starts = ("init_from_nemo_model", "init_from_pretrained_model")
         if "encoder" not in model and any(key in self.content for key in starts):
@@ -99,28 +114,37 @@ class TrainingConfig:
         return audio_weight_of(self.kind())
 
     def most_tokens(self) -> int | None:
-        """Those that an attention decoder takes. A row's last token needs no position."""
-        decoder = self.model_key("transf_decoder") if self.kind() == "attention" else {}
+        """The most tokens that an attention decoder takes. A row's last one needs no position."""
+        if self.kind() != "attention":
+            return None
+        decoder = self.model_key("transf_decoder")
         positions = (decoder.get("config_dict") or {}).get("max_sequence_length")
         return positions + 1 if isinstance(positions, int) else None
 
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> TokenizerSource | None:
         """The model's tokenizer in a form that `model_files` takes, or None."""
         stated = self.get(*self.model_keys, "tokenizer")
         if isinstance(stated, dict) and stated.get("update_tokenizer") is not False:
-            languages = stated.get("langs") or {}
-            return {name: _place(part) for name, part in languages.items()} or _place(stated)
+            if stated.get("langs"):
+                return {name: _path_of(part) for name, part in stated["langs"].items()}
+            return _path_of(stated)
         changed = self.get(*self.model_keys, "char_labels") or {}
-        labels = changed["labels"] if changed.get("update_labels") else None
-        if labels := labels or self.get(*self.model_keys, "labels"):
+        if changed.get("update_labels") and changed["labels"]:
+            labels = changed["labels"]
+        else:
+            labels = self.get(*self.model_keys, "labels")
+        if labels:
             return labels_file(labels, self.loader().settings)
         return self.pretrained()
 
     def ranks(self) -> int | None:
         """None where the trainer takes whatever devices it finds."""
         devices, nodes = self.get("trainer", "devices"), self.get("trainer", "num_nodes") or 1
-        count = len(devices) if isinstance(devices, list) else devices
-        return count * nodes if isinstance(count, int) and count > 0 else None
+        if isinstance(devices, list):
+            devices = len(devices)
+        if isinstance(devices, int) and devices > 0:
+            return devices * nodes
+        return None
 
 
 def kind_of(model: Mapping[str, Any]) -> str | None:
@@ -132,22 +156,30 @@ def kind_of(model: Mapping[str, Any]) -> str | None:
     if "joint" in model:
         return "hybrid" if "aux_ctc" in model else "transducer"
     decoder = model.get("decoder") or {}
-    if (name := decoder.get("_target_") or decoder.get("cls")) is None:
+    name = decoder.get("_target_") or decoder.get("cls")
+    if name is None:
         # The training script's schema supplies the class.
         return "ctc" if "vocabulary" in decoder else None
     return "ctc" if str(name).endswith(".ConvASRDecoder") else None
 
 
-def _place(tokenizer: Mapping[str, Any]) -> Any:
-    if (folder := tokenizer.get("dir")) in (None, MISSING):
+def _path_of(tokenizer: Mapping[str, Any]) -> str | Path | None:
+    folder = tokenizer.get("dir")
+    if folder is None or folder == MISSING:
         return None
-    return Path(folder, "vocab.txt") if tokenizer.get("type") == "wpe" else folder
+    if tokenizer.get("type") == "wpe":
+        return Path(folder, "vocab.txt")
+    return folder
 
 
 def _resolved(content: Any, keys: tuple[str, ...], path: Path) -> Any:
     node = content
     for key in keys:
-        node = node.get(key) if isinstance(node, dict) else node if "${" in str(node) else None
+        if isinstance(node, dict):
+            node = node.get(key)
+        elif "${" not in str(node):
+            return None
+    # OmegaConf is needed only for an interpolation, in the value or on the way to it.
     if "${" not in str(node):
         return node
     require_package("omegaconf", extra="nemo")

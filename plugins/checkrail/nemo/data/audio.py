@@ -36,18 +36,20 @@ def stated_rate(row: Row) -> object:
 
 
 def audio_path(row: Row) -> str:
-    """Beside the manifest, or else as written, which is how NeMo looks."""
+    """As NeMo does, look for a relative path beside the manifest first, and then as written."""
     name = row.fields["audio_filepath"]
     if "://" in name or os.path.isabs(name):
         return name
     beside = os.path.join(os.path.dirname(row.manifest), name)
     if "://" in beside:
         return beside
-    return os.path.abspath(beside) if os.path.isfile(beside) else os.path.expanduser(name)
+    if os.path.isfile(beside):
+        return os.path.abspath(beside)
+    return os.path.expanduser(name)
 
 
 def state_of(path: str) -> tuple[int, ...] | None:
-    """None for a file that is missing, or not mounted. A new permission changes the ctime."""
+    """What tells that a file has changed, or None if it is missing. The ctime shows a chmod."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -58,7 +60,10 @@ def state_of(path: str) -> tuple[int, ...] | None:
 def inspect_audio(row: Row, open_other: Callable[[str], object] | None = None) -> Audio:
     """`open_other` tries a format that soundfile lacks. Without it, such a file passes."""
     claimed = row.fields["duration"]
-    if "audio_filepath" not in row.fields or "://" in (path := audio_path(row)):
+    if "audio_filepath" not in row.fields:
+        return Audio(claimed, finding=offset_with_rate(row))
+    path = audio_path(row)
+    if "://" in path:
         return Audio(claimed, finding=offset_with_rate(row))
     if not os.path.isfile(path):
         return Audio(claimed, finding=missing(row.place, row.fields["audio_filepath"]))
@@ -107,7 +112,7 @@ def rest_of_file(row: Row) -> tuple[float, Finding | None]:
 
 
 def _is_cut_short(file: soundfile.SoundFile, end: float) -> bool:
-    """As by a failed copy. `end` is the second up to which the row needs the audio."""
+    """Whether the file ends before its header says. The row needs audio up to second `end`."""
     if file.format == "FLAC" and file.frames:
         # Its header gives the full length whatever follows.
         try:
@@ -121,7 +126,12 @@ def _is_cut_short(file: soundfile.SoundFile, end: float) -> bool:
 
 
 def offset_with_rate(row: Row, is_part: bool = False) -> Finding | None:
-    """Given a rate, NeMo takes `duration` for the whole file's, and then seeks to the offset."""
+    """Warn of a row that has both a sampling rate and an offset.
+
+    Given a rate, NeMo's `_create_recording` takes the row's `duration` for that of the whole file.
+    It then cuts the offset from that, so the row loses its end or all of its audio.
+    https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/collections/common/data/lhotse/nemo_adapters.py#L161-L216
+    """
     if stated_rate(row) is None or not (is_part or row.fields.get("offset")):
         return None
     return codes.OFFSET_WITH_RATE(
@@ -132,7 +142,8 @@ def offset_with_rate(row: Row, is_part: bool = False) -> Finding | None:
 
 
 def _wrong_rate(row: Row, rate: int) -> Finding | None:
-    if (stated := stated_rate(row)) in (None, rate):
+    stated = stated_rate(row)
+    if stated in (None, rate):
         return None
     return codes.SAMPLING_RATE(
         place=row.place,

@@ -10,10 +10,12 @@ from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import Row
 
 
-def sound_durations(corpus: Corpus, audio: bool, report: Report) -> Iterator[float]:
-    """Those of the rows that have no error. What is wrong with the others is added to `report`."""
+def durations_of_good_rows(corpus: Corpus, audio: bool, report: Report) -> Iterator[float]:
+    """What is wrong with the other rows is added to `report`."""
     rows = corpus.good_rows(report)
-    rows = corpus.with_translations(_with_audio(rows, report) if audio else rows)
+    if audio:
+        rows = _with_audio(rows, report)
+    rows = corpus.with_translations(rows)
     for block, _ in corpus.counted(rows, report):
         for row in block:
             yield row.fields["duration"]

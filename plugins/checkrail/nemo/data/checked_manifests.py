@@ -17,7 +17,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -41,7 +41,7 @@ _PACKAGES = ("soundfile", "lhotse", "torchaudio", "torchcodec")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """How NeMo is going to read a source, and what is asked of its rows."""
 
     text_field: str = "text"
@@ -55,21 +55,25 @@ class Reading:
     open_other_audio: Callable[[str], object] | None = field(default=None, repr=False)
 
     def opener(self, path: str) -> Opener | None:
-        return self.open_remote if "://" in path or path.startswith("pipe:") else None
+        if "://" in path or path.startswith("pipe:"):
+            return self.open_remote
+        return None
 
     def open(self, path: str) -> BinaryIO:
         opener = self.opener(path)
-        return open(path, "rb") if opener is None else opener(path)
+        if opener is None:
+            return open(path, "rb")
+        return opener(path)
 
 
 @dataclass
 class CheckedManifest:
     path: str
-    reading: Reading
+    reading: ReadOptions
     needs_shard_id: bool
     """Whether the manifest is the only one of several tar files."""
 
-    sound: bool = True
+    usable_as_is: bool = True
     """Whether NeMo can take the file as it is."""
 
     copy: str | None = None
@@ -107,7 +111,9 @@ class CheckedManifest:
         return row
 
 
-def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[CheckedManifest]:
+def check_manifests(
+    paths: Sequence[str], how: ReadOptions, report: Report
+) -> list[CheckedManifest]:
     """Add what is wrong with one source's manifests to `report`, and return them."""
     fresh = [CheckedManifest(path, how, how.tarred and len(paths) == 1) for path in paths]
     content = xxh3_128()
@@ -118,21 +124,27 @@ def check_manifests(paths: Sequence[str], how: Reading, report: Report) -> list[
 
     # NeMo opens most audio itself. But its reader does not survive a bad file, it takes rows with
     # a sampling rate on trust, and it cannot find audio that is relative to a copy.
-    trusts = how.verify_audio and any(manifest.states_rates for manifest in checked)
-    if how.opens_audio and (how.skip_bad or trusts or not all(m.sound for m in checked)):
+    has_trusted_rows = how.verify_audio and any(manifest.states_rates for manifest in checked)
+    needs_copy = not all(manifest.usable_as_is for manifest in checked)
+    if how.opens_audio and (how.skip_bad or has_trusted_rows or needs_copy):
         for row in chain.from_iterable(manifest.rows() for manifest in fresh):
-            if row.usable:
-                path = audio.audio_path(row)
-                content.update(
-                    ascii((path, _is_examined(row, how) and audio.state_of(path))).encode()
-                )
+            if not row.usable:
+                continue
+            path = audio.audio_path(row)
+            state = audio.state_of(path) if _is_examined(row, how) else "not examined"
+            content.update(ascii((path, state)).encode())
         checked, found = _checked(fresh, content.hexdigest(), look_at_audio=True)
     report.merge(found)
     return checked
 
 
-def _is_examined(row: Row, how: Reading) -> bool:
-    return row.usable and (how.skip_bad if audio.stated_rate(row) is None else how.verify_audio)
+def _is_examined(row: Row, how: ReadOptions) -> bool:
+    """Whether the row's audio is opened before training. Otherwise NeMo opens it when it is due."""
+    if not row.usable:
+        return False
+    if audio.stated_rate(row) is None:
+        return how.skip_bad
+    return how.verify_audio
 
 
 def _checked(
@@ -166,7 +178,7 @@ def _checked(
 def _save(folder: Path, checked: list[CheckedManifest], found: Report) -> None:
     manifests = [
         {
-            "sound": manifest.sound,
+            "usable_as_is": manifest.usable_as_is,
             "copy": manifest.copy,
             "first": manifest.first,
             "states_rates": manifest.states_rates,
@@ -197,12 +209,13 @@ def _check(
     """The result, and the numbers of the rows that NeMo must not take on trust."""
     manifest, how = replace(fresh, bad_audio={}), fresh.reading
     # NeMo would take the brackets of "train (1).json" for a pattern.
-    sound = re.search("[{}]", in_braces(manifest.path)) is None
+    usable_as_is = re.search("[{}]", in_braces(manifest.path)) is None
     untranscribed, distrusted = 0, set()
     as_written = _as_nemo_reads(manifest)
     for number, row in enumerate(fresh.rows()):
         on_row()
-        sound = sound and next(as_written, None) == row.fields
+        if usable_as_is and next(as_written, None) != row.fields:
+            usable_as_is = False
         if row.usable and how.opens_audio:
             _, channels, finding = _audio_of(row, how, look_at_audio)
             if finding is not None and finding.severity == "error":
@@ -219,10 +232,12 @@ def _check(
             report.reject(row.problem)
         if row.usable:
             text = row.fields.get(how.text_field)
-            manifest.first = manifest.first or (row.fields["audio_filepath"], text)
-            untranscribed += text is None
-        else:
-            sound = sound and row.problem is None and how.knows_skipme
+            if manifest.first is None:
+                manifest.first = row.fields["audio_filepath"], text
+            if text is None:
+                untranscribed += 1
+        elif row.problem is not None or not how.knows_skipme:
+            usable_as_is = False
     if untranscribed:
         report.add(
             codes.NO_TRANSCRIPT(
@@ -232,15 +247,16 @@ def _check(
                 value=untranscribed,
             )
         )
-    manifest.sound = sound and not distrusted and not any(True for _ in as_written)
+    # NeMo must also find nothing after the last row, such as a blank line.
+    manifest.usable_as_is = usable_as_is and not distrusted and not list(islice(as_written, 1))
     return manifest, distrusted
 
 
 def _write_copies(checked: list[tuple[CheckedManifest, set[int]]], folder: Path) -> None:
-    all_sound = all(manifest.sound for manifest, _ in checked)
+    all_usable = all(manifest.usable_as_is for manifest, _ in checked)
     for number, (manifest, distrusted) in enumerate(checked):
         # NeMo looks for plain audio beside the pattern that it gets, so those shards go together.
-        if manifest.sound and (all_sound or manifest.reading.tarred):
+        if manifest.usable_as_is and (all_usable or manifest.reading.tarred):
             continue
         # NeMo reads a shard's number from its name.
         shard = shard_number(manifest.path)
@@ -251,7 +267,7 @@ def _write_copies(checked: list[tuple[CheckedManifest, set[int]]], folder: Path)
                 file.write(json.dumps(fields).encode() + b"\n")
 
 
-def _audio_of(row: Row, how: Reading, look_at_audio: bool) -> audio.Audio:
+def _audio_of(row: Row, how: ReadOptions, look_at_audio: bool) -> audio.Audio:
     if look_at_audio and _is_examined(row, how):
         return audio.inspect_audio(row, how.open_other_audio)
     return audio.Audio(row.fields["duration"], finding=audio.offset_with_rate(row))
@@ -262,11 +278,13 @@ def _as_nemo_reads(manifest: CheckedManifest) -> Iterator[object]:
     path, how = manifest.path, manifest.reading
     try:
         with how.open(path) as raw:
-            text: Any
+            text: codecs.StreamReader | io.TextIOWrapper
             if how.opener(path) is not None:
                 text = codecs.getreader("utf-8")(raw)
+            elif path.endswith(".gz"):
+                text = io.TextIOWrapper(gzip.GzipFile(fileobj=raw))
             else:
-                text = io.TextIOWrapper(gzip.GzipFile(fileobj=raw) if path.endswith(".gz") else raw)
+                text = io.TextIOWrapper(raw)
             yield from map(json.loads, iter(partial(text.readline, MAX_VALUE_CHARS), ""))
     except (OSError, EOFError, zlib.error, ValueError, RecursionError):
         yield None
@@ -278,16 +296,18 @@ def _corrected(manifest: CheckedManifest, distrusted: set[int]) -> Iterator[dict
         if manifest.reading.tarred:
             if row.usable:
                 yield fields
-            elif type(fields.get("audio_filepath")) is str and (
-                type(fields.get("shard_id")) is int or not manifest.needs_shard_id
-            ):
+                continue
+            has_name = type(fields.get("audio_filepath")) is str
+            has_shard = type(fields.get("shard_id")) is int or not manifest.needs_shard_id
+            if has_name and has_shard:
                 # Its audio is still in the tar, and NeMo stops at a file that has no row.
                 known = {
                     key: fields[key] for key in ("audio_filepath", "shard_id") if key in fields
                 }
                 yield known | {"_skipme": True}
         elif row.usable:
-            # Without a rate, NeMo reads the file's header.
-            for key in audio.RATE_KEYS if number in distrusted else ():
-                fields.pop(key, None)
+            if number in distrusted:
+                # Without a rate, NeMo reads the file's header.
+                for key in audio.RATE_KEYS:
+                    fields.pop(key, None)
             yield fields | {"audio_filepath": audio.audio_path(row)}

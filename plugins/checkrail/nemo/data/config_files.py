@@ -11,6 +11,12 @@ import yaml
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml, read_yaml_mapping
 
+LoaderConfig = dict[str, Any]
+"""The keys of a `train_ds`, or of one part of a `multi_config`, as YAML gives them."""
+
+InputEntry = dict[str, Any]
+"""One entry of an `input_cfg`."""
+
 
 class _AsOmegaConf(yaml.SafeLoader):
     """A date is text, and 1e-3 a number. As in any YAML, a bare `no` is False, even as a key."""
@@ -38,9 +44,19 @@ def read_input_cfg(path: Path) -> Any:
 
 
 def as_text(value: Any) -> Any:
-    """A value that is resolved already, in a form that OmegaConf does not resolve again."""
+    """Escape the interpolations in a resolved value, so that OmegaConf leaves it as it is."""
     if isinstance(value, dict):
         return {key: as_text(entry) for key, entry in value.items()}
     if isinstance(value, (list, tuple)):
         return [as_text(entry) for entry in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        # Escape each "${", and double the backslashes before it.
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return value
+
+
+def as_list(value: Any) -> list[Any]:
+    """Many of NeMo's keys take one value or a list of them."""
+    if isinstance(value, list):
+        return value
+    return [value]

@@ -14,7 +14,7 @@ from checkrail.nemo import FRAMEWORK, codes
 from checkrail.nemo.data.lengths import Lengths
 from checkrail.nemo.data.manifest import Row, read_manifest
 from checkrail.nemo.data.shards import expand_shards
-from checkrail.nemo.data.tokens import Pieces
+from checkrail.nemo.data.tokens import Tokenizers
 
 _ROWS_PER_BLOCK = 4096
 
@@ -43,28 +43,30 @@ class Corpus:
                     if row.problem is not None:
                         report.reject(row.problem)
                     elif row.fields.get("_skipme"):
-                        problem, remedy = "The row has _skipme.", "It is left out."
-                        report.add(codes.SKIPME(place=row.place, problem=problem, remedy=remedy))
+                        report.add(codes.skipme(row.place))
                     else:
                         yield row
                 if empty:
-                    report.reject(
-                        codes.NO_ROWS(place=path, problem="It is empty.", remedy="Check the path.")
-                    )
+                    report.reject(codes.empty_source(path))
 
     def with_translations(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Each row, followed by those that NeMo makes from its `alt_text`."""
         for row in rows:
             yield row
-            if texts := row.fields.get("alt_text"):
-                audio = {key: row.fields.get(key) for key in ("audio_filepath", "duration")}
-                for key, given in texts.items():
-                    said = {self.text_field: given["text"], self.lang_field: given["lang"]}
-                    yield row._replace(fields=given | audio | said, translation=key)
+            translations = row.fields.get("alt_text") or {}
+            for key, given in translations.items():
+                fields = given | {
+                    "audio_filepath": row.fields.get("audio_filepath"),
+                    "duration": row.fields.get("duration"),
+                    self.text_field: given["text"],
+                    self.lang_field: given["lang"],
+                }
+                yield row._replace(fields=fields, translation=key)
 
     def counted(self, rows: Iterator[Row], report: Report) -> Iterator[tuple[list[Row], list[int]]]:
         """Blocks of rows with their token counts, which are 0 if there is no tokenizer."""
-        pieces, prompted = Pieces(self.tokenizer), None
+        tokenizers = Tokenizers(self.tokenizer)
+        prompted = None
         if self.prompt_format is not None and self.tokenizer:
             FRAMEWORK.require()
             from checkrail.nemo.data.nemo_tokens import PromptedCounter
@@ -78,12 +80,14 @@ class Corpus:
             elif prompted is not None:
                 yield prompted(block, report)
             else:
-                known = pieces.known(block, self.lang_field, report)
-                yield known, pieces.count(known, self.text_field, self.lang_field)
+                known = tokenizers.known(block, self.lang_field, report)
+                yield known, tokenizers.count(known, self.text_field, self.lang_field)
 
     def lengths(self, report: Report) -> Lengths:
         blocks = self.counted(self.with_translations(self.good_rows(report)), report)
-        lengths = Lengths.of(([r.fields["duration"] for r in rows], n) for rows, n in blocks)
+        lengths = Lengths.of(
+            ([row.fields["duration"] for row in rows], tokens) for rows, tokens in blocks
+        )
         report.raise_errors()
         if lengths.count == 0:
             nothing = codes.NO_ROWS(

@@ -22,10 +22,11 @@ class CtcFrames:
 
     def fits(self, tokens: Sequence[int], seconds: float) -> bool:
         frames = self.of(seconds)
+        if 2 * len(tokens) <= frames:
+            return True
         # Two equal tokens need a blank between them.
-        return 2 * len(tokens) <= frames or (
-            len(tokens) + sum(first == second for first, second in pairwise(tokens)) <= frames
-        )
+        blanks = sum(first == second for first, second in pairwise(tokens))
+        return len(tokens) + blanks <= frames
 
 
 Encode = Callable[[str, str | None], Sequence[int]]

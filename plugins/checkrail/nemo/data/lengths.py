@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,12 +13,17 @@ from checkrail.core.integers import checked_cast
 Doubles = NDArray[np.float64]
 
 _MOST_CELLS = 200_000
+# A cell's key is one integer: the milliseconds, and below them this many bits for the tokens.
 _TOKEN_BITS = 28
+_TOKEN_MASK = (1 << _TOKEN_BITS) - 1
 
 
 @dataclass(frozen=True)
 class Lengths:
-    """Pairs of seconds and tokens, by seconds, and the rows that have each."""
+    """A 2D histogram. Cell `n` has `rows[n]` rows of `seconds[n]` and `tokens[n]`.
+
+    The cells are sorted by seconds.
+    """
 
     seconds: Doubles
     tokens: Doubles
@@ -43,7 +47,7 @@ class Lengths:
             pending.clear()
             while True:
                 milliseconds = -(-(keys >> _TOKEN_BITS) // step) * step
-                keys = milliseconds << _TOKEN_BITS | keys & (1 << _TOKEN_BITS) - 1
+                keys = (milliseconds << _TOKEN_BITS) | (keys & _TOKEN_MASK)
                 keys, cell = np.unique(keys, return_inverse=True)
                 rows = np.bincount(cell, rows).astype(np.float64)
                 if len(keys) <= _MOST_CELLS or step >= 1000:
@@ -58,7 +62,7 @@ class Lengths:
             if len(pending) == 16:
                 merge()
         merge()
-        tokens_of = (keys & (1 << _TOKEN_BITS) - 1).astype(np.float64)
+        tokens_of = (keys & _TOKEN_MASK).astype(np.float64)
         return cls((keys >> _TOKEN_BITS) / 1000, tokens_of, rows, step / 1000)
 
     @classmethod
@@ -71,7 +75,7 @@ class Lengths:
         mix = cls(seconds, tokens, rows, max(part.step for part in parts))
         return mix[np.argsort(seconds, kind="stable")]
 
-    def __getitem__(self, cells: Any) -> Lengths:
+    def __getitem__(self, cells: slice | NDArray[np.bool_] | NDArray[np.intp]) -> Lengths:
         return Lengths(self.seconds[cells], self.tokens[cells], self.rows[cells], self.step)
 
     @property
@@ -83,7 +87,7 @@ class Lengths:
         return self[slice(*np.searchsorted(self.seconds, [low, high], side="right"))]
 
     def at_speeds(self, speeds: Sequence[float]) -> Lengths:
-        """A copy of every row for each speed, a sample longer than its rounding could make it."""
+        """A copy of every row for each speed. A resampled one gets a sample more, for rounding."""
         copies = [self.seconds / speed + (speed != 1) / 8000 for speed in speeds]
         seconds = np.ceil(np.round(np.concatenate(copies) * 1000, 6)) / 1000
         order = np.argsort(seconds, kind="stable")

@@ -6,7 +6,7 @@ import gzip
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from checkrail.core.io.json_stream import MAX_VALUE_CHARS, JsonStream
 from checkrail.nemo import codes
 
 Opener = Callable[[str], BinaryIO]
+_Entries = Iterator[tuple[int, object]]
 
 MAX_SECONDS = 10**6
 MANIFEST_TYPES = ("nemo", "nemo_tarred")
@@ -28,7 +29,7 @@ MANIFEST_TYPES = ("nemo", "nemo_tarred")
 _NOT_OF_CUTS = ("audio_filepath", "offset", "_skipme")
 _SIGNS_OF_A_ROW = re.compile("audio_file|duration|supervisions|_skipme")
 # A file whose first entries all lack those signs is no manifest.
-_MOST_STRANGERS = 1000
+_MOST_NON_ROWS = 1000
 
 
 class Row(NamedTuple):
@@ -43,8 +44,26 @@ class Row(NamedTuple):
 
     @property
     def place(self) -> str:
-        part = "" if self.translation is None else f", alt_text {self.translation}"
-        return f"{self.manifest}, line {self.line}{part}"
+        place = f"{self.manifest}, line {self.line}"
+        if self.translation is not None:
+            place += f", alt_text {self.translation}"
+        return place
+
+    @property
+    def name(self) -> str | None:
+        """The audio's path for a report, even if the row is bad."""
+        name = self.fields.get("audio_filepath")
+        if not name:
+            return name
+        return str(name)
+
+    @property
+    def stated_seconds(self) -> float:
+        """The duration for a report: 0 if the row has no valid one."""
+        seconds = self.fields.get("duration")
+        if isinstance(seconds, (int, float)) and 0 < seconds < MAX_SECONDS:
+            return seconds
+        return 0.0
 
     @property
     def usable(self) -> bool:
@@ -60,7 +79,7 @@ def read_manifest(
     cuts_too: bool = False,
     text_elsewhere: bool = False,
     older_fields: bool = False,
-) -> Iterator[Row]:
+) -> Generator[Row, None, None]:
     """Every entry, good or bad. With `cuts_too`, Lhotse cuts are read as rows with no audio.
 
     Unless `needs_text`, a row may lack the key of its text, as untranscribed audio does. With
@@ -68,6 +87,17 @@ def read_manifest(
     With `older_fields`, it may also be a list of spans, or be replaced by `token_labels`, and
     a duration may be 0, which that loader takes for the whole file.
     """
+
+    def problem_of(row: Row) -> Finding | None:
+        problem = _normalize(row, cuts_too, text_field, may_be_zero=older_fields)
+        if problem is not None or row.fields.get("_skipme"):
+            return problem
+        if (text_elsewhere or older_fields) and text_field == "text":
+            problem = _fetch_text(row)
+        if problem is not None or (older_fields and _has_other_text(row.fields)):
+            return problem
+        return _text_problem(row, text_field, needs_text)
+
     with ExitStack() as stack:
         with reading(path):
             file: Any = stack.enter_context((opener or _open_local)(path))
@@ -75,17 +105,14 @@ def read_manifest(
                 file = stack.enter_context(gzip.open(file))
         try:
             for line, entry in _if_manifest(_entries(JsonStream(file, path)), path):
-                if type(entry) is dict:
-                    row = Row(path, line, entry)
-                    problem = _normalize(row, cuts_too, text_field, older_fields)
-                    if problem is None and not entry.get("_skipme"):
-                        if (text_elsewhere or older_fields) and text_field == "text":
-                            problem = _fetch_text(row)
-                        if not (older_fields and _has_other_text(entry)):
-                            problem = problem or _text_problem(row, text_field, needs_text)
-                    yield row if problem is None else row._replace(problem=problem)
-                else:
+                if type(entry) is not dict:
                     yield Row(path, line, {}, _as_problem(path, line, entry))
+                    continue
+                row = Row(path, line, entry)
+                problem = problem_of(row)
+                if problem is not None:
+                    row = row._replace(problem=problem)
+                yield row
         except (EOFError, zlib.error) as cause:
             raise READ_FAILED.refusal(
                 place=path,
@@ -99,11 +126,12 @@ def _open_local(path: str) -> BinaryIO:
     return open(path, "rb")
 
 
-def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
+def _entries(stream: JsonStream) -> _Entries:
     """Each JSON value with its line, or the finding that takes its place."""
     while True:
         yield from stream.object_lines()
-        if not (start := stream.peek()):
+        start = stream.peek()
+        if not start:
             return
         if start == ",":
             stream.take(",")
@@ -124,20 +152,20 @@ def _entries(stream: JsonStream) -> Iterator[tuple[int, Any]]:
         yield line, entry
 
 
-def _if_manifest(entries: Iterator[tuple[int, Any]], path: str) -> Iterator[tuple[int, Any]]:
+def _if_manifest(entries: _Entries, path: str) -> _Entries:
     """Hold entries back until one shows that this is a manifest. Refuse the file if none does."""
-    strangers: list[tuple[int, Finding]] = []
-    for line, entry in islice(entries, _MOST_STRANGERS):
+    non_rows: list[tuple[int, Finding]] = []
+    for line, entry in islice(entries, _MOST_NON_ROWS):
         if _is_like_a_row(entry):
-            return chain(strangers, [(line, entry)], entries)
-        strangers.append((line, _as_problem(path, line, entry)))
-    if not strangers:
+            return chain(non_rows, [(line, entry)], entries)
+        non_rows.append((line, _as_problem(path, line, entry)))
+    if not non_rows:
         return entries
-    line, first = strangers[0]
+    line, first = non_rows[0]
     raise codes.NOT_A_MANIFEST.refusal(
         place=path,
         problem=(
-            f"It is not a manifest, as none of its first {len(strangers):,} entries is a row. "
+            f"It is not a manifest, as none of its first {len(non_rows):,} entries is a row. "
             f"On line {line:,}: {first.problem}"
         ),
         remedy="Give a file with a JSON object on each line, with audio_filepath and duration.",
@@ -176,16 +204,18 @@ def _normalize(row: Row, cuts_too: bool, text_field: str, may_be_zero: bool) -> 
         )
     if is_cut:
         _flatten_cut(fields, text_field)
-    elif "audio_filepath" not in fields:
-        key = "audio_filename" if "audio_filename" in fields else "audio_file"
-        fields["audio_filepath"] = fields.pop(key, None)
-    if not is_cut and (type(audio := fields["audio_filepath"]) is not str or not audio):
-        return codes.MANIFEST_AUDIO(
-            place=row.place,
-            problem=_invalid("audio_filepath", audio),
-            remedy="Give the file's path.",
-            value=audio,
-        )
+    else:
+        if "audio_filepath" not in fields:
+            key = "audio_filename" if "audio_filename" in fields else "audio_file"
+            fields["audio_filepath"] = fields.pop(key, None)
+        audio = fields["audio_filepath"]
+        if type(audio) is not str or not audio:
+            return codes.MANIFEST_AUDIO(
+                place=row.place,
+                problem=_invalid("audio_filepath", audio),
+                remedy="Give the file's path.",
+                value=audio,
+            )
     duration = _seconds(fields.get("duration"))
     if not (duration > 0 or (duration == 0 and may_be_zero)):
         return codes.MANIFEST_DURATION(
@@ -195,8 +225,10 @@ def _normalize(row: Row, cuts_too: bool, text_field: str, may_be_zero: bool) -> 
             value=fields.get("duration"),
         )
     fields["duration"] = duration
-    if (offset := fields.pop("offset", None)) is not None:
-        if not (start := _seconds(offset)) >= 0:
+    offset = fields.pop("offset", None)
+    if offset is not None:
+        start = _seconds(offset)
+        if math.isnan(start) or start < 0:
             return codes.MANIFEST_OFFSET(
                 place=row.place,
                 problem=_invalid("offset", offset),
@@ -211,7 +243,8 @@ def _fetch_text(row: Row) -> Finding | None:
     fields = row.fields
     if "text" in fields:
         return None
-    if isinstance(path := fields.get("text_filepath"), str):
+    path = fields.get("text_filepath")
+    if isinstance(path, str):
         try:
             fields["text"] = " ".join(read_text(Path(path), MAX_VALUE_CHARS).splitlines())
         except CheckrailError as refusal:
@@ -234,19 +267,24 @@ def _flatten_cut(fields: dict[str, Any], text_field: str) -> None:
     parts = [part for part in fields["supervisions"] if type(part) is dict]
     fields[text_field] = " ".join(str(part.get("text") or "") for part in parts)
     fields["lang"] = parts[0].get("language") if parts else None
-    if type(custom := fields.get("custom")) is dict:
-        fields.update({k: v for k, v in custom.items() if k not in (*fields, *_NOT_OF_CUTS)})
+    custom = fields.get("custom")
+    if type(custom) is dict:
+        for key, value in custom.items():
+            if key not in _NOT_OF_CUTS:
+                fields.setdefault(key, value)
 
 
 def _text_problem(row: Row, text_field: str, needs_text: bool) -> Finding | None:
     value = row.fields.get(text_field, None if needs_text else "")
+    translations = row.fields.get("alt_text")
     if type(value) is not str:
         problem = _invalid(f"text under {quoted(text_field)}", value)
         remedy = 'Give the transcript, or "" for no speech; text_field names another key.'
     elif not value.isascii() and not _is_unicode(value):
         problem = f"The text {quoted(value)} has half of a surrogate pair."
         remedy = "Correct the text."
-    elif (value := row.fields.get("alt_text")) is not None and not _are_translations(value):
+    elif translations is not None and not _are_translations(translations):
+        value = translations
         problem = _invalid("alt_text", value)
         remedy = 'Give it as in {"de": {"text": "Norden", "lang": "de"}}.'
     else:
@@ -260,19 +298,25 @@ def _invalid(key: str, value: object) -> str:
     return f"The row has no valid {key}, but {quoted(value)}."
 
 
-def _are_translations(given: Any) -> bool:
-    return type(given) is dict and all(
-        type(entry) is dict
-        and type(entry.get("text")) is type(entry.get("lang")) is str
-        and _is_unicode(entry["text"])
-        for entry in given.values()
-    )
+def _are_translations(given: object) -> bool:
+    if type(given) is not dict:
+        return False
+    for entry in given.values():
+        if type(entry) is not dict:
+            return False
+        if type(entry.get("text")) is not str or type(entry.get("lang")) is not str:
+            return False
+        if not _is_unicode(entry["text"]):
+            return False
+    return True
 
 
 def _seconds(value: Any) -> float:
     """NaN for anything but a number below `MAX_SECONDS`."""
+    if type(value) is bool:
+        return math.nan
     try:
-        seconds = float(value) if type(value) is not bool else math.nan
+        seconds = float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
     return seconds if seconds < MAX_SECONDS else math.nan

@@ -6,7 +6,7 @@ import tarfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import yaml
 from xxhash import xxh3_128
@@ -40,14 +40,14 @@ def tokenizer_in(path: Path) -> dict[str, Path]:
     """A file in the cache for each language."""
     config = config_in(path)
     with Options(str(path)) as options:
-        stated, decoder, loader = (
-            options.mapping(key, config.get(key) or {})
-            for key in ("tokenizer", "decoder", "train_ds")
-        )
+        stated = options.mapping("tokenizer", config.get("tokenizer") or {})
+        decoder = options.mapping("decoder", config.get("decoder") or {})
+        loader = options.mapping("train_ds", config.get("train_ds") or {})
         languages = options.mapping("langs", stated.get("langs") or {ANY_LANGUAGE: stated})
         parts = {name: options.mapping(name, part) for name, part in languages.items()}
     if not stated:
-        if not (labels := config.get("labels") or decoder.get("vocabulary")):
+        labels = config.get("labels") or decoder.get("vocabulary")
+        if not labels:
             raise codes.BAD_TOKENIZER.refusal(
                 place=path,
                 problem="It has neither a tokenizer nor labels.",
@@ -56,14 +56,16 @@ def tokenizer_in(path: Path) -> dict[str, Path]:
         return {ANY_LANGUAGE: labels_file(labels, loader, path)}
     files = {}
     for language, part in parts.items():
-        is_bpe = part.get("type") != "wpe"
-        key, name = ("model_path", "tokenizer.model") if is_bpe else ("vocab_path", "vocab.txt")
+        if part.get("type") == "wpe":
+            key, name = "vocab_path", "vocab.txt"
+        else:
+            key, name = "model_path", "tokenizer.model"
         member = PurePosixPath(str(part.get(key) or name).removeprefix("nemo:")).name
         files[language] = _as_file(_member(path, member, MAX_TOKENIZER_BYTES), name, path)
     return files
 
 
-def checked_labels(labels: Any, place: object) -> list[str]:
+def checked_labels(labels: object, place: object) -> list[str]:
     if not isinstance(labels, list) or not all(isinstance(each, str) for each in labels):
         if isinstance(labels, list):
             labels = [each for each in labels if not isinstance(each, str)]
@@ -76,7 +78,7 @@ def checked_labels(labels: Any, place: object) -> list[str]:
     return labels
 
 
-def labels_file(labels: Any, loader: Mapping[str, Any], source: Path | None = None) -> Path:
+def labels_file(labels: object, loader: Mapping[str, object], source: Path | None = None) -> Path:
     """A character vocabulary as a file, which is how every tokenizer is handed on."""
     content = {key: loader[key] for key in PARSER_KEYS if loader.get(key) is not None}
     content["labels"] = checked_labels(labels, source or "the tokenizer")
@@ -88,7 +90,7 @@ def _member(path: Path, name: str, max_bytes: int) -> bytes:
         with reading(path), tarfile.open(path) as archive:
             for member in archive:
                 if member.isfile() and PurePosixPath(member.name).name == name:
-                    file: Any = archive.extractfile(member)
+                    file = cast(BinaryIO, archive.extractfile(member))
                     return read_bounded(file, max_bytes, f"{path}, {name}")
         problem = f"It has no {quoted(name)}."
     except (tarfile.TarError, EOFError, zlib.error):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from lhotse import MonoCut, SupervisionSegment
 from lhotse.cut import Cut
@@ -29,13 +29,23 @@ from checkrail.core.report import Report
 from checkrail.nemo import codes
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.nemo_archive import ANY_LANGUAGE
-from checkrail.nemo.data.tokens import Pieces, WordCounts, word_counts
+from checkrail.nemo.data.tokens import Tokenizers, WordCounts, word_counts
 
 Example: TypeAlias = Cut | Formattable
 
 
+def cuts_in(example: Example) -> list[Cut]:
+    """The audio of an example: a cut itself, those of a conversation, or none for text."""
+    if isinstance(example, Cut):
+        return [example]
+    if hasattr(example, "list_cuts"):
+        return example.list_cuts()
+    return []
+
+
 def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> TokenizerSpec:
-    models, is_canary = Pieces(files).models, "canary" in (prompt_format or "")
+    models = Tokenizers(files).models
+    is_canary = "canary" in (prompt_format or "")
     others = [n for n, model in models.items() if not isinstance(model, SentencePieceProcessor)]
     if others == [ANY_LANGUAGE] and prompt_format is None:
         return models[ANY_LANGUAGE].encode
@@ -48,11 +58,15 @@ def load_tokenizer(files: Mapping[str, Path], prompt_format: str | None) -> Toke
             remedy="Give SentencePiece models, or a Hugging Face tokenizer's whole folder.",
         )
     if ANY_LANGUAGE in files:
-        # Later Canary models have one vocabulary, with the special tokens in it.
-        kind = getattr(canary_tokenizer, "CanaryBPETokenizer", None) if is_canary else None
-        return (kind or SentencePieceTokenizer)(str(files[ANY_LANGUAGE]))
+        path = str(files[ANY_LANGUAGE])
+        if is_canary and hasattr(canary_tokenizer, "CanaryBPETokenizer"):
+            # Later Canary models have one vocabulary, with the special tokens in it.
+            return canary_tokenizer.CanaryBPETokenizer(path)
+        return SentencePieceTokenizer(path)
     loaded = {language: SentencePieceTokenizer(str(path)) for language, path in files.items()}
-    return (CanaryTokenizer if is_canary else AggregateTokenizer)(loaded)
+    if is_canary:
+        return CanaryTokenizer(loaded)
+    return AggregateTokenizer(loaded)
 
 
 def build_special_tokenizer(tokens: list[str], folder: str) -> None:
@@ -63,12 +77,16 @@ def build_special_tokenizer(tokens: list[str], folder: str) -> None:
 
 class TokenCounter:
     def __init__(self, tokenizer: TokenizerSpec, prompt_format: str | None) -> None:
-        wrapped = isinstance(tokenizer, TokenizerWrapper)
-        self.tokenizer, self.has_prompt = tokenizer, prompt_format is not None
-        self._wrapper = tokenizer if wrapped else TokenizerWrapper(tokenizer)
-        self._words = _count_by_word(tokenizer) if prompt_format is None else None
-        self._prompt: Any = None
-        if prompt_format is not None:
+        self.tokenizer = tokenizer
+        self.has_prompt = prompt_format is not None
+        self._wrapper = tokenizer
+        if not isinstance(tokenizer, TokenizerWrapper):
+            self._wrapper = TokenizerWrapper(tokenizer)
+        self._words: WordCounts | None = None
+        self._prompt: PromptFormatter | None = None
+        if prompt_format is None:
+            self._words = _count_by_word(tokenizer)
+        else:
             try:
                 self._prompt = PromptFormatter.resolve(prompt_format)(tokenizer)
             except RuntimeError as cause:
@@ -81,15 +99,21 @@ class TokenCounter:
 
     @cached_property
     def _slots(self) -> list[str]:
-        roles = () if self._prompt is None else self._prompt.get_roles()
-        slots = {slot for role in roles for slot in self._prompt.get_slots(role)}
         # Older Canary manifests say taskname for task.
-        return sorted((slots | {"taskname"}) - {"text"})
+        slots = {"taskname"}
+        if self._prompt is not None:
+            for role in self._prompt.get_roles():
+                slots.update(self._prompt.get_slots(role))
+        return sorted(slots - {"text"})
 
     def kind_of(self, example: Example) -> tuple[object, ...]:
-        """All but the words that decides whether an example can be tokenised."""
-        said = tuple([(s.language, s.text is None) for s in getattr(example, "supervisions", ())])
-        kind = type(example), said or getattr(example, "language", None)
+        """A key that is equal for examples that differ only in their words.
+
+        If one example of a kind can be tokenised, all can.
+        """
+        supervisions = getattr(example, "supervisions", ())
+        languages = tuple([(each.language, each.text is None) for each in supervisions])
+        kind = type(example), languages or getattr(example, "language", None)
         if not self.has_prompt:
             return kind
         custom = example.custom or {}
@@ -111,18 +135,26 @@ class TokenCounter:
 
 def stored_tokens(example: Example, prompted: bool) -> int | None:
     """The count of the tokens that NeMo or a manifest has put on an example, if any."""
-    if (ids := (example.custom or {}).get("input_ids")) is not None:
-        return len(ids)
-    if prompted or not isinstance(example, Cut):
+    input_ids = (example.custom or {}).get("input_ids")
+    if input_ids is not None:
+        return len(input_ids)
+    if prompted or not isinstance(example, Cut) or not example.supervisions:
         return None
-    found: list[Any] = [(part.custom or {}).get("tokens") for part in example.supervisions]
-    return sum(map(len, found)) if found and all(ids is not None for ids in found) else None
+    total = 0
+    for supervision in example.supervisions:
+        tokens = (supervision.custom or {}).get("tokens")
+        if tokens is None:
+            return None
+        total += len(tokens)
+    return total
 
 
 def text_lengths(example: Formattable) -> tuple[int, int, int]:
     """The input, output and total tokens of a text or a conversation that has been tokenised."""
     if getattr(example, "input_ids", None) is not None:
-        answer = 0 if getattr(example, "answer_ids", None) is None else example.output_length
+        answer = 0
+        if getattr(example, "answer_ids", None) is not None:
+            answer = example.output_length
         return example.input_length, answer, example.total_length
     if hasattr(example, "target"):
         source, target = len(example.source.tokens), len(example.target.tokens)
@@ -132,12 +164,11 @@ def text_lengths(example: Formattable) -> tuple[int, int, int]:
 
 def _count_by_word(tokenizer: TokenizerSpec) -> WordCounts | None:
     """Counting by word is faster, and exact for a plain SentencePiece model."""
-    plain = (
-        type(tokenizer) is SentencePieceTokenizer
-        and not tokenizer.legacy
-        and getattr(tokenizer, "ignore_extra_whitespaces", True)
-    )
-    return word_counts(tokenizer.tokenizer) if plain else None
+    if type(tokenizer) is not SentencePieceTokenizer or tokenizer.legacy:
+        return None
+    if not getattr(tokenizer, "ignore_extra_whitespaces", True):
+        return None
+    return word_counts(tokenizer.tokenizer)
 
 
 class PromptedCounter:
@@ -154,10 +185,10 @@ class PromptedCounter:
         for row in rows:
             fields, seconds = row.fields, row.fields["duration"]
             text, language = fields.get(self._text_field), fields.get(self._lang_field)
-            said = SupervisionSegment(
+            supervision = SupervisionSegment(
                 row.place, row.place, 0, seconds, text=text, language=language
             )
-            cut = MonoCut(row.place, 0, seconds, 0, [said], custom=dict(fields))
+            cut = MonoCut(row.place, 0, seconds, 0, [supervision], custom=dict(fields))
             try:
                 counts.append(self._count(cut) or 0)
                 counted.append(row)

@@ -61,17 +61,20 @@ def paths_in(given: object) -> list[str]:
         given = list(given.values())
     if isinstance(given, list):
         return [path for item in given for path in paths_in(item)]
-    return expand_shards(given) if isinstance(given, str) else []
+    if isinstance(given, str):
+        return expand_shards(given)
+    return []
 
 
 def _count(pattern: str) -> float:
-    """The paths of a pattern. braceexpand would hold a whole range before it gave the first."""
+    """Count a pattern's paths without expanding it, which for a vast range would fill memory."""
     # For each open brace: the paths of its finished choices, and those of the present one.
     finished, present = [0.0], [1.0]
     for token in _RANGE_OR_MARK.finditer(pattern):
         if token["mark"] is None:
             first, last = (ord(end) if end.isalpha() else float(end) for end in token.group(1, 2))
-            present[-1] *= abs(last - first) // (float(token[3] or 1) or 1) + 1
+            step = max(float(token[3] or 1), 1)
+            present[-1] *= abs(last - first) // step + 1
         elif token["mark"] == "{":
             finished.append(0)
             present.append(1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from sentencepiece import SentencePieceProcessor
 
@@ -32,7 +31,11 @@ _SPACE = "\u2581"
 _MOST_WORDS = 100_000
 
 
-def model_files(given: Any) -> dict[str, Path]:
+TokenizerSource = str | Path | Mapping[str, str | Path | None] | list[str]
+"""A file or folder, a mapping from language to one of those, or a list of characters."""
+
+
+def model_files(given: object) -> dict[str, Path]:
     """The file of each language, from a file, a folder, a mapping of them, or a list of labels."""
     if isinstance(given, list):
         return {ANY_LANGUAGE: labels_file(given, {})}
@@ -66,29 +69,37 @@ def model_files(given: Any) -> dict[str, Path]:
     return files
 
 
-def is_character_model(given: Any, files: Mapping[str, Path]) -> bool:
+def is_character_model(given: object, files: Mapping[str, Path]) -> bool:
     """Whether `files` came from the `.nemo` file of a model that gives its sampler no tokens."""
     return is_archive(given) and any(map(is_characters, files.values()))
 
 
-def prompt_format_of(given: Any) -> str | None:
-    """That of the model, if the tokenizer is given as a `.nemo` file."""
-    is_model = is_archive(given) and Path(given).is_file()
-    return config_in(Path(given)).get("prompt_format") if is_model else None
+def prompt_format_of(given: object) -> str | None:
+    """The model's prompt format, if the tokenizer is given as a `.nemo` file."""
+    path = Path(str(given))
+    if is_archive(given) and path.is_file():
+        return config_in(path).get("prompt_format")
+    return None
 
 
-class Pieces:
+class Tokenizers:
+    """One tokenizer for each language, or one under `ANY_LANGUAGE` for all rows."""
+
     def __init__(self, files: Mapping[str, Path]) -> None:
         self.models = {language: load_vocabulary(path) for language, path in files.items()}
 
     @cached_property
     def _words(self) -> WordCounts | None:
         model = self.models.get(ANY_LANGUAGE)
-        return word_counts(model) if isinstance(model, SentencePieceProcessor) else None
+        if isinstance(model, SentencePieceProcessor):
+            return word_counts(model)
+        return None
 
-    def of(self, row: Row, lang_field: str) -> Vocabulary | None:
-        language = ANY_LANGUAGE if ANY_LANGUAGE in self.models else row.fields.get(lang_field)
-        return self.models.get(str(language))
+    def of(self, row: Row, lang_field: str) -> Vocabulary:
+        """The tokenizer of a row that is `known`."""
+        if ANY_LANGUAGE in self.models:
+            return self.models[ANY_LANGUAGE]
+        return self.models[row.fields[lang_field]]
 
     def known(self, rows: list[Row], lang_field: str, report: Report) -> list[Row]:
         """The rows whose language has a model. The others are rejected."""
@@ -96,7 +107,8 @@ class Pieces:
             return rows
         known = []
         for row in rows:
-            if type(language := row.fields.get(lang_field)) is str and language in self.models:
+            language = row.fields.get(lang_field)
+            if type(language) is str and language in self.models:
                 known.append(row)
             else:
                 report.reject(
@@ -113,7 +125,7 @@ class Pieces:
         texts = [row.fields.get(text_field, "") for row in rows]
         if self._words is not None:
             return list(map(self._words.of, texts))
-        models: list[Any] = [self.of(row, lang_field) for row in rows]
+        models = [self.of(row, lang_field) for row in rows]
         return [len(model.encode(text)) for model, text in zip(models, texts, strict=True)]
 
 

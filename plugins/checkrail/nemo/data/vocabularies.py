@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,6 +21,7 @@ from checkrail.nemo.data.nemo_archive import checked_labels
 
 FILES_IN_A_FOLDER = ("tokenizer.model", "tokenizer.json", "vocab.txt")
 
+# The id that `Characters.marked` gives to an unknown character.
 _MARK = -2
 
 
@@ -49,7 +51,7 @@ def is_characters(path: Path) -> bool:
 
 
 def unknown_characters(vocabulary: Vocabulary, text: str, ids: list[int]) -> set[str]:
-    """Those of `text`, which was encoded as `ids`, that have no token."""
+    """The characters of `text` that have no token. `ids` is its encoding."""
     encode, unknown = vocabulary.encode, vocabulary.unk_id()
     if isinstance(vocabulary, Characters):
         encode, ids = vocabulary.marked, vocabulary.marked(text)
@@ -118,22 +120,21 @@ class Characters:
         FRAMEWORK.require()
         from nemo.collections.common.parts.preprocessing.parsers import make_parser
 
-        self._parser, self._marking = (
-            make_parser(
-                labels,
-                loader.get("parser", "en"),
-                unk_id=unknown,
-                blank_id=loader.get("blank_index", -1),
-                do_normalize=loader.get("normalize_transcripts", False),
-            )
-            for unknown in (loader.get("unk_index", -1), _MARK)
+        parser = partial(
+            make_parser,
+            labels,
+            loader.get("parser", "en"),
+            blank_id=loader.get("blank_index", -1),
+            do_normalize=loader.get("normalize_transcripts", False),
         )
+        self._parser = parser(unk_id=loader.get("unk_index", -1))
+        self._marking = parser(unk_id=_MARK)
 
     def encode(self, text: str) -> list[int]:
         return self._parser(text) or []
 
     def marked(self, text: str) -> list[int]:
-        """As `encode`, which by default leaves unknown characters out."""
+        """Like `encode`, but unknown characters are marked where it would leave them out."""
         return self._marking(text) or []
 
     def unk_id(self) -> int:

@@ -6,16 +6,17 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from nemo.collections.common.data.lhotse import cutset, dataloader
+from nemo.collections.common.data.lhotse import dataloader
 from nemo.collections.common.tokenizers import TokenizerSpec
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError
 
-from checkrail.core.callers import variables_of_callers
 from checkrail.core.findings import quoted
 from checkrail.nemo import codes
 from checkrail.nemo.buckets.config import FILTER
-from checkrail.nemo.loader import rehearsal
+from checkrail.nemo.data.config_files import LoaderConfig
+from checkrail.nemo.loader import nemo_calls
+from checkrail.nemo.loader.dry_run import current_dry_run
 
 _HARMLESS_HOLDERS = ("group", "lhotse_as_conversation")
 _AUGMENTATION = (
@@ -38,30 +39,22 @@ class LoaderContext:
     """False where the sampler is not built by NeMo's own function, which would tell."""
 
     reads_text: bool
-    """Whether the sampler or the dataset has a tokenizer. A character model's is the dataset's."""
+    """Whether the sampler or the dataset may have a tokenizer, so that rows need a text."""
 
     @classmethod
     def of(cls, entry: DictConfig) -> LoaderContext:
-        call = next(variables_of_callers(dataloader.__name__, "tokenizer"), {})
-        above: list[DictConfig] = []
-        config, alone = None, True
-        # In OmegaConf's relative keys, ".." is the entry's list and "..." the mapping around that.
-        while config is None and (holder := _parent(entry, 2 * len(above) + 3)) is not None:
-            alone = alone and len(_parent(entry, 2 * len(above) + 2)) == 1
-            if "type" in holder:
-                above.append(holder)
-            else:
-                config = holder
-        if config is None and call:
-            # NeMo loads an input_cfg file as a tree of its own, which leads to no loader.
-            config, alone = call["config"], False
-            above = [v["grp_cfg"] for v in variables_of_callers(cutset.__name__, "grp_cfg")][1:]
+        call = nemo_calls.sampler_call()
+        config, above, alone = _walk_up(entry)
         if config is None:
-            raise codes.LOADER_UNKNOWN.refusal(
-                place=FILTER,
-                problem="The loader's config cannot be reached from this entry.",
-                remedy="Put the entry in the loader's own input_cfg, not in a file.",
-            )
+            # NeMo loads an input_cfg file as a tree of its own, which leads to no loader.
+            holders = nemo_calls.entries_above(entry)
+            if call is None or holders is None:
+                raise codes.LOADER_UNKNOWN.refusal(
+                    place=FILTER,
+                    problem="The loader's config cannot be reached from this entry.",
+                    remedy="Put the entry in the loader's own input_cfg, not in a file.",
+                )
+            config, above, alone = call.config, holders, False
         for holder in above:
             if holder.type not in _HARMLESS_HOLDERS:
                 raise codes.LOADER_UNKNOWN.refusal(
@@ -70,22 +63,26 @@ class LoaderContext:
                     remedy="Put that entry inside the filter.",
                     value=holder.type,
                 )
-        if (rehearsed := rehearsal.current.get()) is not None:
-            return cls(config, above, alone, rehearsed.tokenizer, True, rehearsed.reads_text)
-        known = call.get("config") is config
-        tokenizer = call["tokenizer"] if known else None
-        dataset = next(variables_of_callers(dataloader.__name__, "dataset"), {}).get("dataset")
-        reads_text = tokenizer is not None or getattr(dataset, "tokenizer", None) is not None
+        dry_run = current_dry_run.get()
+        if dry_run is not None:
+            return cls(config, above, alone, dry_run.tokenizer, True, dry_run.reads_text)
+        tokenizer, known = None, False
+        if call is not None and call.config is config:
+            tokenizer, known = call.tokenizer, True
+        # A character model gives its tokenizer to the dataset alone.
+        dataset_reads_text = nemo_calls.dataset_has_tokenizer()
+        if dataset_reads_text is None:
+            # Assume that an unseen dataset does. It would train a row without text as silence.
+            dataset_reads_text = _has_sampler(config)
+        reads_text = tokenizer is not None or dataset_reads_text
         return cls(config, above, alone, tokenizer, known, reads_text)
 
     @property
     def has_sampler(self) -> bool:
-        """A config that is only read as a CutSet need not have every key of NeMo's schema."""
-        keys = (field.name for field in fields(dataloader.LhotseDataLoadingConfig))
-        return set(keys) <= set(self.config.keys())
+        return _has_sampler(self.config)
 
     @property
-    def tags(self) -> dict[str, Any]:
+    def tags(self) -> dict[str, object]:
         """Those that NeMo attaches after the filter. An outer entry's tag replaces an inner one."""
         return {key: tag for entry in self.above for key, tag in (entry.get("tags") or {}).items()}
 
@@ -94,14 +91,17 @@ class LoaderContext:
         """The type of an entry above that turns the filter's examples into others."""
         return next((entry.type for entry in self.above if entry.type != "group"), None)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> LoaderConfig:
         """The loader's keys as they will take effect, but for `input_cfg`."""
-        unused = ("input_cfg", *(() if self.has_sampler else _AUGMENTATION))
+        unused = {"input_cfg"}
+        if not self.has_sampler:
+            unused.update(_AUGMENTATION)
         keys = [str(key) for key in self.config if key not in unused]
         settings = {key: plain(OmegaConf.select(self.config, key)) for key in keys}
-        # Only if NeMo tokenises the very examples of the filter can it be left to judge them.
-        direct = self.tokenizer is not None and self.converter is None
-        return settings if direct else settings | {"pretokenize": False}
+        # The filter can reuse NeMo's tokens only if NeMo tokenises the very examples that it sees.
+        if self.tokenizer is None or self.converter is not None:
+            settings["pretokenize"] = False
+        return settings
 
     def filter_removes_all(self) -> bool:
         """Whether the filter should itself take out the rows that NeMo would drop.
@@ -129,6 +129,29 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(entry) for entry in value]
     return str(value) if isinstance(value, Path) else value
+
+
+def _has_sampler(config: DictConfig) -> bool:
+    """NeMo fills in its whole schema for a sampler, but not for a config read as a CutSet."""
+    keys = {field.name for field in fields(dataloader.LhotseDataLoadingConfig)}
+    return keys <= set(config.keys())
+
+
+def _walk_up(entry: DictConfig) -> tuple[DictConfig | None, list[DictConfig], bool]:
+    """The loader's config, the entries between, and whether `entry` is the only source."""
+    above: list[DictConfig] = []
+    alone = True
+    while True:
+        # In OmegaConf's relative keys, ".." is the entry's list and "..." the mapping around that.
+        dots = 2 * len(above) + 2
+        holder = _parent(entry, dots + 1)
+        if holder is None:
+            return None, above, alone
+        if len(_parent(entry, dots)) != 1:
+            alone = False
+        if "type" not in holder:
+            return holder, above, alone
+        above.append(holder)
 
 
 def _parent(node: DictConfig, dots: int) -> Any:

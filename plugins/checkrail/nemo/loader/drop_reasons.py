@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from lhotse.cut import Cut, MultiCut
 from lhotse.utils import fastcopy
@@ -14,8 +13,15 @@ from nemo.collections.common.data.lhotse import dataloader, sampling
 
 from checkrail.nemo import codes
 from checkrail.nemo.buckets.rules import Bin, Copy, Rules
+from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.data.ctc import CtcFrames, Encode
-from checkrail.nemo.data.nemo_tokens import Example, TokenCounter, stored_tokens, text_lengths
+from checkrail.nemo.data.nemo_tokens import (
+    Example,
+    TokenCounter,
+    cuts_in,
+    stored_tokens,
+    text_lengths,
+)
 
 _MOST_KINDS = 1000
 
@@ -31,7 +37,7 @@ class DropRules:
     """
 
     def __init__(
-        self, rules: Rules, count: TokenCounter | None, loader: Mapping[str, Any], skip_bad: bool
+        self, rules: Rules, count: TokenCounter | None, loader: LoaderConfig, skip_bad: bool
     ) -> None:
         self.rules, self._count, self._loader = rules, count, loader
         self._needs_tokens = rules.needs_tokens
@@ -57,8 +63,8 @@ class DropRules:
     def can_wait(self, example: Example) -> bool:
         """Whether NeMo may have the example first, so that its tokens need not be counted twice.
 
-        That takes NeMo's verdict to be the only one, and tokenising not to fail. It fails over a
-        row's language or fields, so the first row of each kind is tried here beforehand.
+        This needs the filter to drop no more than NeMo does, and tokenising to succeed. Only a
+        row's language or fields can make it fail, so the first row of each kind does not wait.
         """
         if not self._may_wait or self._count is None:
             return False
@@ -68,17 +74,26 @@ class DropRules:
 
     def copies_of(self, example: Example, tokenized: bool = False) -> tuple[list[Copy], bool]:
         """What becomes of each copy of a row, and whether only the filter can make it so."""
-        is_trial = self._may_wait and not tokenized and len(self._tried) < _MOST_KINDS
-        kinds = [self._count.kind_of(example)] if is_trial and self._count is not None else []
+        kind = None
+        is_first_try = self._may_wait and not tokenized and len(self._tried) < _MOST_KINDS
+        if is_first_try and self._count is not None:
+            # Tokenising adds fields to the example, so take its kind first.
+            kind = self._count.kind_of(example)
         texts = [(part, *self._counted(text, tokenized)) for part, text in self.texts_of(example)]
-        self._tried.update(kinds)
-        copies, must_remove = self.rules.settle(
-            lambda rules: [copy for text in texts for copy in self._copies(rules, *text)]
-        )
+        if kind is not None:
+            self._tried.add(kind)
+
+        def copies_under(rules: Rules) -> list[Copy]:
+            copies = []
+            for part, text, tokens in texts:
+                copies += self._copies(rules, part, text, tokens)
+            return copies
+
+        copies, must_remove = self.rules.decide_drops(copies_under)
         if self.ctc is not None and isinstance(example, Cut):
             by_part = {part: text for part, text, _ in texts}
             for number, copy in enumerate(copies):
-                text = by_part[copy.part.partition(", window")[0]]
+                text = by_part[copy.text_part]
                 if copy.reason is None and not _can_align(text, copy, *self.ctc):
                     copies[number] = copy._replace(reason=codes.CTC_ZERO_LOSS.name)
         return copies, must_remove
@@ -112,13 +127,9 @@ class DropRules:
         if isinstance(example, Cut) and example.custom:
             # These inherit no field and no tag.
             for key, fields in (example.custom.get("alt_text") or {}).items():
-                said = partial(replace, text=fields["text"], language=fields["lang"])
-                texts.append(
-                    (
-                        f", alt_text {key}",
-                        fastcopy(example.map_supervisions(said), custom=dict(fields)),
-                    )
-                )
+                translate = partial(replace, text=fields["text"], language=fields["lang"])
+                translation = fastcopy(example.map_supervisions(translate), custom=dict(fields))
+                texts.append((f", alt_text {key}", translation))
         return texts
 
     def _counted(self, example: Example, tokenized: bool) -> tuple[Example, int | None]:
@@ -130,18 +141,22 @@ class DropRules:
                 example = fastcopy(example, custom=dict(example.custom or {}))
             tokens = count(example)
         if tokens is None and self._needs_tokens:
-            raise ValueError("the loader has no tokenizer" if count is None else "it has no text")
+            if count is None:
+                raise ValueError("the loader has no tokenizer")
+            raise ValueError("it has no text")
         return example, tokens
 
     def _copies(self, rules: Rules, part: str, example: Example, tokens: int | None) -> list[Copy]:
         if not isinstance(example, Cut):
-            seconds = sum(cut.duration for cut in getattr(example, "list_cuts", list)())
+            seconds = sum(cut.duration for cut in cuts_in(example))
             reason = self._text_reason(rules, example, seconds)
             return [Copy(part, speed, seconds, tokens, reason) for speed in rules.speeds]
         reason = None
         if self._nemo_sees_fields or rules is self.rules:
             reason = self._field_reason(example)
-        measure = self._in_tokens if self._multimodal and rules.buckets.has_limits else None
+        measure = None
+        if self._multimodal and rules.buckets.has_limits:
+            measure = self._in_tokens
         return rules.copies(part, example.duration, tokens, reason, measure)
 
     def _field_reason(self, cut: Cut) -> str | None:
@@ -155,25 +170,31 @@ class DropRules:
 
     def _in_tokens(self, seconds: float, tokens: int) -> tuple[int, int]:
         frames = self._frames(seconds)
-        return (frames + tokens if self._total and not self.rules.buckets.is_2d else frames), tokens
+        if self._total and not self.rules.buckets.is_2d:
+            return frames + tokens, tokens
+        return frames, tokens
 
     def _text_reason(self, rules: Rules, example: Example, seconds: float) -> str | None:
-        if seconds and (reason := rules.duration_reason(seconds)):
-            return reason
-        limits = self._loader.get("min_tokens"), self._loader.get("max_tokens")
-        if not (rules.buckets.has_limits or any(limits) or rules.limits_tpt):
+        if seconds:
+            reason = rules.duration_reason(seconds)
+            if reason is not None:
+                return reason
+        least, most = self._loader.get("min_tokens"), self._loader.get("max_tokens")
+        if not (rules.buckets.has_limits or least or most or rules.limits_tpt):
             return None
         if self._count is None:
             raise ValueError("its length is in tokens, and the filter has no tokenizer")
         source, target, total = text_lengths(example)
         length = total if self._total else source
-        if not (limits[0] or 0) <= length <= (math.inf if limits[1] is None else limits[1]):
+        if length < (least or 0) or (most is not None and length > most):
             return "token-count"
         if rules.limits_tpt:
             ratio = sampling.TokenPerTokenFilter(*rules.tokens_per_token)
             if not ratio(example):
                 return "token-rate"
-        bucket = rules.buckets.place(source if rules.buckets.is_2d else length, target)
+        if rules.buckets.is_2d:
+            length = source
+        bucket = rules.buckets.select_bucket(length, target)
         return bucket if isinstance(bucket, str) else None
 
 
@@ -181,19 +202,23 @@ def _can_align(cut: Cut, copy: Copy, frames: CtcFrames, encode: Encode) -> bool:
     if copy.tokens is not None and 2 * copy.tokens <= frames.of(copy.seconds):
         return True
     tokens: list[int] = []
-    for said in cut.supervisions:
-        stored = (said.custom or {}).get("tokens")
-        tokens.extend(encode(said.text or "", said.language) if stored is None else stored)
+    for supervision in cut.supervisions:
+        own = (supervision.custom or {}).get("tokens")
+        if own is None:
+            own = encode(supervision.text or "", supervision.language)
+        tokens.extend(own)
     return frames.fits(tokens, copy.seconds)
 
 
-def _field_filters(loader: Mapping[str, Any]) -> dict[str, Callable[[Cut], bool]]:
+def _field_filters(loader: LoaderConfig) -> dict[str, Callable[[Cut], bool]]:
     """NeMo's filters on a row's own fields, by reason. Before 2.7 it has none."""
     if not hasattr(sampling, "ValidationStatusFilter"):
         return {}
     filters = {"validation-status": sampling.ValidationStatusFilter(loader.get("keep", "pass"))}
-    if (cer := loader.get("max_cer")) not in (None, math.inf):
+    cer = loader.get("max_cer")
+    if cer not in (None, math.inf):
         filters["max-cer"] = sampling.CERFilter(cer)
-    if (similarity := loader.get("min_context_speaker_similarity")) not in (None, -1):
+    similarity = loader.get("min_context_speaker_similarity")
+    if similarity not in (None, -1):
         filters["speaker-similarity"] = sampling.ContextSpeakerSimilarityFilter(similarity)
     return filters

@@ -12,7 +12,7 @@ from torch import distributed
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import Finding
 from checkrail.nemo.data.nemo_tokens import Example
-from checkrail.nemo.loader.accounts import Accounts
+from checkrail.nemo.loader.diagnostics import FilterDiagnostics
 
 
 class FilteredExamples(LazyFilter):
@@ -20,7 +20,7 @@ class FilteredExamples(LazyFilter):
 
     Args:
         examples: The mix that NeMo's parsers made.
-        accounts: Those that the mix's streams report to.
+        diagnostics: What the mix's streams report to.
         alone: Whether the loader has no other source, so that a pass is an epoch.
         uncounted: The passes that the sampler makes before training.
         seed_pitfall: Takes the number of ranks, which Lightning may set only after this is built.
@@ -30,41 +30,46 @@ class FilteredExamples(LazyFilter):
     def __init__(
         self,
         examples: Iterable[Example],
-        accounts: Accounts,
+        diagnostics: FilterDiagnostics,
         alone: bool,
         uncounted: int,
         seed_pitfall: Callable[[int], Finding | None] | None,
     ) -> None:
         super().__init__(examples, always)
-        self.accounts, self._seed_pitfall = accounts, seed_pitfall
+        self.diagnostics, self._seed_pitfall = diagnostics, seed_pitfall
         self.alone, self._passes = alone, -uncounted
 
     def __iter__(self) -> Iterator[Example]:
-        accounts, number = self.accounts, self._passes
+        diagnostics, number = self.diagnostics, self._passes
         self._passes += 1
         # perturb_speed makes three passes at once. One of them reports all three copies of a row.
-        counted = number >= 0 and number % len(accounts.drop_rules.rules.speeds) == 0
-        writes = counted and accounts.rehearsal is None and (accounts.streamed or is_first_rank())
+        counted = number >= 0 and number % len(diagnostics.drop_rules.rules.speeds) == 0
+        writes = (
+            counted and diagnostics.dry_run is None and (diagnostics.streamed or is_first_rank())
+        )
         if writes:
-            accounts.writer.before_closing.add(accounts.settle)
-        if self._seed_pitfall and (finding := self._seed_pitfall(get_world_size())):
-            raise BadValueError(finding)
+            diagnostics.writer.before_closing.add(diagnostics.count_pending)
+        if self._seed_pitfall is not None:
+            finding = self._seed_pitfall(get_world_size())
+            if finding is not None:
+                raise BadValueError(finding)
         examples = super().__iter__()
         try:
             while True:
-                accounts.settle()
-                accounts.writes = writes
-                if (example := next(examples, None)) is None:
+                diagnostics.count_pending()
+                diagnostics.writes = writes
+                example = next(examples, None)
+                if example is None:
                     break
-                if accounts.admit(example):
+                if diagnostics.admit(example):
                     yield example
         except Exception:
             if writes:
-                accounts.writer.write()
+                diagnostics.writer.write()
             raise
         # Under a mix, NeMo may repeat a small source many times a second.
         if writes and (self.alone or number == 0):
-            accounts.writer.write()
+            diagnostics.writer.write()
 
 
 def always(example: Example) -> bool:
@@ -72,5 +77,6 @@ def always(example: Example) -> bool:
 
 
 def is_first_rank() -> bool:
-    grouped = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_rank() == 0 if grouped else is_global_rank_zero()
+    if distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank() == 0
+    return is_global_rank_zero()

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.findings import Finding, quoted
 from checkrail.nemo import codes
+from checkrail.nemo.data.config_files import LoaderConfig
 
 SOURCE_KEYS = ("manifest_filepath", "tarred_audio_filepaths", "cuts_path", "shar_path")
 """The keys with which a loader names its data where it has no `input_cfg`."""
 
 
-def seed_pitfall(
-    loader: Mapping[str, Any], streamed: bool, mixed: bool, ranks: int
-) -> Finding | None:
-    """`streamed`: each worker has its own sampler. `mixed`: there are several sources."""
+def seed_pitfall(loader: LoaderConfig, streamed: bool, mixed: bool, ranks: int) -> Finding | None:
+    """Refuse a `shard_seed` with which workers or ranks would repeat rows.
+
+    NeMo seeds both the shards and the sampler with it. Streams need a different order on each
+    worker, while ranks that share out one dataset need the same order.
+    https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/collections/common/data/lhotse/dataloader.py#L646-L739
+
+    Args:
+        loader: The loader's settings.
+        streamed: Whether each worker has its own sampler.
+        mixed: Whether there are several sources.
+        ranks: The number of ranks.
+    """
     seed = loader.get("shard_seed", "trng")
     if streamed and isinstance(seed, int) and max(ranks, loader.get("num_workers") or 0) > 1:
         problem = f"With {seed}, every worker and rank would stream the very same batches."
@@ -39,7 +46,7 @@ def prompt_pitfall() -> Finding:
     )
 
 
-def ignored_sources(loader: Mapping[str, Any], input_cfg: object) -> list[Finding]:
+def ignored_sources(loader: LoaderConfig, input_cfg: object) -> list[Finding]:
     """NeMo reads only `input_cfg` where there is one."""
     return [
         BAD_CONFIG(

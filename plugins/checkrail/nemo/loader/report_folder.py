@@ -27,13 +27,16 @@ def begin_report(given: Path | None, sources: Sequence[str], *run_names: str) ->
     """
     wanted = (given or Path(AppState().log_dir or "", "checkrail_report")).absolute()
     for number in count(1):
-        folder = wanted if number == 1 else wanted.with_name(f"{wanted.name}_{number}")
+        folder = wanted
+        if number > 1:
+            folder = wanted.with_name(f"{wanted.name}_{number}")
         mark = folder / _IN_USE
         with locked(mark), writing(mark):
             is_new = False
             if folder not in _marks or is_removed(_marks[folder]):
                 file = mark.open("a+b")
-                names, owners = _names_of_this_run(run_names), set(mark.read_bytes().split())
+                names = _names_of_this_run(run_names)
+                owners = set(mark.read_bytes().split())
                 # Where there are no locks, every run takes the first folder.
                 is_new = lock_if_free(file) or not lock(file, shared=True)
                 if not is_new and not names & owners:
@@ -49,7 +52,10 @@ def begin_report(given: Path | None, sources: Sequence[str], *run_names: str) ->
 
 
 def _names_of_this_run(agreed: Sequence[str]) -> set[bytes]:
-    """Ranks of one run share one of these. A loader is often built before they can talk."""
+    """Names of which any two ranks of a run share at least one.
+
+    They come from the environment, since a loader is often built before the ranks can talk.
+    """
     variables, names = os.environ, {f"process:{os.getpid()}", *agreed}
     if int(variables.get("SLURM_NTASKS") or 1) > 1:
         names.add(f"job:{variables.get('SLURM_JOB_ID')}.{variables.get('SLURM_STEP_ID')}")

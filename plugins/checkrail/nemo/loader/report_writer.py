@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import stat
 import threading
 import time
 from collections import defaultdict
@@ -12,7 +13,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any
 
 from checkrail.core.codes import OUTPUT_TAKEN
 from checkrail.core.findings import Finding, printable
@@ -59,7 +59,7 @@ class ReportWriter:
         self._logger = logger
         self._guard = threading.RLock()
         self._pending: defaultdict[str, Tally] = defaultdict(Tally)
-        self._pending_drops: list[dict[str, Any]] = []
+        self._pending_drops: list[dict[str, object]] = []
         self._listed: set[int] = set()
         self._listed_bytes = 0
         self._written_at = time.monotonic()
@@ -90,7 +90,7 @@ class ReportWriter:
         source: str,
         outcome: str,
         seconds: float,
-        drop: dict[str, Any] | None = None,
+        drop: dict[str, object] | None = None,
         rows: int = 1,
     ) -> None:
         with self._guard:
@@ -104,15 +104,20 @@ class ReportWriter:
         for outcome, rows in tally.rows.items():
             self.count(source, outcome, tally.seconds[outcome], rows=rows)
 
-    def list_drop(self, source: str, reason: str, drop: dict[str, Any]) -> None:
+    def list_drop(self, source: str, reason: str, drop: dict[str, object]) -> None:
         with self._guard:
             self._pending_drops.append({"source": source, "reason": reason, **drop})
             if len(self._pending_drops) >= _MOST_PENDING_DROPS:
                 self.write()
 
     def take_back(self, source: str, finding: Finding, name: str | None, seconds: float) -> None:
-        """A row that counts as kept could not be loaded."""
-        drop = {"place": finding.place, "name": name, "duration": seconds, "tokens": None}
+        """Count a row as dropped that was counted as kept, since its audio failed to load."""
+        drop: dict[str, object] = {
+            "place": finding.place,
+            "name": name,
+            "duration": seconds,
+            "tokens": None,
+        }
         self.count(source, KEPT, -seconds, rows=-1)
         self.count(source, finding.code, seconds, drop | {"finding": str(finding)})
         self.write()
@@ -152,7 +157,8 @@ class ReportWriter:
     def _add_to_summary(self) -> dict[str, Tally]:
         totals, self._pending = self._pending, defaultdict(Tally)
         output = Output(self._summary, _SUMMARY)
-        if self._summary.exists() and (text := self._summary.read_bytes()):
+        text = self._summary.read_bytes() if self._summary.exists() else b""
+        if text:
             for source, plain in json.loads(text)["sources"].items():
                 totals[source].add_plain(plain)
         output.write(_as_summary(totals))
@@ -178,12 +184,14 @@ def _as_summary(totals: dict[str, Tally]) -> str:
 
 
 def _hide_like(drops: Path, sources: Sequence[str]) -> None:
-    """The list quotes rows, so the group and the others may read it only if they may read those."""
+    """The list of drops quotes the manifests, so make it no more readable than they are."""
     hidden = 0
     for path in filter(os.path.exists, sources):
         mode = os.stat(path).st_mode
-        if not mode & 0o004:
-            hidden |= 0o007 if mode & 0o040 else 0o077
+        if not mode & stat.S_IROTH:
+            hidden |= stat.S_IRWXO
+            if not mode & stat.S_IRGRP:
+                hidden |= stat.S_IRWXG
     # Some file systems have no permissions.
     with suppress(OSError):
         drops.chmod(drops.stat().st_mode & 0o777 & ~hidden)

@@ -11,7 +11,9 @@ from checkrail.nemo.buckets.rules import REMEDIES
 
 KEPT = "kept"
 
-_MOST_DROPPED, _MOST_TO_BINS = 0.5, 0.05
+# Without max_drop_share: the share of a source that may be dropped in all, and by the bins alone.
+_MOST_DROPPED = 0.5
+_MOST_TO_BINS = 0.05
 _BY_BINS = (codes.TOO_LONG.name, codes.TOO_MANY_TOKENS.name)
 _ASKED_FOR = (codes.SKIPME.name, codes.MAX_UTTS.name)
 
@@ -39,8 +41,11 @@ class Tally:
     def dropped(self) -> int:
         return self.read - self.rows.get(KEPT, 0)
 
-    def to_plain(self) -> dict[str, Any]:
-        return {k: {"rows": n, "hours": self.seconds[k] / 3600} for k, n in self.rows.items()}
+    def to_plain(self) -> dict[str, dict[str, float]]:
+        return {
+            outcome: {"rows": rows, "hours": self.seconds[outcome] / 3600}
+            for outcome, rows in self.rows.items()
+        }
 
     def add_plain(self, plain: Mapping[str, Any]) -> Tally:
         for outcome, amount in plain.items():
@@ -51,12 +56,12 @@ class Tally:
         def amount(outcome: str) -> str:
             return f"{self.rows.get(outcome, 0):,} ({self.seconds.get(outcome, 0) / 3600:.3f} h)"
 
-        reasons = "".join(f"; {k}: {amount(k)}" for k in sorted(self.rows) if k != KEPT)
         share = self.dropped / max(self.read, 1)
-        text = (
-            f"read {self.read:,} rows, kept {amount(KEPT)}, dropped {self.dropped:,} ({share:.1%})"
-        )
-        return printable(text + reasons)
+        text = f"read {self.read:,} rows, kept {amount(KEPT)}, "
+        text += f"dropped {self.dropped:,} ({share:.1%})"
+        for reason in sorted(self.rows.keys() - {KEPT}):
+            text += f"; {reason}: {amount(reason)}"
+        return printable(text)
 
 
 def excess_of_drops(
@@ -64,20 +69,21 @@ def excess_of_drops(
 ) -> Finding | None:
     """The error that stops training over a source, if any. `limit` is the user's own."""
     if tally.read == 0:
-        return codes.NO_ROWS(place=source, problem="It is empty.", remedy="Check the path.")
+        return codes.empty_source(source)
     asked_for = sum(tally.rows.get(reason, 0) for reason in _ASKED_FOR)
-    offered, to_bins = tally.read - asked_for, [r for r in _BY_BINS if r in tally.rows]
+    offered = tally.read - asked_for
+    to_bins = [reason for reason in _BY_BINS if reason in tally.rows]
     reasons = [reason for reason in tally.rows if reason != KEPT]
     share = _MOST_DROPPED if limit is None else limit
     if KEPT not in tally.rows:
         excess = "every row"
     elif tally.dropped - asked_for > share * offered:
         excess = f"more than max_drop_share = {share:g}"
-    elif limit is None and sum(map(tally.rows.__getitem__, to_bins)) > _MOST_TO_BINS * offered:
+    elif limit is None and sum(tally.rows[each] for each in to_bins) > _MOST_TO_BINS * offered:
         excess, reasons = f"over {_MOST_TO_BINS:.0%} to its bins alone", to_bins
     else:
         return None
-    commonest = max(reasons, key=tally.rows.__getitem__)
+    commonest = max(reasons, key=lambda reason: tally.rows[reason])
     remedy = REMEDIES.get(commonest, "Correct the rows, or the limit that they break.")
     if KEPT in tally.rows:
         remedy += " To train without them, set max_drop_share."

@@ -1,4 +1,9 @@
-"""Notice audio that fails to decode. NeMo's datasets would leave it out of its batch in silence."""
+"""Notice audio that fails to decode.
+
+NeMo's datasets load with `AudioSamples(fault_tolerant=True)`, which leaves such a row out of its
+batch and does not count it.
+https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/collections/asr/data/audio_to_text_lhotse.py#L59-L69
+"""
 
 from __future__ import annotations
 
@@ -6,16 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from lhotse import Recording
 from lhotse.audio.utils import AudioLoadingError
 from nemo.utils import logging
+from numpy.typing import NDArray
 
 from checkrail.core.errors import BadValueError
 from checkrail.nemo.data import audio
 from checkrail.nemo.loader.report_writer import writer_for
 
 
-class Whereabouts(NamedTuple):
+class RowOrigin(NamedTuple):
     source: str
     place: str
     name: str | None
@@ -27,9 +34,9 @@ class Whereabouts(NamedTuple):
 class WatchedRecording(Recording):
     """Lhotse copies a recording with its class and fields, so this lasts through augmentation."""
 
-    row: Whereabouts | None = field(default=None, repr=False)
+    row: RowOrigin | None = field(default=None, repr=False)
 
-    def load_audio(self, *arguments: Any, **options: Any) -> Any:
+    def load_audio(self, *arguments: Any, **options: Any) -> NDArray[np.float32]:
         try:
             return super().load_audio(*arguments, **options)
         except Exception as cause:

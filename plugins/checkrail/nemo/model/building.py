@@ -17,7 +17,7 @@ from checkrail.nemo import codes
 
 @contextmanager
 def explained(place: object, *, problem: str) -> Iterator[None]:
-    """NeMo's models fail in any number of ways, and log pages about a run that this is not."""
+    """Turn any error of NeMo's into a refusal, and hide its log, as no training is starting."""
     try:
         with logging.temp_verbosity(logging.ERROR):
             yield
@@ -33,8 +33,9 @@ def explained(place: object, *, problem: str) -> Iterator[None]:
 
 
 def from_config(config: Mapping[str, Any]) -> models.ASRModel:
-    """A training script chooses the class, so it is told here by the config's parts."""
-    settings, has_pieces = OmegaConf.create(dict(config)), bool(config.get("tokenizer"))
+    """A config names no class, since its training script does. So the config's parts decide."""
+    settings = OmegaConf.create(dict(config))
+    has_pieces = bool(config.get("tokenizer"))
     if "target" in config:
         return models.ASRModel.from_config_dict(settings)
     if "transf_decoder" in config:

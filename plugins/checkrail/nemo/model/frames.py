@@ -18,7 +18,11 @@ from checkrail.nemo import codes
 from checkrail.nemo.data.ctc import CtcFrames
 from checkrail.nemo.model.building import explained
 
-_START, _LONGEST_FRAME, _FRAMES_LATER = 8000, 2**13, 37
+# In samples: where the search for a step begins, and how far it looks.
+_START = 8000
+_LONGEST_FRAME = 2**13
+# The stride is confirmed this many frames further on.
+_FRAMES_LATER = 37
 
 
 def frames_or_note(
@@ -51,15 +55,13 @@ def _smaller(encoder: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _frames(preprocessor: Mapping[str, Any], encoder: Mapping[str, Any]) -> CtcFrames:
-    """Strides give one more frame every so many samples, so the real modules show two such steps.
+    """Run the real modules to find two lengths at which the number of frames goes up by one.
 
-    That holds for any architecture and version, where a formula for each would not.
+    Their distance is the stride. This works for any architecture and version, unlike a formula.
     """
     with explained("the encoder", problem="It cannot be built and run."), torch.no_grad():
-        features, encode = (
-            ASRModel.from_config_dict(OmegaConf.create(dict(part))).eval()
-            for part in (preprocessor, _smaller(encoder))
-        )
+        features = ASRModel.from_config_dict(OmegaConf.create(dict(preprocessor))).eval()
+        encode = ASRModel.from_config_dict(OmegaConf.create(dict(_smaller(encoder)))).eval()
 
         @cache
         def measured(samples: int) -> int:
@@ -75,6 +77,7 @@ def _frames(preprocessor: Mapping[str, Any], encoder: Mapping[str, Any]) -> CtcF
         first = next_step(_START)
         stride, frames = next_step(first) - first, measured(first)
         far = first + _FRAMES_LATER * stride
-        if (measured(far - 1) + 1, measured(far)) != (frames + _FRAMES_LATER,) * 2:
+        expected = frames + _FRAMES_LATER
+        if measured(far - 1) != expected - 1 or measured(far) != expected:
             raise ValueError("its frames do not come at even steps")
     return CtcFrames(first, frames, stride, preprocessor.get("sample_rate", 16000))

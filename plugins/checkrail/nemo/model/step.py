@@ -16,13 +16,15 @@ from nemo.collections.asr.parts.numba.rnnt_loss import rnnt_pytorch
 from nemo.utils.trainer_utils import resolve_trainer_cfg
 from omegaconf import OmegaConf, open_dict
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
 from checkrail.nemo.model.building import explained
 from checkrail.nemo.model.memory import bytes_of, measuring, peaks
 
 Result = TypeVar("Result")
 
-_MANY_WEIGHTS, _LARGE_STEP = 20_000_000, 2**30
+_MANY_WEIGHTS = 20_000_000
+_LARGE_STEP_BYTES = 2**30
 _NUMBA_LOSSES = (
     rnnt_pytorch.RNNTLossNumba,
     rnnt_pytorch.TDTLossNumba,
@@ -37,18 +39,19 @@ class TrainingStep:
     """Gradients stay allocated, as they do under DDP and accumulation."""
 
     def __init__(self, model: ASRModel, trainer: Trainer) -> None:
-        self._model, self._strategy, (self._optimizer,) = (
-            model,
-            trainer.strategy,
-            trainer.optimizers,
-        )
+        self._model = model
+        self._strategy = trainer.strategy
+        (self._optimizer,) = trainer.optimizers
         self.on_gpu = model.device.type == "cuda"
         self.is_slow = False
-        is_fused = getattr(getattr(model, "joint", None), "fuse_loss_wer", False)
-        self.fused: int | None = model.joint.fused_batch_size if is_fused else None
-        for module in () if self.on_gpu else model.modules():
-            if isinstance(module, _NUMBA_LOSSES):
-                module.loss = _LatticeMemory.apply
+        self.fused: int | None = None
+        joint = getattr(model, "joint", None)
+        if joint is not None and getattr(joint, "fuse_loss_wer", False):
+            self.fused = joint.fused_batch_size
+        if not self.on_gpu:
+            for module in model.modules():
+                if isinstance(module, _NUMBA_LOSSES):
+                    module.loss = _LatticeMemory.apply
 
     def warm_up(self, seconds: float, tokens: int) -> dict[str, int]:
         """Make the gradients and the optimiser's state, and return the bytes that then stay."""
@@ -56,7 +59,7 @@ class TrainingStep:
         largest = max(self.peaks(2, seconds, tokens))
         # Not by the clock, so that the same command gives the same sizes.
         weights = sum(parameter.numel() for parameter in model.parameters())
-        self.is_slow = not self.on_gpu and (weights > _MANY_WEIGHTS or largest > _LARGE_STEP)
+        self.is_slow = not self.on_gpu and (weights > _MANY_WEIGHTS or largest > _LARGE_STEP_BYTES)
         optimizer.zero_grad(set_to_none=False)
         optimizer.step()
         return {
@@ -74,10 +77,12 @@ class TrainingStep:
         self, size: int, seconds: float, tokens: int, fused: int | None = None
     ) -> list[float]:
         """The bytes of the forward and of the backward pass, the batch included."""
-        held: list[Any] = []
+        # The batch and the loss stay alive between the two passes, as they do in training.
+        held: list[object] = []
 
         def forward() -> None:
-            held.append(batch := self._batch(size, seconds, tokens))
+            batch = self._batch(size, seconds, tokens)
+            held.append(batch)
             held.append(self._strategy.training_step(batch, 0)["loss"])
 
         def backward() -> None:
@@ -98,7 +103,9 @@ class TrainingStep:
             torch.cuda.empty_cache()
             return [math.inf] * 2
 
-    def _batch(self, size: int, seconds: float, tokens: int) -> Any:
+    def _batch(
+        self, size: int, seconds: float, tokens: int
+    ) -> PromptedAudioToTextMiniBatch | tuple[Tensor, ...]:
         model = self._model
         samples = math.ceil(seconds * model.cfg.preprocessor.get("sample_rate", 16000))
         with torch.device(model.device):
@@ -117,19 +124,22 @@ class _LatticeMemory(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Tensor:
-        pairs = zip(inputs, ctx.needs_input_grad, strict=True)
-        ctx.save_for_backward(*(torch.zeros_like(x) if needs else None for x, needs in pairs))
+    def forward(ctx: FunctionCtx, *inputs: Tensor) -> Tensor:
+        gradients = [
+            torch.zeros_like(tensor) if needs_gradient else None
+            for tensor, needs_gradient in zip(inputs, ctx.needs_input_grad, strict=True)
+        ]
+        ctx.save_for_backward(*gradients)
         return torch.zeros(len(inputs[0]))
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> Any:
+    def backward(ctx: FunctionCtx, _: Tensor) -> tuple[Tensor | None, ...]:
         return ctx.saved_tensors
 
 
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
-    """It would announce the devices and callbacks of a run that this is not."""
+    """Hide Lightning's messages on devices and callbacks, as no training is starting."""
     before = logging.root.manager.disable
     logging.disable(logging.INFO)
     try:
@@ -145,14 +155,14 @@ class _Finished(Exception):
 def with_training_step(
     model: ASRModel,
     optimizer: Mapping[str, Any],
-    precision: Any,
+    precision: int | str,
     work: Callable[[TrainingStep], Result],
 ) -> Result:
     """Call `work` where Lightning would run its first step, with all set up as for training."""
     results: list[Result] = []
 
     class InsideFit(Callback):
-        def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
             with measuring():
                 results.append(work(TrainingStep(model, trainer)))
             raise _Finished

@@ -24,7 +24,8 @@ from checkrail.nemo.older.row_store import RowStore
 Result = TypeVar("Result")
 
 _FINDINGS = "findings.json"
-_THREADS, _ROWS_PER_TASK = 8, 256
+_THREADS = 8
+_ROWS_PER_TASK = 256
 
 
 def audio_findings(
@@ -41,6 +42,7 @@ def audio_findings(
         starts = range(0, len(numbers), _ROWS_PER_TASK)
         tasks = (numbers[start : start + _ROWS_PER_TASK] for start in starts)
         with ThreadPoolExecutor(_THREADS) as pool, progress(label, len(numbers), "row") as bar:
+            # A few tasks at a time, since `map` would hold the results of all.
             while some := list(islice(tasks, 4 * _THREADS)):
                 for results in pool.map(task, some):
                     bar.update(len(results))

@@ -57,9 +57,15 @@ def _stock_sizes(rows: Rows, settings: Settings) -> Callable[[Sequence[Bin]], li
     longest = [rows.seconds[np.concatenate(pieces)].max() for pieces in rows.pieces]
     pairs = list(zip(longest, (source.batch_size for source in settings.sources), strict=True))
     least = min(size for _, size in pairs)
-    return lambda caps: [
-        max((size for seconds, size in pairs if seconds >= cap[0]), default=least) for cap in caps
-    ]
+
+    def sizes_of(caps: Sequence[Bin]) -> list[int]:
+        # A bin can take the batch size of any source that has rows as long as the bin's.
+        return [
+            max((size for seconds, size in pairs if seconds >= duration), default=least)
+            for duration, _ in caps
+        ]
+
+    return sizes_of
 
 
 def choose_bins(rows: Rows, settings: Settings, audio_weight: float, draws: int) -> Bins:
@@ -74,8 +80,10 @@ def choose_bins(rows: Rows, settings: Settings, audio_weight: float, draws: int)
     most_bins = max(draws // (_BATCHES_A_BIN * least), 1)
     if plan is None or len(plan.bins) > most_bins:
         mix = mix_of(rows, settings)
-        # CTC pays for a row's audio alone. A plan's sizes may still depend on its tokens.
-        is_2d = audio_weight < 1 if plan is None else plan.bins[0][1] < math.inf
+        # Under CTC, whose weight is 1, tokens cost nothing. A plan's sizes may depend on them.
+        is_2d = audio_weight < 1
+        if plan is not None:
+            is_2d = plan.bins[0][1] < math.inf
         mix = replace(mix, is_2d=mix.is_2d and is_2d)
         planner = Planner(min(settings.buckets, most_bins), audio_weight=audio_weight)
         caps = list(planner.plans(mix, sizes_of)[planner.method].bins)
@@ -84,7 +92,9 @@ def choose_bins(rows: Rows, settings: Settings, audio_weight: float, draws: int)
         bins = Bins(caps, sizes_of(caps))
     else:
         bins = Bins(list(plan.bins), list(plan.sizes))
-    is_2d, is_left = bins.caps[0][1] < math.inf, bins.numbers(seconds, tokens) < 0
+    # Rows that fit no bin are put on a logarithmic grid, and each of its cells becomes a bin.
+    is_2d = bins.caps[0][1] < math.inf
+    is_left = bins.numbers(seconds, tokens) < 0
     seconds, tokens = seconds[is_left], tokens[is_left]
     steps = np.log(np.c_[seconds, is_2d * tokens + 1]) // math.log(_EXTRA_BIN_WIDTH)
     cells = np.unique(steps, axis=0, return_inverse=True)[1].ravel()
@@ -99,5 +109,6 @@ def _tight(
     caps: list[Bin] = []
     for number in np.unique(numbers[numbers >= 0]):
         own = numbers == number
-        caps.append((float(seconds[own].max()), int(tokens[own].max()) if is_2d else math.inf))
+        token_cap = int(tokens[own].max()) if is_2d else math.inf
+        caps.append((float(seconds[own].max()), token_cap))
     return caps

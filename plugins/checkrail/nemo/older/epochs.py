@@ -43,7 +43,9 @@ class Pool:
         for _ in range(-(-count // sum(map(len, pieces)))):
             order = rng.permutation(len(pieces)) if self.shuffle else np.arange(len(pieces))
             rows = np.concatenate([pieces[number] for number in order])
-            passes.append(rng.permutation(rows) if self.shuffle and not self.streamed else rows)
+            if self.shuffle and not self.streamed:
+                rows = rng.permutation(rows)
+            passes.append(rows)
         return np.concatenate(passes)[:count]
 
 

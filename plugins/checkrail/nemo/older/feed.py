@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
@@ -27,7 +27,9 @@ from checkrail.nemo.older.row_store import Utterance
 from checkrail.nemo.older.rows import Rows
 from checkrail.nemo.older.settings import Settings
 
-# NeMo 2 then skips a FLAC file's damaged frames, and trains the whole transcript on the rest.
+# Where soundfile fails, NeMo 2 falls back to pydub and ffmpeg. That skips a FLAC file's damaged
+# frames, and the whole transcript is trained on the rest. NeMo 3.0 has no such fallback:
+# https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/collections/asr/parts/preprocessing/segment.py
 _FALLS_BACK_TO_FFMPEG = getattr(segment, "HAVE_PYDUB", False)
 
 
@@ -46,7 +48,7 @@ class Feed:
     rows: Rows
     settings: Settings
     featurizer: WaveformFeaturizer
-    audio_options: dict[str, Any]
+    audio_options: dict[str, object]
     plan_file: Path
     report_dir: Path
 
@@ -69,7 +71,9 @@ class Feed:
 
     def _own_batches(self) -> Iterator[list[tuple[Utterance, bytes | None]]]:
         worker = get_worker_info()
-        first, stride = (0, 1) if worker is None else (worker.id, worker.num_workers)
+        first, stride = 0, 1
+        if worker is not None:
+            first, stride = worker.id, worker.num_workers
         with np.load(self.plan_file) as plan:
             rows, draws, bounds = plan["rows"], plan["draws"], plan["bounds"]
         spans = [slice(*bounds[n : n + 2]) for n in range(first, len(bounds) - 1, stride)]
@@ -79,13 +83,14 @@ class Feed:
         elif spans:
             own = np.concatenate([np.arange(span.start, span.stop) for span in spans])
             own = own[np.argsort(draws[own])]
-            stream, waiting = zip(own, self._from_tars(rows[own]), strict=True), {}
+            stream = zip(own, self._from_tars(rows[own]), strict=True)
+            waiting = {}
             for span in spans:
                 # A batch's rows are in the order of drawing, so its last one comes last.
                 while span.stop - 1 not in waiting:
-                    place, member = next(stream)
-                    waiting[place] = member
-                yield [waiting.pop(place) for place in range(span.start, span.stop)]
+                    position, member = next(stream)
+                    waiting[position] = member
+                yield [waiting.pop(position) for position in range(span.start, span.stop)]
 
     def _from_tars(self, rows: Indices) -> Iterator[tuple[Utterance, bytes | None]]:
         """Each source has one tar open at a time, which is read from front to back."""
@@ -108,11 +113,17 @@ class Feed:
 
     def _load(self, utterance: Utterance, data: bytes | None) -> Sample | Finding:
         row = utterance.as_row(self.rows.manifests)
+
+        def source() -> str | io.BytesIO:
+            if data is None:
+                return audio.audio_path(row)
+            return io.BytesIO(data)
+
         try:
             if _FALLS_BACK_TO_FFMPEG and utterance.audio.lower().endswith(".flac"):
-                _decode(audio.audio_path(row) if data is None else io.BytesIO(data), utterance)
+                _decode(source(), utterance)
             samples = self.featurizer.process(
-                audio.audio_path(row) if data is None else io.BytesIO(data),
+                source(),
                 offset=utterance.offset or 0,
                 duration=utterance.duration,
                 orig_sr=utterance.original_rate,
@@ -126,10 +137,10 @@ class Feed:
             finding = audio.unreadable(row.place, utterance.audio, "it holds no samples there")
             if samples.ndim > 1:
                 finding = audio.several_channels(row.place, samples.shape[1])
-        self._lose(utterance, finding)
+        self._discard(utterance, finding)
         return finding
 
-    def _lose(self, utterance: Utterance, finding: Finding) -> None:
+    def _discard(self, utterance: Utterance, finding: Finding) -> None:
         if not self.settings.section.skip_bad:
             raise BadValueError(finding, audio.TO_SKIP)
         source = self.settings.sources[utterance.source].name

@@ -7,7 +7,7 @@ batch passes Lhotse's sampler as a single cut, and is unpacked behind it.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -23,12 +23,14 @@ from nemo.collections.asr.data.audio_to_text_lhotse import LhotseSpeechToTextBpe
 from nemo.collections.common.data.lhotse import cutset
 from nemo.core import ModelPT
 from nemo.utils import logging
+from numpy.typing import NDArray
 from omegaconf import DictConfig, OmegaConf
 from torch.utils.data import DataLoader
 
 from checkrail.core.errors import CheckrailError
 from checkrail.core.io.outputs import atomic_write
 from checkrail.nemo import codes
+from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.model.building import explained
 from checkrail.nemo.older.feed import Sample
@@ -42,7 +44,7 @@ _batches: ContextVar[Iterable[MonoCut]] = ContextVar(_TYPE)
 class StockDataset:
     """The model's own dataset, of one made-up row. It holds the featurizer and the text parser."""
 
-    def __init__(self, model: ModelPT, loader: Mapping[str, Any], folder: Path) -> None:
+    def __init__(self, model: ModelPT, loader: LoaderConfig, folder: Path) -> None:
         path = folder / "one_row.json"
         with atomic_write(path) as file:
             file.write(json.dumps({"audio_filepath": "/", "duration": 1, "text": ""}).encode())
@@ -60,11 +62,14 @@ class StockDataset:
 
     def encode(self, row: Row) -> list[int] | None:
         parser, text = self._processor.parser, row.fields.get("text")
-        if (tokens := row.fields.get("token_labels")) is None:
-            if getattr(parser, "is_aggregate", False) and text and isinstance(text, str):
+        tokens = row.fields.get("token_labels")
+        if tokens is None:
+            if not text:
+                tokens = []
+            elif getattr(parser, "is_aggregate", False) and isinstance(text, str):
                 tokens = parser(text, row.fields["lang"])
             else:
-                tokens = parser(text) if text else []
+                tokens = parser(text)
         if tokens is None:
             return None
         framed = self._processor.process_text_by_sample(SimpleNamespace(text_tokens=tokens))[0]
@@ -75,14 +80,14 @@ def set_up_loader(
     model: ModelPT,
     feed: Iterable[list[Sample]],
     stock: StockDataset,
-    loader: Mapping[str, Any],
+    loader: LoaderConfig,
     seed: int,
-) -> DataLoader[Any]:
+) -> DataLoader:
     rate = stock.featurizer.sample_rate
     own = {key: loader[key] for key in ("num_workers", "pin_memory", "labels") if loader.get(key)}
     own |= {"use_lhotse": True, "input_cfg": [{"type": _TYPE}], "batch_size": 1, "shuffle": False}
     own |= {"sample_rate": rate, "pretokenize": False, "seed": seed, "shard_seed": seed}
-    token = _batches.set(_Parcels(feed, rate))
+    token = _batches.set(_BatchesAsCuts(feed, rate))
     try:
         with logging.temp_verbosity(logging.ERROR):
             model.setup_training_data(OmegaConf.create(own))
@@ -105,36 +110,36 @@ def _parse(entry: DictConfig) -> tuple[CutSet, bool]:
 
 
 @dataclass
-class _Parcels:
+class _BatchesAsCuts:
     feed: Iterable[list[Sample]]
     rate: int
 
     def __iter__(self) -> Iterator[MonoCut]:
         for samples in self.feed:
             cuts = [self._cut(str(number), sample) for number, sample in enumerate(samples)]
-            parcel = self._cut("batch", samples[0])
-            parcel.custom = {"cuts": cuts}
-            yield parcel
+            carrier = self._cut("batch", samples[0])
+            carrier.custom = {"cuts": cuts}
+            yield carrier
 
     def _cut(self, name: str, sample: Sample) -> MonoCut:
         count, seconds = len(sample.audio), len(sample.audio) / self.rate
         source = _Samples("samples", [0], sample.audio)
-        said = SupervisionSegment(name, name, 0, seconds)
-        said.tokens = np.array(sample.tokens, np.int64)
+        supervision = SupervisionSegment(name, name, 0, seconds)
+        supervision.tokens = np.array(sample.tokens, np.int64)
         recording = Recording(name, [source], self.rate, count, seconds)
-        return MonoCut(name, 0, seconds, 0, [said], recording=recording)
+        return MonoCut(name, 0, seconds, 0, [supervision], recording=recording)
 
 
 class _Samples(AudioSource):
     """Audio that is decoded already."""
 
-    def load_audio(self, *_: Any, **__: Any) -> Any:
+    def load_audio(self, *_: object, **__: object) -> NDArray[np.float32]:
         return self.source[None]
 
 
-def _unpacked(parcels: CutSet) -> CutSet:
-    (parcel,) = parcels
-    return CutSet.from_cuts(parcel.custom["cuts"])
+def _unpacked(carriers: CutSet) -> CutSet:
+    (carrier,) = carriers
+    return CutSet.from_cuts(carrier.custom["cuts"])
 
 
 def _as_in_stock(batch: tuple[torch.Tensor, ...], pad_id: int) -> tuple[torch.Tensor, ...]:

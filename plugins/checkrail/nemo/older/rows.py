@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from checkrail.core.report import Report
 from checkrail.nemo import codes
 from checkrail.nemo.data import audio
 from checkrail.nemo.data.ctc import CtcFrames
-from checkrail.nemo.data.manifest import MAX_SECONDS, Row, read_manifest
+from checkrail.nemo.data.manifest import Row, read_manifest
 from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
 from checkrail.nemo.older.audio_check import audio_findings
 from checkrail.nemo.older.epochs import Indices
@@ -73,6 +73,12 @@ class Rows:
         return np.concatenate(list(chain.from_iterable(self.pieces)))
 
 
+class _Drop(NamedTuple):
+    reason: str
+    tokens: int | None = None
+    finding: Finding | None = None
+
+
 @dataclass
 class RowScan:
     """`on_drop` gets a source's name, the reason, and the row's entry for `dropped.jsonl`."""
@@ -80,7 +86,7 @@ class RowScan:
     settings: Settings
     reader: Reader
     report: Report
-    on_drop: Callable[[str, str, dict[str, Any]], None]
+    on_drop: Callable[[str, str, dict[str, object]], None]
     ranks: Ranks = field(default_factory=Ranks)
 
     def __post_init__(self) -> None:
@@ -104,16 +110,27 @@ class RowScan:
         pieces = []
         for number, each in enumerate(self.settings.sources):
             own = checked_cast(np.flatnonzero(is_kept & (source == number)), np.int32)
-            pieces.append(self._by_tar(own) if self.settings.streamed else [own])
+            if self.settings.streamed:
+                pieces.append(self._by_tar(own))
+            else:
+                pieces.append([own])
             tally = Tally.of([self._drops[number]])
             if len(own):
                 tally.add(KEPT, float(seconds[own].sum()), len(own))
             excess = excess_of_drops(each.name, tally, self.settings.section.max_drop_share)
             if excess is not None and not self.report.total("error"):
                 self.report.add(excess)
-        tokens = np.frombuffer(self._tokens, np.int32)
-        tables = seconds, tokens, source, pieces
-        return Rows(store, self._manifests, self._tars, *tables, self._in_stock, self._drops)
+        return Rows(
+            store=store,
+            manifests=self._manifests,
+            tars=self._tars,
+            seconds=seconds,
+            tokens=np.frombuffer(self._tokens, np.int32),
+            source=source,
+            pieces=pieces,
+            in_stock=self._in_stock,
+            drops=self._drops,
+        )
 
     def _utterances(self, on_row: Callable[[], object]) -> Iterator[Utterance]:
         for number, source in enumerate(self.settings.sources):
@@ -124,46 +141,53 @@ class RowScan:
                 self._manifests.append(path)
                 for row in read_manifest(path, older_fields=True):
                     on_row()
-                    if (found := self._admit(number, row, index, first_tar)) is not None:
+                    found = self._admit(number, row, index, first_tar)
+                    if isinstance(found, _Drop):
+                        self._drop(number, row, found)
+                    elif isinstance(found, Finding):
+                        self._reject(number, row, found)
+                    else:
                         self._seconds.append(self.reader.longest(found.duration))
                         self._tokens.append(len(found.text_tokens))
                         self._source.append(number)
-                        self._members.extend(found.member[:2] if found.member else ())
+                        if found.member is not None:
+                            self._members.extend(found.member[:2])
                         yield found
 
     def _admit(
         self, source: int, row: Row, index: TarIndex | None, first_tar: int
-    ) -> Utterance | None:
+    ) -> Utterance | _Drop | Finding:
+        """The row as NeMo's dataset would hold it, why it is left out, or what is wrong with it."""
         fields, reader = row.fields, self.reader
         # A text does not matter if the limits leave its row out.
-        has_duration = row.problem is None or row.problem.code == codes.MANIFEST_TEXT.name
-        if has_duration and (reason := self._outside_limits(source, row)):
-            return self._drop(source, row, reason)
+        if row.problem is None or row.problem.code == codes.MANIFEST_TEXT.name:
+            reason = self._outside_limits(source, row)
+            if reason is not None:
+                return _Drop(reason)
         if row.problem is not None:
-            return self._reject(source, row, row.problem)
+            return row.problem
         if fields["duration"] == 0:
             fields["duration"], finding = audio.rest_of_file(row)
             if finding is not None:
-                return self._reject(source, row, finding)
+                return finding
         try:
             tokens = reader.encode(row)
         except Exception as cause:
-            return self._reject(source, row, codes.not_tokenized(row.place, cause))
+            return codes.not_tokenized(row.place, cause)
         if tokens is None:
-            return self._drop(source, row, codes.NOT_PARSED.name)
+            return _Drop(codes.NOT_PARSED.name)
         self._in_stock[source] += 1
         if reader.most_tokens is not None and len(tokens) > reader.most_tokens:
-            finding = codes.past_decoder(row.place, len(tokens), reader.most_tokens)
-            return self._reject(source, row, finding)
+            return codes.past_decoder(row.place, len(tokens), reader.most_tokens)
         if reader.ctc and not reader.ctc.fits(tokens, reader.longest(fields["duration"])):
-            return self._drop(source, row, codes.CTC_ZERO_LOSS.name, tokens=len(tokens))
+            return _Drop(codes.CTC_ZERO_LOSS.name, tokens=len(tokens))
         member = None
         if index is not None:
             members = index.find(fields["audio_filepath"], fields.get("shard_id"))
             if not members:
-                return self._drop(source, row, codes.MISSING_FROM_TAR.name)
+                return _Drop(codes.MISSING_FROM_TAR.name)
             if len(members) > 1:
-                return self._reject(source, row, _ambiguous(row, len(members)))
+                return _ambiguous(row, len(members))
             member = (first_tar + members[0].tar, members[0].start, members[0].size)
         return Utterance(
             source=source,
@@ -191,20 +215,24 @@ class RowScan:
                 return codes.MAX_UTTS.name
         return None
 
-    def _reject(self, source: int, row: Row, finding: Finding) -> Any:
+    def _reject(self, source: int, row: Row, finding: Finding) -> None:
         self.report.reject(finding)
-        self._drop(source, row, finding.code, finding=str(finding))
+        self._drop(source, row, _Drop(finding.code, finding=finding))
 
-    def _drop(self, source: int, row: Row, reason: str, **more: Any) -> Any:
-        stated = row.fields.get("duration")
-        seconds = stated if isinstance(stated, (int, float)) and 0 < stated < MAX_SECONDS else 0.0
-        self._drops[source].add(reason, seconds)
-        name = row.fields.get("audio_filepath")
-        drop = {"place": row.place, "name": name and str(name), "duration": seconds, "tokens": None}
-        self.on_drop(self.settings.sources[source].name, reason, drop | more)
+    def _drop(self, source: int, row: Row, drop: _Drop) -> None:
+        self._drops[source].add(drop.reason, row.stated_seconds)
+        entry: dict[str, object] = {
+            "place": row.place,
+            "name": row.name,
+            "duration": row.stated_seconds,
+            "tokens": drop.tokens,
+        }
+        if drop.finding is not None:
+            entry["finding"] = str(drop.finding)
+        self.on_drop(self.settings.sources[source].name, drop.reason, entry)
 
     def _with_bad_audio(self, store: RowStore) -> list[int]:
-        """The ranks share the files out."""
+        """The numbers of the rows whose audio has an error. Each rank opens a share of them."""
         own = range(self.ranks.rank, len(store), self.ranks.count)
         found = audio_findings(store, own, self._manifests, self.reader.selects_channel)
         bad = []

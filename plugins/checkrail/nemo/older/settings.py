@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.errors import BadValueError
@@ -14,6 +12,7 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options
 from checkrail.nemo import codes
 from checkrail.nemo.buckets.section import SECTION, Section
+from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.data.shards import expand_shards
 
 READ_BY_NEMO = (
@@ -85,8 +84,8 @@ class Settings:
         return bool(self.sources[0].tars)
 
     @classmethod
-    def readable(cls, loader: Mapping[str, Any], keys: str) -> Settings:
-        """For reading the data of a config that need not be adopted, or say how to batch it."""
+    def readable(cls, loader: LoaderConfig, keys: str) -> Settings:
+        """Like `of`, but a config that is not adopted may have any keys, and no batch size."""
         if loader.get(SECTION) is not None:
             return cls.of(loader, keys)
         known = {key: value for key, value in loader.items() if key in _READ_HERE}
@@ -95,9 +94,10 @@ class Settings:
         return cls.of(known, keys)
 
     @classmethod
-    def of(cls, loader: Mapping[str, Any], keys: str) -> Settings:
+    def of(cls, loader: LoaderConfig, keys: str) -> Settings:
         """`keys` is the loader's path in the config, as in `model.train_ds`."""
-        if refused := _refused_keys(loader, keys):
+        refused = _refused_keys(loader, keys)
+        if refused:
             raise BadValueError(*refused)
         given = {key: value for key, value in loader.items() if value not in (None, "???")}
         if "manifest_filepath" not in given:
@@ -112,8 +112,9 @@ class Settings:
             shuffle = options.flag("shuffle", given.get("shuffle", True))
             if is_concat and not given.get("is_tarred"):
                 shuffle = options.flag("concat_shuffle", given.get("concat_shuffle", True))
-            seed = given.get("concat_sampling_seed") if is_concat else None
-            seed = given.get("seed", seed)
+            seed = given.get("seed")
+            if seed is None and is_concat:
+                seed = given.get("concat_sampling_seed")
             longest = given.get("max_duration", math.inf)
             if longest != math.inf:
                 longest = options.number("max_duration", longest)
@@ -133,7 +134,7 @@ class Settings:
             )
 
 
-def _refused_keys(loader: Mapping[str, Any], keys: str) -> list[Finding]:
+def _refused_keys(loader: LoaderConfig, keys: str) -> list[Finding]:
     found = []
     for key, value in loader.items():
         if key in (*READ_BY_NEMO, *_READ_HERE, *_REPLACED) or value is None or value is False:
@@ -151,7 +152,7 @@ def _refused_keys(loader: Mapping[str, Any], keys: str) -> list[Finding]:
     return found
 
 
-def _sources(given: Mapping[str, Any], is_concat: bool, options: Options) -> list[Source]:
+def _sources(given: LoaderConfig, is_concat: bool, options: Options) -> list[Source]:
     is_tarred = options.flag("is_tarred", given.get("is_tarred", False))
     size = options.integer("batch_size", given.get("batch_size"), minimum=1)
     manifests = _paths("manifest_filepath", given["manifest_filepath"], options)
@@ -181,10 +182,11 @@ def _sources(given: Mapping[str, Any], is_concat: bool, options: Options) -> lis
     sizes, repeats = [size] * count, [1] * count
     if not is_concat and given.get("bucketing_weights"):
         repeats = _one_each("bucketing_weights", given["bucketing_weights"], count, options)
-    adaptive = given.get("bucketing_batch_size") if count > 1 and not is_concat else None
-    if isinstance(adaptive, int):
-        adaptive = [adaptive * (sum(repeats) - number) for number in range(count)]
-    if adaptive is not None:
+    adaptive = given.get("bucketing_batch_size")
+    if adaptive is not None and count > 1 and not is_concat:
+        if isinstance(adaptive, int):
+            # NeMo scales one number linearly, from the shortest source to the longest.
+            adaptive = [adaptive * (sum(repeats) - number) for number in range(count)]
         sizes = _one_each("bucketing_batch_size", adaptive, count, options)
     return [
         Source(",".join(rows), _expanded(rows), _expanded(audio), size, times)
@@ -192,14 +194,17 @@ def _sources(given: Mapping[str, Any], is_concat: bool, options: Options) -> lis
     ]
 
 
-def _paths(name: str, given: Any, options: Options) -> list[list[str]]:
+def _paths(name: str, given: object, options: Options) -> list[list[str]]:
     """Paths with commas or in a list are one group. A list of lists has a group in each."""
-    listed = options.sequence(name, [given] if isinstance(given, str) else given)
-    groups = listed if all(isinstance(item, list) for item in listed) else [listed]
+    if isinstance(given, str):
+        given = [given]
+    groups = options.sequence(name, given)
+    if not all(isinstance(item, list) for item in groups):
+        groups = [groups]
     return [[part for path in group for part in _split(name, path, options)] for group in groups]
 
 
-def _split(name: str, path: Any, options: Options) -> list[str]:
+def _split(name: str, path: object, options: Options) -> list[str]:
     if not isinstance(path, str):
         options.refuse(
             name, path, problem=f"{quoted(path)} is not a path.", remedy="Give a path as text."
@@ -212,14 +217,16 @@ def _split(name: str, path: Any, options: Options) -> list[str]:
 
 def _apart(groups: list[list[str]]) -> list[list[str]]:
     """Under `is_concat`, each path of a single group is a source."""
-    return [[path] for path in groups[0]] if len(groups) == 1 else groups
+    if len(groups) == 1:
+        return [[path] for path in groups[0]]
+    return groups
 
 
 def _expanded(patterns: list[str]) -> list[str]:
     return [path for pattern in patterns for path in expand_shards(pattern)]
 
 
-def _one_each(name: str, given: Any, count: int, options: Options) -> list[int]:
+def _one_each(name: str, given: object, count: int, options: Options) -> list[int]:
     numbers = [options.integer(name, each, minimum=1) for each in options.sequence(name, given)]
     if len(numbers) != count:
         options.refuse(
@@ -231,7 +238,7 @@ def _one_each(name: str, given: Any, count: int, options: Options) -> list[int]:
     return numbers
 
 
-def _concat(given: Mapping[str, Any], count: int, options: Options) -> Concat:
+def _concat(given: LoaderConfig, count: int, options: Options) -> Concat:
     key = "concat_sampling_technique"
     technique = options.choice(key, given.get(key, _TECHNIQUES[0]), _TECHNIQUES)
     probabilities = None if technique == "temperature" else (1.0,) * count
@@ -245,8 +252,8 @@ def _concat(given: Mapping[str, Any], count: int, options: Options) -> Concat:
                 problem=f"{quoted(given[key])} are not the shares of {count:,} sources.",
                 remedy="Give one for each, with a sum of 1.",
             )
-    temperature, scale = (
-        options.number(key, given.get(key, default), above=0)
-        for key, default in (("concat_sampling_temperature", 5), ("concat_sampling_scale", 1))
-    )
+    key = "concat_sampling_temperature"
+    temperature = options.number(key, given.get(key, 5), above=0)
+    key = "concat_sampling_scale"
+    scale = options.number(key, given.get(key, 1), above=0)
     return Concat(temperature, probabilities, scale)

@@ -27,7 +27,9 @@ class StockEpoch:
         counts = [n * source.repeats for n, source in zip(rows.in_stock, sources, strict=True)]
         draws = sum(len(piece) for own in pool_of(rows, settings).pieces for piece in own)
         if settings.concat is not None:
-            # For plain manifests, NeMo divides by the ranks here and again below.
+            # For plain manifests, NeMo's ConcatDataset divides its length by the ranks, and the
+            # epoch is divided by them again below.
+            # https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/collections/common/data/dataset.py#L96-L102
             each = 1 if settings.streamed else ranks
             draws = max(int(sum(count // each for count in counts) * settings.concat.scale), 1)
             counts = [draws]
@@ -36,7 +38,9 @@ class StockEpoch:
             full = sum(math.ceil(n / s.batch_size) * s.repeats for n, s in pairs) / ranks
             return cls(math.ceil(full), full, draws)
         full = math.ceil(sum(counts) / ranks) / size
-        return cls(max(math.floor(full), 1) if settings.drop_last else math.ceil(full), full, draws)
+        if settings.drop_last:
+            return cls(max(math.floor(full), 1), full, draws)
+        return cls(math.ceil(full), full, draws)
 
     def limited(self, limit: float) -> int:
         """The batches under Lightning's `limit_train_batches`."""
@@ -53,5 +57,7 @@ class StockEpoch:
 def pool_of(rows: Rows, settings: Settings) -> Pool:
     pairs = zip(rows.pieces, settings.sources, strict=True)
     pieces = [own * source.repeats for own, source in pairs]
-    shares = None if settings.concat is None else settings.concat.shares(rows.in_stock)
+    shares = None
+    if settings.concat is not None:
+        shares = settings.concat.shares(rows.in_stock)
     return Pool(pieces, settings.shuffle, settings.streamed, shares)

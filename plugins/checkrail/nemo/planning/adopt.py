@@ -11,13 +11,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.errors import BadValueError
 from checkrail.core.findings import quoted
 from checkrail.core.report import Report
-from checkrail.nemo import codes, sizing
+from checkrail.nemo import codes
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, CostModel
 from checkrail.nemo.buckets.mix import Mix
 from checkrail.nemo.buckets.plans import Plan, Planner
@@ -27,13 +26,16 @@ from checkrail.nemo.configs.lhotse_loaders import behind_filter, filters_in
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.plan_files import read_plan
 from checkrail.nemo.configs.training_config import MISSING, Loader, TrainingConfig
-from checkrail.nemo.data.config_files import as_text
+from checkrail.nemo.data.config_files import LoaderConfig, as_text
 from checkrail.nemo.older.settings import Settings
+from checkrail.nemo.planning import sizing
 from checkrail.nemo.planning.check import check_evaluation
 from checkrail.nemo.planning.comparison import Comparison, compare_lhotse, compare_older
 from checkrail.nemo.planning.survey import Survey, Surveyor, filtered
 
-_BUCKETS, _BUFFER = 30, 10_000
+# NeMo's defaults.
+_BUCKETS = 30
+_BUFFER = 10_000
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Adoption:
     """The `given` overrides and then the new `values` turn the config file into `config`."""
 
     given: Sequence[str]
-    values: dict[tuple[str, ...], Any]
+    values: dict[tuple[str, ...], object]
     config: TrainingConfig
     lines: list[str]
     """What it means for training, as people read it."""
@@ -67,7 +69,7 @@ class _Changes:
     report: Report
     plan_file: Path | None
     memory: int | None
-    values: dict[tuple[str, ...], Any] = field(default_factory=dict)
+    values: dict[tuple[str, ...], object] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def make(self) -> Comparison:
@@ -77,9 +79,11 @@ class _Changes:
         for name, tally in check_evaluation(Surveyor(self.config, self.report)).items():
             self.notes.append(f"{name} is unchanged: {tally}")
         self.report.raise_errors()
-        return self._lhotse(top) if top.uses_lhotse else self._older(top)
+        if top.uses_lhotse:
+            return self._lhotse(top)
+        return self._older(top)
 
-    def _set(self, keys: Sequence[str], **values: Any) -> None:
+    def _set(self, keys: Sequence[str], **values: object) -> None:
         for key, value in values.items():
             if self.config.raw(*keys, key) != value:
                 self.values[(*keys, key)] = value
@@ -97,8 +101,7 @@ class _Changes:
         counts = step_counts.of_model(model)
         for key in ("trainer.overfit_batches", step_counts.CHECKPOINTS):
             counts[key] = config.get(*key.split("."))
-        if found := step_counts.refusals(counts):
-            raise BadValueError(*found)
+        step_counts.refuse_any(counts)
 
     def _older(self, loader: Loader) -> Comparison:
         settings = Settings.of(loader.settings, ".".join(loader.keys))
@@ -117,16 +120,21 @@ class _Changes:
         parts, surveys = [], []
         for given in self.config.loaders():
             loader = self._behind_filter(given)
-            surveys.append(survey := Surveyor(self.config, self.report).of_lhotse(loader))
+            survey = Surveyor(self.config, self.report).of_lhotse(loader)
+            surveys.append(survey)
             self._raise_errors(loader)
             if not survey.streamed and loader.settings.get("shard_seed", "trng") == "trng":
+                # With "trng", each rank would take its share of a different order.
                 seed = loader.settings.get("seed")
                 self._set(top.keys, shard_seed=seed if isinstance(seed, int) else 0)
             elif survey.streamed and isinstance(loader.settings.get("shard_seed"), int):
                 # With a number, every worker and rank would stream the very same batches.
                 self._set(top.keys, shard_seed="randomized")
             section = self._section(loader, survey, {})
-            parts.append(filtered(loader) | ({SECTION: section} if section else {}))
+            part = filtered(loader)
+            if section:
+                part[SECTION] = section
+            parts.append(part)
         is_finite = top.settings.get("force_finite") or top.settings.get("metadata_only")
         endless = not is_finite and any(each.streamed or each.mixed for each in surveys)
         is_limited = isinstance(self.config.get("trainer", "limit_train_batches"), int)
@@ -138,16 +146,15 @@ class _Changes:
             self._refuse_unreached_rows(parts[0], surveys[0].mix, comparison)
         return comparison
 
-    def _refuse_unreached_rows(self, loader: dict[str, Any], mix: Mix, table: Comparison) -> None:
+    def _refuse_unreached_rows(self, loader: LoaderConfig, mix: Mix, table: Comparison) -> None:
         """Each epoch reads a mix of plain manifests from the top, and no further than its limit."""
-        buffers = (
+        buffered = sum(
             loader.get(key, _BUFFER) or 0 for key in ("bucket_buffer_size", "shuffle_buffer_size")
         )
-        reach = (table.before.batches or 0) * table.before.rows_per_batch * table.ranks + sum(
-            buffers
-        )
+        trained = (table.before.batches or 0) * table.before.rows_per_batch * table.ranks
         for part in mix.parts:
-            if (read := round(reach * mix.share_of(part))) < part.lengths.count:
+            read = round((trained + buffered) * mix.share_of(part))
+            if read < part.lengths.count:
                 raise codes.ROWS_UNREACHED.refusal(
                     place=part.name,
                     problem=f"Each epoch starts at its top, and reads only about {read:,} of its "
@@ -185,7 +192,8 @@ class _Changes:
         return next(each for each in after.loaders() if each.keys == keys)
 
     def _raise_errors(self, loader: Loader) -> None:
-        if errors := self.report.digest("error"):
+        errors = self.report.digest("error")
+        if errors:
             section = ".".join([*loader.keys, SECTION])
             hint = (
                 f"To train without bad rows, add ++{section}.skip_bad=true. "
@@ -193,11 +201,13 @@ class _Changes:
             )
             raise BadValueError(*errors, hint)
 
-    def _section(self, loader: Loader, survey: Survey, usual: dict[str, Any]) -> dict[str, Any]:
-        """Set the loader's `checkrail` section, and return it."""
+    def _section(
+        self, loader: Loader, survey: Survey, usual: dict[str, object]
+    ) -> dict[str, object]:
+        """Set the loader's `checkrail` section, and return it. A new one starts from `usual`."""
         present = loader.settings.get(SECTION) or {}
         plan, sizes = self._given_plan(loader)
-        new: dict[str, Any] = {} if present else dict(usual)
+        new: dict[str, object] = {} if present else dict(usual)
         if self.memory is not None:
             plan = plan or self._estimated(loader, survey.mix)
             measured = sizing.measure(self.config, plan, self.memory, self.report)
@@ -213,7 +223,8 @@ class _Changes:
     def _given_plan(self, loader: Loader) -> tuple[Plan | None, list[int] | None]:
         if self.plan_file is None:
             return None, None
-        part = loader.keys[-1:] if loader.keys != self.config.loader().keys else ()
+        # Under multi_config, the last key is the name of the part.
+        part = loader.keys[len(self.config.loader().keys) :]
         plan, sizes = read_plan(self.plan_file, *part)
         if sizes is None and self.memory is None:
             raise BAD_CONFIG.refusal(
@@ -253,9 +264,8 @@ class _Changes:
 
     def _refuse_a_stream_without_epochs(self, loader: Loader) -> None:
         """These models would ask the stream for its length, and fail."""
-        asks = self.config.kind() in ("ctc", "transducer", "hybrid") or loader.settings.get(
-            "is_tarred"
-        )
+        is_tarred = loader.settings.get("is_tarred")
+        asks = is_tarred or self.config.kind() in ("ctc", "transducer", "hybrid")
         if asks and "trainer" in self.config.content:
             limit = self.config.get("trainer", "limit_train_batches")
             raise codes.NO_END.refusal(

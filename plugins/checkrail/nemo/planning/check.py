@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.findings import Finding
@@ -13,6 +12,7 @@ from checkrail.nemo import codes
 from checkrail.nemo.buckets.section import SECTION
 from checkrail.nemo.configs.lhotse_loaders import filters_in, with_plans
 from checkrail.nemo.configs.training_config import Loader, TrainingConfig
+from checkrail.nemo.data.config_files import as_list
 from checkrail.nemo.loader import pitfalls
 from checkrail.nemo.loader.tally import Tally
 from checkrail.nemo.planning.given_data import survey_of
@@ -22,7 +22,7 @@ _SIGNS_OF_DATA = ("input_cfg", *pitfalls.SOURCE_KEYS)
 _SIGNS_OF_A_LOADER = ("bucket_duration_bins", "batch_size", "batch_duration", *_SIGNS_OF_DATA)
 
 
-def check_training(surveyor: Surveyor, manifests: Sequence[str], reading: dict[str, Any]) -> Tally:
+def check_training(surveyor: Surveyor, manifests: Sequence[str], reading: dict[str, str]) -> Tally:
     """Check these manifests under a config, or with none given, those that it trains on."""
     config, report = surveyor.config, surveyor.report
     loaders = config.loaders()
@@ -38,13 +38,19 @@ def check_training(surveyor: Surveyor, manifests: Sequence[str], reading: dict[s
     if unused:
         return Tally()
     tallies = []
-    for loader in loaders[:1] if manifests else loaders:
-        planned = loader.uses_lhotse and with_plans(loader.settings, config.most_tokens())
-        as_trained = replace(loader, settings=planned or loader.settings)
+    if manifests:
+        loaders = loaders[:1]
+    for loader in loaders:
+        as_trained = loader
+        if loader.uses_lhotse:
+            planned = with_plans(loader.settings, config.most_tokens())
+            if planned is not None:
+                as_trained = replace(loader, settings=planned)
         survey = survey_of(surveyor, as_trained, manifests, reading)
         tallies.append(survey.tally)
-        for finding in [] if manifests else _findings_of(config, loader, survey):
-            report.add(finding)
+        if not manifests:
+            for finding in _findings_of(config, loader, survey):
+                report.add(finding)
     return Tally.of(tallies)
 
 
@@ -56,7 +62,7 @@ def check_evaluation(surveyor: Surveyor) -> dict[str, Tally]:
         for loader in config.loaders(name):
             paths = loader.settings.get("manifest_filepath")
             # NeMo scores each path of a list by itself.
-            for own in paths if isinstance(paths, list) else [paths]:
+            for own in as_list(paths):
                 one = replace(loader, settings=loader.settings | {"manifest_filepath": own})
                 if any(one.settings.get(key) not in (None, "???") for key in _SIGNS_OF_DATA):
                     tallies[name].append(survey_of(surveyor, one, (), {}).tally)
@@ -90,7 +96,8 @@ def _findings_of(config: TrainingConfig, loader: Loader, survey: Survey) -> Iter
         return
     # A trainer that takes all devices may well find several.
     ranks = config.ranks() or 2
-    if found := pitfalls.seed_pitfall(settings, survey.streamed, survey.mixed, ranks):
+    found = pitfalls.seed_pitfall(settings, survey.streamed, survey.mixed, ranks)
+    if found is not None:
         yield found
     if config.get(*config.model_keys, "prompt_format") and not settings.get("prompt_format"):
         yield pitfalls.prompt_pitfall()

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -21,7 +20,9 @@ from checkrail.nemo.buckets.rules import Bin
 from checkrail.nemo.configs.lhotse_loaders import filters_in
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.training_config import Loader, TrainingConfig
+from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.data.corpus import Corpus
+from checkrail.nemo.data.tokens import TokenizerSource
 from checkrail.nemo.data.vocabularies import is_characters
 
 _LIMITS = ("min_duration", "max_duration", "perturb_speed")
@@ -46,14 +47,17 @@ class Estimator:
         self,
         config: TrainingConfig,
         manifests: Sequence[str],
-        tokenizer: Any,
-        reading: dict[str, Any],
+        tokenizer: TokenizerSource,
+        reading: dict[str, str],
     ) -> dict[str, Estimate]:
         """By the name of each part of a `multi_config`, or else "".
 
         `manifests`, `tokenizer`, `reading` and the planner's limits take the place of the config's.
         """
-        given = reading | {key: value for key in _LIMITS if (value := getattr(self.planner, key))}
+        given: LoaderConfig = dict(reading)
+        for key in _LIMITS:
+            if getattr(self.planner, key):
+                given[key] = getattr(self.planner, key)
         top, estimates = config.loader(), {}
         for loader in config.loaders():
             name = "" if loader.keys == top.keys else loader.keys[-1]
@@ -69,8 +73,8 @@ class Estimator:
         config: TrainingConfig,
         loader: Loader,
         manifests: Sequence[str],
-        tokenizer: Any,
-        given: dict[str, Any],
+        tokenizer: TokenizerSource,
+        given: LoaderConfig,
     ) -> Estimate:
         from checkrail.nemo.planning.given_data import survey_of
         from checkrail.nemo.planning.survey import Surveyor
@@ -91,22 +95,28 @@ class Estimator:
             )
             self.report.add(finding)
         settings = _without_bins(loader.settings, is_2d)
-        if not settings.get("prompt_format") and (prompt := config.model_key("prompt_format")):
-            given = {"prompt_format": prompt} | given
+        if not settings.get("prompt_format"):
+            prompt = config.model_key("prompt_format")
+            if prompt:
+                given = {"prompt_format": prompt} | given
         surveyor = Surveyor(config, self.report, tokenizer, audio=False, for_training=False)
         survey = survey_of(surveyor, replace(loader, settings=settings), manifests, given)
         self.report.raise_errors()
         mix = replace(survey.mix, is_2d=is_2d and survey.mix.is_2d)
         longest = (settings | given).get("max_duration")
-        longest = None if mix.in_tokens or longest == math.inf else longest
+        if mix.in_tokens or longest == math.inf:
+            longest = None
         if longest is not None:
             # An augmentor may make rows longer than the limit.
             longest = max(longest, float(mix.lengths.seconds[-1]))
         planner = replace(self.planner, min_duration=0, max_duration=longest)
         if not self.weight_is_given:
             planner = replace(planner, audio_weight=config.audio_weight())
+        if not mix.in_tokens:
+            return self._estimate(mix, planner)
+        # The cost model counts in seconds, and these bins in tokens.
         unit = settings.get("token_equivalent_duration") or self.model.token_seconds or 1
-        return self._estimate(mix, planner, unit if mix.in_tokens else 1)
+        return self._estimate(mix, planner, unit)
 
     def _estimate(self, mix: Mix, planner: Planner, unit: float = 1) -> Estimate:
         def sizes_of(bins: Sequence[Bin]) -> list[int]:
@@ -128,7 +138,10 @@ def as_yaml(estimates: dict[str, Estimate]) -> str:
     text = HEADER
     for name, each in estimates.items():
         settings = each.plan.settings(each.batch_sizes)
-        text += f"{_as_key(name)}:\n{as_lines(settings, '  ')}" if name else as_lines(settings)
+        if name:
+            text += f"{_as_key(name)}:\n" + as_lines(settings, indent="  ")
+        else:
+            text += as_lines(settings)
     return text
 
 
@@ -137,14 +150,15 @@ def _as_key(name: str) -> str:
     return yaml.safe_dump([name], width=math.inf).removeprefix("- ").strip()
 
 
-def _without_bins(settings: dict[str, Any], has_tokens: bool) -> dict[str, Any]:
+def _without_bins(settings: LoaderConfig, has_tokens: bool) -> LoaderConfig:
     """The present bins are no limit for new ones. This takes a loader, or an entry of it."""
     dropped = ["bins", "bucket_duration_bins", "bucket_batch_size", "strict"]
     for key in ("min_tps", "max_tps", "min_tpt", "max_tpt"):
         if isinstance(settings.get(key), list) or not has_tokens:
             dropped.append(key)
     rest = {key: value for key, value in settings.items() if key not in dropped}
-    if isinstance(entries := rest.get("input_cfg"), list):
+    entries = rest.get("input_cfg")
+    if isinstance(entries, list):
         rest["input_cfg"] = [
             _without_bins(entry, has_tokens) if isinstance(entry, dict) else entry
             for entry in entries

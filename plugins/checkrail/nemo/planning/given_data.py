@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 from checkrail.nemo.buckets.config import FILTER
 from checkrail.nemo.configs.lhotse_loaders import filters_in
 from checkrail.nemo.configs.training_config import Loader
+from checkrail.nemo.data.config_files import InputEntry
 from checkrail.nemo.data.manifest import read_manifest
 from checkrail.nemo.data.shards import expand_shards
 from checkrail.nemo.loader.pitfalls import SOURCE_KEYS
@@ -20,10 +20,10 @@ _OF_BOTH_LOADERS = ("min_duration", "max_duration")
 
 
 def survey_of(
-    surveyor: Surveyor, loader: Loader, manifests: Sequence[str], given: dict[str, Any]
+    surveyor: Surveyor, loader: Loader, manifests: Sequence[str], given: Mapping[str, object]
 ) -> Survey:
-    """`given` are keys of a loader. Those that only Lhotse has make the data be read by Lhotse."""
-    settings = loader.settings | given
+    """`given` are keys of a loader. If only Lhotse has one of them, Lhotse reads the data."""
+    settings = {**loader.settings, **given}
     entries = [_entry_of(path) for path in manifests]
     if not loader.uses_lhotse:
         if manifests:
@@ -42,12 +42,14 @@ def survey_of(
     return surveyor.of_lhotse(replace(loader, settings=settings))
 
 
-def _entry_of(pattern: str) -> dict[str, Any]:
-    rows: Any = read_manifest(expand_shards(pattern)[0], cuts_too=True)
-    with closing(rows):
-        first: dict[str, Any] = next((row.fields for row in rows if row.usable), {})
+def _entry_of(pattern: str) -> InputEntry:
+    """An `input_cfg` entry for a manifest. Its first row tells its type."""
+    with closing(read_manifest(expand_shards(pattern)[0], cuts_too=True)) as rows:
+        first = next((row.fields for row in rows if row.usable), {})
     if "supervisions" in first:
         return {"type": "lhotse", "cuts_path": pattern}
-    # The audio of a tarred manifest is inside its tar files.
-    in_tars = {"metadata_only": True} if "shard_id" in first else {}
-    return {"type": "nemo", "manifest_filepath": pattern, **in_tars}
+    entry: InputEntry = {"type": "nemo", "manifest_filepath": pattern}
+    if "shard_id" in first:
+        # The audio of a tarred manifest is inside its tar files.
+        entry["metadata_only"] = True
+    return entry

@@ -27,12 +27,14 @@ from checkrail.nemo.buckets.rules import Copy
 from checkrail.nemo.configs.lhotse_loaders import behind_filter, filters_in
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.training_config import Loader, TrainingConfig
+from checkrail.nemo.data.config_files import InputEntry, LoaderConfig
 from checkrail.nemo.data.lengths import Lengths
 from checkrail.nemo.data.nemo_tokens import Example, load_tokenizer
+from checkrail.nemo.data.tokens import TokenizerSource
 from checkrail.nemo.loader import pitfalls
-from checkrail.nemo.loader.accounts import Accounts, Origin, Source, reading_source
+from checkrail.nemo.loader.diagnostics import FilterDiagnostics, Origin, Source, reading_source
+from checkrail.nemo.loader.dry_run import DryRun, dry_running
 from checkrail.nemo.loader.graph import in_turn, shares_of
-from checkrail.nemo.loader.rehearsal import Rehearsal, rehearsing
 from checkrail.nemo.loader.sources import entries_of
 from checkrail.nemo.loader.streams import Stream
 from checkrail.nemo.loader.tally import KEPT, Tally, excess_of_drops
@@ -68,7 +70,7 @@ class OlderSurvey(Survey):
 class Surveyor:
     config: TrainingConfig
     report: Report
-    tokenizer: Any = None
+    tokenizer: TokenizerSource | None = None
     """Takes the place of the config's."""
 
     audio: bool = True
@@ -81,9 +83,15 @@ class Surveyor:
         has_tokens = self.for_training or self.tokenizer is not None
         with tokenizer_files(self.config, self.tokenizer, characters=has_tokens) as files:
             texts = self._transcripts(files)
+
+        def longest(seconds: float) -> float:
+            if not augmentor:
+                return float(seconds)
+            return augmentor.max_augmentation_length(seconds)
+
         reader = Reader(
             texts.encode_row,
-            augmentor.max_augmentation_length if augmentor else float,
+            longest,
             selects_channel=loader.settings.get("channel_selector") is not None,
             ctc=texts.ctc,
             most_tokens=texts.most_tokens,
@@ -126,12 +134,16 @@ class Surveyor:
             texts = self._transcripts(files)
         found = Report(skip_bad=self.report.skip_bad or bool(own.get("skip_bad")))
         seen = _Seen(texts, found, bool(settings.get("use_multimodal_sampling")))
-        ctc = None if texts.ctc is None else (texts.ctc, texts.encode)
-        rehearsal = Rehearsal(tokenizer, bool(files), found, seen.add, ctc)
+        ctc = None
+        if texts.ctc is not None:
+            ctc = texts.ctc, texts.encode
+        dry_run = DryRun(tokenizer, bool(files), found, seen.add, ctc)
         is_finite = bool(settings.get("force_finite") or settings.get("metadata_only"))
-        settings |= {"slice_length": None} | ({} if self.audio else {"metadata_only": True})
+        settings["slice_length"] = None
+        if not self.audio:
+            settings["metadata_only"] = True
         try:
-            with rehearsing(rehearsal, settings, loader.place) as config:
+            with dry_running(dry_run, settings, loader.place) as config:
                 with reading_source(loader.place):
                     cuts, streamed = cutset.read_cutset_from_config(config)
                 shares = {each.source: share for each, share in shares_of(cuts, Stream)}
@@ -143,13 +155,14 @@ class Surveyor:
         texts.finish()
         if self.for_training and not found.total("error"):
             for source, tally in seen.tallies.items():
-                if excess := excess_of_drops(source.name, tally, seen.limits[source]):
+                excess = excess_of_drops(source.name, tally, seen.limits[source])
+                if excess is not None:
                     self.report.add(excess)
+        is_iterable = streamed or settings.get("force_iterable_dataset")
         return Survey(
             Tally.of(seen.tallies.values()),
             lambda: seen.mix(shares, is_finite, loader.place),
-            streamed=bool(streamed or settings.get("force_iterable_dataset"))
-            and not settings.get("force_map_dataset"),
+            streamed=bool(is_iterable and not settings.get("force_map_dataset")),
             mixed=len(shares) > 1,
         )
 
@@ -159,7 +172,7 @@ class Surveyor:
         return Transcripts(files, Report())
 
 
-def filtered(loader: Loader) -> dict[str, Any]:
+def filtered(loader: Loader) -> LoaderConfig:
     """The loader's settings, with every source behind a filter."""
     settings = {key: value for key, value in loader.settings.items() if value != "???"}
     reads_own_paths = settings.get("input_cfg") in (None, [{"type": FILTER}])
@@ -177,19 +190,20 @@ def filtered(loader: Loader) -> dict[str, Any]:
     return settings | {"input_cfg": _all_filtered(entries)}
 
 
-def _without_files(entries: Any, place: str) -> list[Any]:
+def _without_files(entries: object, place: str) -> list[InputEntry]:
+    """An `input_cfg` in which each path of an `input_cfg` file is replaced by its entries."""
     with Options(place) as options:
         listed = options.sequence("input_cfg", entries_of(entries))
         listed = [options.mapping("an entry of input_cfg", entry) for entry in listed]
-    return [
-        entry | {"input_cfg": _without_files(entry["input_cfg"], place)}
-        if entry.get("input_cfg")
-        else entry
-        for entry in listed
-    ]
+    result = []
+    for entry in listed:
+        if entry.get("input_cfg"):
+            entry = entry | {"input_cfg": _without_files(entry["input_cfg"], place)}
+        result.append(entry)
+    return result
 
 
-def _all_filtered(entries: list[Any]) -> list[Any]:
+def _all_filtered(entries: list[InputEntry]) -> list[InputEntry]:
     result = []
     for entry in entries:
         if not any(filters_in([entry])):
@@ -214,14 +228,14 @@ class _Seen:
 
     def add(
         self,
-        accounts: Accounts,
+        diagnostics: FilterDiagnostics,
         source: Source,
         origin: Origin,
         example: Example | None,
         copies: Sequence[Copy],
     ) -> None:
         self.rows[source] += 1
-        self.limits[source] = accounts.drop_rules.rules.max_drop_share
+        self.limits[source] = diagnostics.drop_rules.rules.max_drop_share
         for copy in copies:
             self.tallies[source].add(copy.reason or KEPT, copy.seconds)
             if copy.reason is not None:
@@ -232,14 +246,14 @@ class _Seen:
             if copy.reason is None and most is not None and (copy.tokens or 0) > most:
                 self.report.add(codes.past_decoder(origin.place, copy.tokens or 0, most))
         if example is not None:
-            for part, text in accounts.drop_rules.texts_of(example):
-                own = [
-                    c for c in copies if c.part.partition(", window")[0] == part and not c.reason
-                ]
-                for said in getattr(text, "supervisions", ()) if own else ():
-                    self.texts.inspect(origin.place + part, said.text or "", said.language, own)
+            for part, text in diagnostics.drop_rules.texts_of(example):
+                kept = [copy for copy in copies if copy.text_part == part and not copy.reason]
+                if not kept:
+                    continue
+                for each in getattr(text, "supervisions", ()):
+                    self.texts.inspect(origin.place + part, each.text or "", each.language, kept)
             if self.in_tokens:
-                for caps in accounts.drop_rules.lengths_of(example):
+                for caps in diagnostics.drop_rules.lengths_of(example):
                     self.lengths[source].extend(caps)
 
     def mix(self, shares: dict[Source, float], is_finite: bool, place: str) -> Mix:
@@ -256,7 +270,8 @@ class _Seen:
                 )
             if share:
                 lengths = Lengths.of([(pairs[::2], pairs[1::2])])
-                parts.append(Part(source.name, lengths, rows, 1 if is_finite else share / rows))
+                weight = 1 if is_finite else share / rows
+                parts.append(Part(source.name, lengths, rows, weight))
         if not parts:
             raise codes.NO_ROWS.refusal(
                 place=place,

@@ -16,7 +16,7 @@ from checkrail.nemo.configs.training_config import TrainingConfig
 from checkrail.nemo.data.ctc import CtcFrames
 from checkrail.nemo.data.manifest import Row
 from checkrail.nemo.data.nemo_archive import ANY_LANGUAGE
-from checkrail.nemo.data.tokens import Pieces
+from checkrail.nemo.data.tokens import Tokenizers
 from checkrail.nemo.data.vocabularies import Vocabulary, unknown_characters
 from checkrail.nemo.model.frames import frames_or_note, not_checked
 
@@ -26,7 +26,7 @@ _DROP_CODES = {code.name: code for code in FORESEEN}
 
 class Transcripts:
     def __init__(self, files: dict[str, Path], report: Report) -> None:
-        self._models, self._report = Pieces(files).models, report
+        self._models, self._report = Tokenizers(files).models, report
         self._unknown: Counter[str] = Counter()
         self._examples: dict[str, list[str]] = defaultdict(list)
         self.ctc: CtcFrames | None = None
@@ -57,7 +57,9 @@ class Transcripts:
 
     def encode(self, text: str, language: str | None) -> list[int]:
         vocabulary = self._vocabulary(language)
-        return [] if vocabulary is None else vocabulary.encode(text)
+        if vocabulary is None:
+            return []
+        return vocabulary.encode(text)
 
     def encode_row(self, row: Row) -> list[int]:
         """For the older loader, whose text may be a list of spans in several languages."""
@@ -71,15 +73,17 @@ class Transcripts:
             if self._models and span["str"] and self._vocabulary(span["lang"]) is None:
                 raise ValueError(f"its language, {quoted(span['lang'])}, has no tokenizer")
         copies = [Copy("", 1, fields["duration"], None, None)]
-        return [
-            n for span in spans for n in self.inspect(row.place, span["str"], span["lang"], copies)
-        ]
+        tokens = []
+        for span in spans:
+            tokens += self.inspect(row.place, span["str"], span["lang"], copies)
+        return tokens
 
     def inspect(
         self, place: str, text: str, language: str | None, kept: Sequence[Copy]
     ) -> list[int]:
-        vocabulary = self._vocabulary(language) if text else None
-        if vocabulary is None:
+        """Encode a text. Note its unknown characters, and the `kept` copies that CTC cannot use."""
+        vocabulary = self._vocabulary(language)
+        if not text or vocabulary is None:
             return []
         tokens = vocabulary.encode(text)
         for character in unknown_characters(vocabulary, text, tokens):
@@ -100,9 +104,9 @@ class Transcripts:
     def dropped(self, place: str, name: str | None, copy: Copy) -> None:
         """Rows that are dropped for an error have a finding of their own."""
         if copy.reason == codes.SKIPME.name:
-            problem, remedy = "The row has _skipme.", "It is left out."
-            self._report.add(codes.SKIPME(place=place, problem=problem, remedy=remedy))
-        if (code := _DROP_CODES.get(copy.reason or "")) is None:
+            self._report.add(codes.skipme(place))
+        code = _DROP_CODES.get(copy.reason or "")
+        if code is None:
             return
         speed = f" at speed {copy.speed}" if copy.speed != 1 else ""
         lengths = f"{copy.seconds:g} s"

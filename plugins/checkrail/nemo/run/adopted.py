@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from nemo.core import ModelPT
@@ -12,6 +10,7 @@ from torch.utils.data import DataLoader
 import checkrail
 from checkrail.nemo.buckets.section import SECTION
 from checkrail.nemo.configs.lhotse_loaders import has_filter, parts_of, without_checkrail
+from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.run.hooks import Run
 from checkrail.nemo.run.lhotse_run import LhotseRun
 from checkrail.nemo.run.model_config import set_train_ds
@@ -20,7 +19,7 @@ from checkrail.nemo.run.trainer_settings import TrainerSettings, refuse_other_st
 
 
 def begin_run(
-    trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: dict[str, Any]
+    trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: LoaderConfig
 ) -> Run | None:
     """None if this `fit` does not use `loader`, or checkrail has no part in it."""
     is_lhotse = bool(loader.get("use_lhotse"))
@@ -37,9 +36,10 @@ def begin_run(
     if has_section:
         refuse_other_step_counts(trainer, model)
     try:
+        run_class = LhotseRun if is_lhotse else OlderRun
         # Building a Lhotse loader seeds every generator, and finding the frames draws from one.
         with isolate_rng():
-            run: Run = (LhotseRun if is_lhotse else OlderRun)(trainer, given, model, loader)
+            run: Run = run_class(trainer, given, model, loader)
     except Exception:
         set_train_ds(model, loader | {"defer_setup": True})
         raise
@@ -47,7 +47,7 @@ def begin_run(
     return run
 
 
-def _is_in_force(part: dict[str, Any]) -> bool:
+def _is_in_force(part: LoaderConfig) -> bool:
     section = part.get(SECTION)
     if part.get("use_lhotse") and isinstance(section, dict):
         return any(value is not None for value in section.values())

@@ -1,4 +1,4 @@
-"""The moments at which the callback calls a run. This one is a run without checkrail."""
+"""The moments at which the callback calls a run. The base class does nothing at any of them."""
 
 from __future__ import annotations
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from lhotse import CutSet
 from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader
 
 from checkrail.nemo import codes
-from checkrail.nemo.loader.accounts import Accounts, Source
+from checkrail.nemo.loader.diagnostics import FilterDiagnostics, Source
 from checkrail.nemo.loader.filtering import FilteredExamples
 from checkrail.nemo.loader.graph import nodes
 from checkrail.nemo.loader.streams import Stream
@@ -21,12 +21,12 @@ REASON = "drop-last"
 
 @dataclass
 class LeftOver:
-    accounts: Accounts
+    diagnostics: FilterDiagnostics
     source: Source
     delivered: int = 0
 
     @classmethod
-    def of(cls, loader: Any) -> LeftOver | None:
+    def of(cls, loader: DataLoader) -> LeftOver | None:
         """None unless the sampler drops rows, runs in this process, and has just one source."""
         if not getattr(loader.sampler, "drop_last", False):
             return None
@@ -35,7 +35,7 @@ class LeftOver:
         filters = [node for node in found if isinstance(node, FilteredExamples)]
         if len(sources) != 1 or not filters[0].alone:
             return None
-        counter = cls(filters[0].accounts, sources.pop())
+        counter = cls(filters[0].diagnostics, sources.pop())
         loader.sampler.map(counter._count)
         return counter
 
@@ -47,9 +47,9 @@ class LeftOver:
         rows = read.rows[KEPT] + read.rows.get(codes.CTC_ZERO_LOSS.name, 0) - delivered
         if rows > 0:
             seconds = rows * read.seconds[KEPT] / read.rows[KEPT]
-            self.accounts.writer.count(self.source.name, KEPT, -seconds, rows=-rows)
-            self.accounts.writer.count(self.source.name, REASON, seconds, rows=rows)
-            self.accounts.writer.write()
+            self.diagnostics.writer.count(self.source.name, KEPT, -seconds, rows=-rows)
+            self.diagnostics.writer.count(self.source.name, REASON, seconds, rows=rows)
+            self.diagnostics.writer.write()
 
     def _count(self, batch: CutSet) -> CutSet:
         self.delivered += len(batch)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from nemo.core import ModelPT
 from omegaconf import open_dict
 
-from checkrail.nemo.data.config_files import as_text
+from checkrail.nemo.data.config_files import LoaderConfig, as_text
 from checkrail.nemo.loader.context import plain
 
 
-def set_train_ds(model: ModelPT, loader: dict[str, Any]) -> None:
+def set_train_ds(model: ModelPT, loader: LoaderConfig) -> None:
     config = model.cfg
     with open_dict(config):
         config.train_ds = as_text(loader)

@@ -10,16 +10,15 @@ import math
 import os
 import tempfile
 import weakref
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 import numpy as np
 from lightning.pytorch import Trainer
 from nemo.core import ModelPT
 from nemo.utils import logging
+from numpy.typing import NDArray
 
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.errors import BadValueError
@@ -27,6 +26,7 @@ from checkrail.core.report import Report
 from checkrail.nemo.buckets.plans import audio_weight_of
 from checkrail.nemo.configs.training_config import kind_of
 from checkrail.nemo.data.audio import TO_SKIP
+from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.loader.report_folder import begin_report
 from checkrail.nemo.loader.report_writer import writer_for
 from checkrail.nemo.loader.tally import KEPT
@@ -47,7 +47,7 @@ class OlderRun(Run):
     resumes_within_epochs = True
 
     def __init__(
-        self, trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: Mapping[str, Any]
+        self, trainer: Trainer, given: TrainerSettings, model: ModelPT, loader: LoaderConfig
     ) -> None:
         self._trainer, self._given = trainer, given
         self._settings = settings = Settings.of(loader, "model.train_ds")
@@ -76,9 +76,11 @@ class OlderRun(Run):
             settings.workers,
             trainer.strategy.broadcast(seed),
         )
-        options = dataset.featurizer, dataset.audio_options
-        self._feed = Feed(rows, settings, *options, folder / "epoch", report_dir)
-        # Unless this is a whole number, NeMo asks the new loader for its length.
+        self._feed = Feed(
+            rows, settings, dataset.featurizer, dataset.audio_options, folder / "epoch", report_dir
+        )
+        # Unless this is a whole number, NeMo's setup_training_data asks the loader for its length.
+        # https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/collections/asr/models/ctc_models.py#L412-L417
         trainer.limit_train_batches = 1
         made = set_up_loader(model, self._feed, dataset, loader, self._batcher.seed)
         weakref.finalize(made, _remove, scratch, os.getpid())
@@ -98,7 +100,8 @@ class OlderRun(Run):
 
     def before_training(self) -> None:
         self._given.validate_after_batch(False)
-        # For the progress bar. With it, Lightning would warn that a resumed epoch starts anew.
+        # The progress bar needs the epoch's length. A resumed epoch gets none, because Lightning
+        # would then warn that it starts anew.
         self._trainer.fit_loop.max_batches = math.inf if self._step else len(self._positions)
 
     def before_epoch(self) -> None:
@@ -123,10 +126,13 @@ class OlderRun(Run):
         for source in np.unique(sources).tolist():
             name, chosen = self._settings.sources[source].name, seconds[sources == source]
             self._writer.count(name, KEPT, float(chosen.sum()) / self._stretch, rows=len(chosen))
-        least = self._given.min_steps
-        # Lightning ends the run after its next update, as it would at its own max_steps.
-        most = self._trainer.global_step + 1 if step >= self._last_step else -1
-        self._given.set_steps(most, NEVER if least and self._steps_done() < least else None)
+        most, least = -1, None
+        if step >= self._last_step:
+            # Lightning ends the run after its next update, as it would at its own max_steps.
+            most = self._trainer.global_step + 1
+        if self._given.min_steps and self._steps_done() < self._given.min_steps:
+            least = NEVER
+        self._given.set_steps(most, least)
 
     def after_epoch(self) -> None:
         self._schedules.move_to(self._steps_done())
@@ -140,6 +146,7 @@ class OlderRun(Run):
         return progress.steps_before + math.ceil(progress.batches / self._accumulation - 1e-6)
 
     def _plan(self) -> None:
+        """Make this epoch's batches, and find the steps at which to resume, validate and stop."""
         progress, batches = self._progress, self._epoch_batches
         marks = self._validation_marks(batches)
         count, rank = self._stock.rows_in(batches), self._trainer.global_rank
@@ -172,12 +179,14 @@ class OlderRun(Run):
             )
         return max(interval, 1)
 
-    def _validation_marks(self, batches: int) -> Any:
+    def _validation_marks(self, batches: int) -> NDArray[np.int64]:
         """The batches of this epoch after which stock validates."""
         if not self._trainer.limit_val_batches:
             return np.empty(0, int)
-        across_epochs = self._trainer.check_val_every_n_epoch is None
-        done = self._progress.batches_before % self._interval if across_epochs else 0
+        done = 0
+        if self._trainer.check_val_every_n_epoch is None:
+            # The interval then counts across epochs.
+            done = self._progress.batches_before % self._interval
         return np.arange(self._interval - done, batches + 1, self._interval)
 
     def _begin_report(self) -> Path:
@@ -199,12 +208,20 @@ class OlderRun(Run):
             most_tokens=model_facts.most_tokens(model),
         )
         ranks = Ranks(trainer.global_rank, trainer.world_size, partial(gathered, trainer))
-        on_drop = self._writer.list_drop if trainer.is_global_zero else lambda *_: None
+
+        def on_drop(source: str, reason: str, entry: dict[str, object]) -> None:
+            # Every rank reads all rows, so one of them lists the drops.
+            if trainer.is_global_zero:
+                self._writer.list_drop(source, reason, entry)
+
         scan = RowScan(self._settings, reader, report, on_drop, ranks)
         rows = scan.run(folder, open_audio=section.verify_audio)
-        if errors := report.digest("error"):
+        errors = report.digest("error")
+        if errors:
             self._writer.write()
-            raise BadValueError(*errors, *([] if section.skip_bad else [TO_SKIP]))
+            if section.skip_bad:
+                raise BadValueError(*errors)
+            raise BadValueError(*errors, TO_SKIP)
         report.log(logging)
         return rows
 

@@ -34,14 +34,16 @@ class Progress:
     def steps(self, accumulation: int) -> int:
         return self.steps_before + math.floor(self.batches / accumulation + 1e-6)
 
-    def to_state(self) -> dict[str, Any]:
+    def to_state(self) -> dict[str, object]:
         return {"format": _FORMAT, **asdict(self)}
 
     @classmethod
     def of_checkpoint(cls, checkpoint: dict[str, Any], key: str, accumulation: int) -> Progress:
-        """A checkpoint of a stock run has no state under `key`, as Lightning's counts are these."""
-        if state := dict(checkpoint.get("callbacks", {}).get(key) or {}):
-            if (found := state.pop("format")) != _FORMAT:
+        """From the callback's state under `key`, or for a stock run from Lightning's own counts."""
+        state = dict(checkpoint.get("callbacks", {}).get(key) or {})
+        if state:
+            found = state.pop("format")
+            if found != _FORMAT:
                 raise READ_FAILED.refusal(
                     place="the checkpoint",
                     problem=f"Its place in the data is in format {found}, of a later checkrail.",
@@ -52,17 +54,23 @@ class Progress:
         if "loops" not in checkpoint:
             return cls()
         loop = checkpoint["loops"]["fit_loop"]
-        total, current = (
-            loop["epoch_loop.batch_progress"][of]["ready"] for of in ("total", "current")
-        )
+        total = loop["epoch_loop.batch_progress"]["total"]["ready"]
+        current = loop["epoch_loop.batch_progress"]["current"]["ready"]
         epoch = max(loop["epoch_progress"]["current"]["started"] - 1, 0)
         steps = max(checkpoint["global_step"] - math.ceil(current / accumulation), 0)
         return cls(epoch, current, total - current, steps)
 
 
 def reopen_epoch(checkpoint: dict[str, Any]) -> None:
-    """Lightning counts an epoch as done when a run stops within it, and would skip its rest."""
-    loop = checkpoint["loops"]["fit_loop"] if "loops" in checkpoint else None
-    if loop is not None and not loop["epoch_loop.batch_progress"]["is_last_batch"]:
+    """Mark an epoch that was left unfinished as not done, in the checkpoint that is being loaded.
+
+    Lightning counts an epoch as processed even if the run stopped within it, so it would resume
+    with the next one.
+    https://github.com/Lightning-AI/lightning/blob/2.4.0/src/lightning/pytorch/loops/fit_loop.py#L370-L395
+    """
+    if "loops" not in checkpoint:
+        return
+    loop = checkpoint["loops"]["fit_loop"]
+    if not loop["epoch_loop.batch_progress"]["is_last_batch"]:
         epochs = loop["epoch_progress"]["current"]
         epochs["processed"] = epochs["completed"] = max(epochs["started"] - 1, 0)

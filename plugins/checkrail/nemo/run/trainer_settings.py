@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeVar
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -11,6 +13,8 @@ from nemo.core import ModelPT
 
 from checkrail.core.errors import BadValueError
 from checkrail.nemo.configs import step_counts
+
+Value = TypeVar("Value")
 
 NEVER = sys.maxsize
 
@@ -22,8 +26,9 @@ class TrainerSettings:
         self._trainer = trainer
         self.max_steps: int = trainer.max_steps
         self.min_steps: int | None = trainer.min_steps
-        self.limit: Any = trainer.limit_train_batches
-        self.interval: Any = trainer.val_check_interval
+        # For both, an int is a number of batches, and a float a share of the epoch.
+        self.limit: int | float = trainer.limit_train_batches
+        self.interval: int | float = trainer.val_check_interval
 
     def set_steps(self, most: int, least: int | None = None) -> None:
         loop = self._trainer.fit_loop.epoch_loop
@@ -39,12 +44,19 @@ class TrainerSettings:
         self._trainer.val_check_batch = 1 if is_due else NEVER
 
     def end_validation(self) -> None:
-        """NeMo saves a last checkpoint unless the interval says that a validation just did."""
-        if self.interval != 1:
-            is_saved = self._trainer.val_check_batch == 1 and isinstance(self.interval, int)
-            self._trainer.val_check_interval = (
-                max(self._trainer.global_step, 1) if is_saved else NEVER
-            )
+        """Set the interval from which NeMo tells whether to save a last checkpoint.
+
+        It saves one unless `global_step` is a multiple of the interval, which it takes to mean that
+        a validation just saved one.
+        https://github.com/NVIDIA-NeMo/NeMo/blob/v3.0.0/nemo/utils/callbacks/nemo_model_checkpoint.py#L261-L273
+        """
+        if self.interval == 1:
+            return
+        just_validated = self._trainer.val_check_batch == 1
+        if just_validated and isinstance(self.interval, int):
+            self._trainer.val_check_interval = max(self._trainer.global_step, 1)
+        else:
+            self._trainer.val_check_interval = NEVER
 
     def restore(self) -> None:
         self.set_steps(self.max_steps, self.min_steps)
@@ -63,7 +75,7 @@ class TrainerSettings:
         epochs = self._trainer.max_epochs
         name = _schedule_of(model).get("name")
         if batches is not None and epochs is not None and epochs >= 0:
-            self.set_steps(epochs * -(-batches // self._trainer.accumulate_grad_batches))
+            self.set_steps(epochs * math.ceil(batches / self._trainer.accumulate_grad_batches))
         elif name in step_counts.SCHEDULES_WITHOUT_END:
             self.set_steps(NEVER)
         else:
@@ -83,30 +95,30 @@ class Schedules:
 
     def move_to(self, steps: int) -> None:
         for config, start in self._starts:
+            # So that Lightning does not step it too.
             config.frequency = NEVER
             for _ in range(start + steps - config.scheduler.last_epoch):
                 config.scheduler.step()
 
 
-def gathered(trainer: Trainer, own: Any) -> list[Any]:
+def gathered(trainer: Trainer, own: Value) -> list[Value]:
     """Each rank's value."""
     return [trainer.strategy.broadcast(own, rank) for rank in range(trainer.world_size)]
 
 
 def refuse_other_step_counts(trainer: Trainer, model: ModelPT) -> None:
     """These count optimiser steps by themselves, and a step now holds another amount of data."""
-    counts: dict[str, Any] = {
+    counts: dict[str, object] = {
         "trainer.overfit_batches": trainer.overfit_batches,
         **step_counts.of_model(model.cfg),
     }
     for callback in trainer.checkpoint_callbacks:
         if isinstance(callback, ModelCheckpoint) and callback.monitor is not None:
-            # Only its key tells this in public.
+            # The callback has no public attribute for this, but its state_key spells it out.
             steps = callback.state_key.partition("'every_n_train_steps': ")[2].partition(",")[0]
             counts[step_counts.CHECKPOINTS] = int(steps or 0)
-    if found := step_counts.refusals(counts):
-        raise BadValueError(*found)
+    step_counts.refuse_any(counts)
 
 
-def _schedule_of(model: ModelPT) -> Any:
+def _schedule_of(model: ModelPT) -> Mapping[str, object]:
     return (model.cfg.get("optim") or {}).get("sched") or {}

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nemo.collections.asr.models import ASRModel
+
 from checkrail.core.codes import BAD_CONFIG, BAD_OPTION
 from checkrail.core.report import Report
 from checkrail.nemo import codes
@@ -25,7 +27,8 @@ MARGIN = 0.1
 _LOADERS = ("train_ds", "validation_ds", "test_ds")
 _ADAMW = {"name": "adamw", "lr": 1e-4}
 # Fast speech, for bins that have no cap on tokens.
-_PIECES_A_SECOND, _CHARACTERS_A_SECOND = 8, 20
+_PIECES_A_SECOND = 8
+_CHARACTERS_A_SECOND = 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Sizing:
     on_gpu: bool
     settings: str
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         return {
             "bucket_batch_size": self.batch_sizes,
             "bytes": {"memory": self.memory, "margin": round(self.memory * MARGIN), **self.held},
@@ -63,13 +66,15 @@ class Sizing:
 
 def measure(config: TrainingConfig, plan: Plan, memory: int | None, report: Report) -> Sizing:
     card = card_memory()
-    if (total := memory or card) is None:
+    total = memory or card
+    if total is None:
         raise BAD_OPTION.refusal(
             place="--memory",
             problem="It is needed where there is no GPU.",
             remedy="Give the card's, as in 40GiB.",
         )
-    fits_here = card is None or total * (1 - MARGIN) <= card
+    usable = total * (1 - MARGIN)
+    fits_here = card is None or usable <= card
     if plan.in_tokens or _loader_key(config, "use_multimodal_sampling"):
         raise BAD_OPTION.refusal(
             place="--bins",
@@ -79,11 +84,24 @@ def measure(config: TrainingConfig, plan: Plan, memory: int | None, report: Repo
     optimizer = config.model_key("optim") or _ADAMW
     precision = config.get("trainer", "precision") or 32
 
+    with building.explained(config.path, problem="It gives no model."):
+        model = _model(config)
+    shapes = _shapes(config, plan, hasattr(model, "tokenizer"), report)
+    decoder = getattr(model, "transf_decoder", None)
+    if decoder is not None:
+        # A row's last token is only ever a target, so it needs no position in the decoder.
+        most = decoder.max_sequence_length + 1
+        plan = _within(most, plan, report)
+        shapes = [(seconds, min(tokens, most)) for seconds, tokens in shapes]
+    if is_catch_all(plan.bins):
+        shapes = shapes[:-1]
+
     def work(step: TrainingStep) -> Sizing:
         held = step.warm_up(*max(shapes))
         held |= _copies(config, held)
-        room = total * (1 - MARGIN) - sum(held.values())
-        if (needed := total * (1 - MARGIN) - room + step.update_peak()) > total * (1 - MARGIN):
+        room = usable - sum(held.values())
+        needed = sum(held.values()) + step.update_peak()
+        if needed > usable:
             raise codes.MODEL_MEMORY.refusal(
                 place="--memory",
                 problem=f"{_size(total)} cannot hold the model and its update, "
@@ -92,7 +110,8 @@ def measure(config: TrainingConfig, plan: Plan, memory: int | None, report: Repo
                 value=_size(total),
             )
         sizes, measured = batch_sizes(step, shapes, room, fits_here=fits_here)
-        if too_large := [shape for shape, size in zip(shapes, sizes, strict=True) if size < 1]:
+        too_large = [shape for shape, size in zip(shapes, sizes, strict=True) if size < 1]
+        if too_large:
             raise codes.MODEL_MEMORY.refusal(
                 place="--memory",
                 problem=f"{_size(total)} cannot hold one row of the bin {list(min(too_large))}.",
@@ -104,16 +123,6 @@ def measure(config: TrainingConfig, plan: Plan, memory: int | None, report: Repo
         settings = f"precision {precision} and {optimizer.get('name')}"
         return Sizing(plan, sizes, total, held, measured, step.on_gpu, settings)
 
-    with building.explained(config.path, problem="It gives no model."):
-        model = _model(config)
-    shapes = _shapes(config, plan, hasattr(model, "tokenizer"), report)
-    if decoder := getattr(model, "transf_decoder", None):
-        # A row's last token is only ever a target.
-        most = decoder.max_sequence_length + 1
-        plan = _within(most, plan, report)
-        shapes = [(seconds, min(tokens, most)) for seconds, tokens in shapes]
-    if is_catch_all(plan.bins):
-        shapes = shapes[:-1]
     sizing = with_training_step(model, optimizer, precision, work)
     if card is not None and not fits_here:
         finding = codes.SIZES_EXTRAPOLATED(
@@ -133,12 +142,13 @@ def measure(config: TrainingConfig, plan: Plan, memory: int | None, report: Repo
     return sizing
 
 
-def _model(config: TrainingConfig) -> Any:
+def _model(config: TrainingConfig) -> ASRModel:
     keys = config.content.get("model", config.content)
     settings = {key: config.get(*config.model_keys, key) for key in keys if key not in _LOADERS}
     if is_archive(config.path):
         return building.from_archive(config.path, settings)
-    if (pretrained := config.pretrained()) is not None:
+    pretrained = config.pretrained()
+    if pretrained is not None:
         return building.for_fine_tuning(pretrained, settings)
     if "encoder" not in settings:
         raise BAD_CONFIG.refusal(
@@ -147,8 +157,10 @@ def _model(config: TrainingConfig) -> Any:
             remedy="Give a config with model.encoder or init_from_nemo_model, or a .nemo file.",
         )
     with ExitStack() as stack:
-        if tokenizer := settings.get("tokenizer"):
-            if not (files := stack.enter_context(tokenizer_files(config))):
+        tokenizer = settings.get("tokenizer")
+        if tokenizer:
+            files = stack.enter_context(tokenizer_files(config))
+            if not files:
                 raise BAD_CONFIG.refusal(
                     place=config.path,
                     problem="It names no tokenizer.",
@@ -197,15 +209,19 @@ def _within(most: int, plan: Plan, report: Report) -> Plan:
 
 
 def _copies(config: TrainingConfig, held: dict[str, int]) -> dict[str, int]:
-    """What a trainer on one device does not hold."""
+    """The copies of weights and gradients that training holds, and the measured step does not."""
     strategy = config.get("trainer", "strategy")
     shares = isinstance(strategy, dict) and strategy.get("gradient_as_bucket_view")
     is_parallel = config.ranks() != 1 or "ddp" in str(strategy).lower()
-    copies = {"DDP's buffers": held["gradients"]} if is_parallel and not shares else {}
+    copies = {}
+    if is_parallel and not shares:
+        copies["DDP's buffers"] = held["gradients"]
     if config.get("exp_manager", "ema", "enable"):
         copies["EMA's weights"] = held["parameters"]
     return copies
 
 
 def _size(size: float) -> str:
-    return f"{size / 2**30:.3g} GiB" if size >= 2**30 else f"{size / 2**20:.4g} MiB"
+    if size >= 2**30:
+        return f"{size / 2**30:.3g} GiB"
+    return f"{size / 2**20:.4g} MiB"

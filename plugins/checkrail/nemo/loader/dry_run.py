@@ -2,43 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
 
 from nemo.collections.common.data.lhotse import dataloader
+from nemo.collections.common.tokenizers import TokenizerSpec
 from nemo.utils import logging
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.report import Report
-from checkrail.nemo.data.config_files import as_text
+from checkrail.nemo.data.config_files import LoaderConfig, as_text
 from checkrail.nemo.data.ctc import CtcFrames, Encode
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DryRun:
     """Bad rows are left out and added to `report`, so that one pass finds them all."""
 
-    tokenizer: Any = None
+    tokenizer: TokenizerSpec | None = None
     reads_text: bool = False
     report: Report = field(default_factory=Report)
     on_row: Callable[..., None] = field(default=lambda *_: None)
-    """Gets the filter's `Accounts`, the `Source`, the `Origin`, the example and its copies."""
+    """Gets the `FilterDiagnostics`, the `Source`, the `Origin`, the example and its copies."""
 
     ctc: tuple[CtcFrames, Encode] | None = None
 
 
-current: ContextVar[Rehearsal | None] = ContextVar("rehearsal", default=None)
+current_dry_run: ContextVar[DryRun | None] = ContextVar("dry_run", default=None)
 
 
 @contextmanager
-def rehearsing(rehearsal: Rehearsal, loader: Mapping[str, Any], place: str) -> Iterator[DictConfig]:
-    """Give the loader's config with NeMo's defaults. Filters built in the block only rehearse."""
-    token = current.set(rehearsal)
+def dry_running(dry_run: DryRun, loader: LoaderConfig, place: str) -> Iterator[DictConfig]:
+    """Give the loader's config with NeMo's defaults. Filters built in the block run dry."""
+    token = current_dry_run.set(dry_run)
     fixed = {"seed": 0, "shard_seed": 0, "max_open_streams": None, "concurrent_bucketing": False}
     try:
         with logging.temp_verbosity(logging.ERROR):
@@ -52,4 +52,4 @@ def rehearsing(rehearsal: Rehearsal, loader: Mapping[str, Any], place: str) -> I
             remedy="Correct that key.",
         ) from None
     finally:
-        current.reset(token)
+        current_dry_run.reset(token)
