@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from checkrail.core.console.check_output import EXISTING_FILE, checking, json_option
-from checkrail.lightgbm import FRAMEWORK
+from checkrail.lightgbm.framework import FRAMEWORK
 
 if TYPE_CHECKING:
     from checkrail.lightgbm.runner.config import Config

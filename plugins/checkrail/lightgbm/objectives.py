@@ -12,10 +12,10 @@ from checkrail.core import discovery
 from checkrail.core.codes import BAD_OPTION
 from checkrail.core.findings import quoted
 from checkrail.core.options import Options
-from checkrail.lightgbm import FRAMEWORK
 from checkrail.lightgbm.chunked import ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import loss_takes_labels_first
 from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.framework import FRAMEWORK
 
 
 def objective(name: str, **options: Any) -> ChunkedObjective:

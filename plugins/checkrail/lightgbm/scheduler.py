@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from checkrail.core import discovery
 from checkrail.core.options import Options
 from checkrail.core.schedule import PiecewiseLinear
-from checkrail.lightgbm import FRAMEWORK
+from checkrail.lightgbm.framework import FRAMEWORK
 
 if TYPE_CHECKING:
     from lightgbm.callback import CallbackEnv

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, ref
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from checkrail.nemo import FRAMEWORK
+from checkrail.nemo.framework import FRAMEWORK
 from checkrail.nemo.run.hooks import Run
 from checkrail.nemo.run.progress import Progress, reopen_epoch
 

@@ -26,7 +26,6 @@ from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import printable
 from checkrail.core.io.outputs import FileKind, Output
 from checkrail.core.report import Report
-from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.costs import DEFAULT_BUDGET, MAX_BUDGET, CostModel
 from checkrail.nemo.buckets.estimate import Estimate
 from checkrail.nemo.buckets.plans import LEAST_PADDING, METHODS, Planner
@@ -37,6 +36,7 @@ from checkrail.nemo.data.corpus import Corpus
 from checkrail.nemo.data.manifest import MAX_SECONDS
 from checkrail.nemo.data.shards import expand_shards
 from checkrail.nemo.data.tokens import TokenizerSource, model_files, prompt_format_of
+from checkrail.nemo.framework import FRAMEWORK
 from checkrail.nemo.loader.tally import KEPT, Tally
 from checkrail.nemo.planning.estimating import Estimator, as_yaml
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from omegaconf import OmegaConf
 
 from checkrail.core import discovery
-from checkrail.nemo import FRAMEWORK
+from checkrail.nemo.framework import FRAMEWORK
 
 
 def on_compose() -> None:

@@ -13,8 +13,9 @@ from checkrail.core.console.plots import plot, plot_output
 from checkrail.core.errors import CheckrailError
 from checkrail.core.findings import Finding, printable, quoted
 from checkrail.core.io.outputs import Output
-from checkrail.super_gradients import FRAMEWORK, codes
+from checkrail.super_gradients import codes
 from checkrail.super_gradients.class_balance import ClassCounts, balance_table
+from checkrail.super_gradients.framework import FRAMEWORK
 from checkrail.super_gradients.yolo.data_yaml import DataYaml
 
 _MOST_NAMED_BARS = 80

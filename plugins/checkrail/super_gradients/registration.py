@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from super_gradients.common.registry import registry
 
 from checkrail.core import discovery
-from checkrail.super_gradients import FRAMEWORK
+from checkrail.super_gradients.framework import FRAMEWORK
 
 
 def on_compose() -> None:

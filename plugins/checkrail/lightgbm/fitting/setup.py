@@ -12,7 +12,7 @@ from checkrail.core.codes import BAD_OPTION, OPTION_IGNORED
 from checkrail.core.errors import BadTypeError
 from checkrail.core.findings import Finding, quoted
 from checkrail.core.options import Options, suggest
-from checkrail.lightgbm import FRAMEWORK, codes
+from checkrail.lightgbm import codes
 from checkrail.lightgbm.chunked import WHOLE, ChunkedObjective
 from checkrail.lightgbm.derivatives.fobj import Fobj, takes_labels_first
 from checkrail.lightgbm.fitting import record as records
@@ -33,6 +33,7 @@ from checkrail.lightgbm.fitting.parameters import (
 )
 from checkrail.lightgbm.fitting.pitfalls import ignored_options
 from checkrail.lightgbm.formula import Formula
+from checkrail.lightgbm.framework import FRAMEWORK
 from checkrail.lightgbm.losses import CrossEntropy, Focal
 from checkrail.lightgbm.objectives import imported, is_import_path, objective
 from checkrail.lightgbm.scheduler import ApplySchedule, read_schedule

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.configs.training_config import TrainingConfig
 from checkrail.nemo.data.tokens import TokenizerSource, model_files
 from checkrail.nemo.data.vocabularies import is_characters
+from checkrail.nemo.framework import FRAMEWORK
 
 _SPECIAL = "spl_tokens"
 

@@ -11,12 +11,12 @@ from typing import Any
 from checkrail.core.codes import BAD_CONFIG
 from checkrail.core.discovery import declared, require_package
 from checkrail.core.options import Options
-from checkrail.nemo import FRAMEWORK
 from checkrail.nemo.buckets.plans import audio_weight_of
 from checkrail.nemo.configs.lhotse_loaders import parts_of
 from checkrail.nemo.data.config_files import LoaderConfig
 from checkrail.nemo.data.nemo_archive import config_in, labels_file
 from checkrail.nemo.data.tokens import TokenizerSource
+from checkrail.nemo.framework import FRAMEWORK
 
 MISSING = "???"
 

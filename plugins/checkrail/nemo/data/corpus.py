@@ -10,11 +10,12 @@ from pathlib import Path
 from checkrail.core.console.progress import progress
 from checkrail.core.errors import BadValueError
 from checkrail.core.report import Report
-from checkrail.nemo import FRAMEWORK, codes
+from checkrail.nemo import codes
 from checkrail.nemo.data.lengths import Lengths
 from checkrail.nemo.data.manifest import Row, read_manifest
 from checkrail.nemo.data.shards import expand_shards
 from checkrail.nemo.data.tokens import Tokenizers
+from checkrail.nemo.framework import FRAMEWORK
 
 _ROWS_PER_BLOCK = 4096
 

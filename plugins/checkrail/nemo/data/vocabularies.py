@@ -15,9 +15,10 @@ from checkrail.core.discovery import require_package
 from checkrail.core.io.files import read_text
 from checkrail.core.io.yaml_files import MAX_BYTES, parse_yaml
 from checkrail.core.options import Options
-from checkrail.nemo import FRAMEWORK, codes
+from checkrail.nemo import codes
 from checkrail.nemo.data.config_files import read_config
 from checkrail.nemo.data.nemo_archive import checked_labels
+from checkrail.nemo.framework import FRAMEWORK
 
 FILES_IN_A_FOLDER = ("tokenizer.model", "tokenizer.json", "vocab.txt")
 
