@@ -94,7 +94,7 @@ def register(framework: str) -> None:
     Args:
         framework: "super_gradients", "detectron2", "lightgbm" or "nemo".
 
-    Example:
+    Examples:
         >>> import checkrail
         >>> checkrail.register("lightgbm")
     """

@@ -12,7 +12,7 @@ class CheckrailError(Exception):
         *reasons: Findings, each with a code, a place, a value and a remedy. Plain strings are
             accepted too, because torch rebuilds a worker's exception from its text.
 
-    Example:
+    Examples:
         >>> from checkrail.core import checked_index
         >>> try:
         ...     checked_index(7, 5)

@@ -38,7 +38,7 @@ def checked_index(
         what: What an error calls the index.
         remedy: Advice to add to an out-of-range error.
 
-    Example:
+    Examples:
         >>> checked_index(-1, 5)
         4
     """
@@ -73,7 +73,7 @@ def checked_product(*factors: SupportsIndex, bits: int = 64, what: str = "produc
         bits: The width of the signed integer that has to hold the result.
         what: What an error calls the product.
 
-    Example:
+    Examples:
         >>> checked_product(35_322_835, 4, bits=32)
         141291340
     """
@@ -96,7 +96,7 @@ def partition(n: int, parts: int) -> list[range]:
         n: The number of items.
         parts: The number of ranges. With more parts than items, the last ones are empty.
 
-    Example:
+    Examples:
         >>> partition(7, 3)
         [range(0, 3), range(3, 5), range(5, 7)]
     """
@@ -116,7 +116,7 @@ def checked_cast(array: ArrayLike, dtype: DTypeLike, *, what: str = "array") -> 
         dtype: The NumPy type to convert to.
         what: What an error calls the array.
 
-    Example:
+    Examples:
         >>> checked_cast([3.0, 255], "uint8").tolist()
         [3, 255]
     """

@@ -21,7 +21,7 @@ class PiecewiseLinear:
         knots: Positions, in increasing order.
         values: The value at each knot, of at least 0.
 
-    Example:
+    Examples:
         >>> schedule = PiecewiseLinear([0, 10], [0.0, 1.0])
         >>> schedule(5), schedule(99)
         (0.5, 1.0)

@@ -52,7 +52,7 @@ def wrap_dataset(name: str) -> str:
     Args:
         name: A name in `DatasetCatalog`. The new one is `checkrail/<name>`.
 
-    Example:
+    Examples:
         >>> from detectron2.data.datasets import register_coco_instances
         >>> register_coco_instances("shapes", {}, "data/train/coco.json", "data/train/images")
         >>> wrap_dataset("shapes")
@@ -76,7 +76,7 @@ def open_dataset(name: str, filter_empty: bool = False, min_keypoints: int = 0) 
         filter_empty: Leave out images that have no annotation other than crowds.
         min_keypoints: Leave out images with fewer visible keypoints.
 
-    Example:
+    Examples:
         >>> from detectron2.data.datasets import register_coco_instances
         >>> register_coco_instances("mine", {}, "data/train/coco.json", "data/train/images")
         >>> len(open_dataset("mine", filter_empty=True))

@@ -38,7 +38,7 @@ def load_coco(
         extra_annotation_keys: Further keys to keep in each annotation.
         skip_bad: Leave out, count and log the entries that would otherwise raise.
 
-    Example:
+    Examples:
         >>> records = load_coco("data/train/coco.json", "data/train/images")
         >>> records[0]["file_name"]
         'data/train/images/001.png'

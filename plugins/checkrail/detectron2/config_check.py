@@ -22,7 +22,7 @@ def check_config(cfg: CfgNode | DictConfig) -> None:
     Args:
         cfg: A `CfgNode`, or a whole LazyConfig.
 
-    Example:
+    Examples:
         >>> from detectron2.config import get_cfg
         >>> from detectron2.data.datasets import register_coco_instances
         >>> register_coco_instances("checked", {}, "data/train/coco.json", "data/train/images")

@@ -23,7 +23,7 @@ def setup_environment() -> None:
 
     detectron2 calls this on import when `DETECTRON2_ENV_MODULE=checkrail.detectron2`.
 
-    Example:
+    Examples:
         >>> from detectron2.data import DatasetCatalog
         >>> setup_environment()
         >>> "checkrail/coco_2017_train" in DatasetCatalog

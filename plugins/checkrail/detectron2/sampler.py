@@ -26,7 +26,7 @@ class PlainIndexSampler(Sampler):
     Args:
         sampler: Any sampler or batch sampler. Its length and `set_epoch` are forwarded.
 
-    Example:
+    Examples:
         >>> import torch
         >>> list(PlainIndexSampler(torch.arange(3)))
         [0, 1, 2]

@@ -19,7 +19,7 @@ class PiecewiseLinearParamScheduler(ParamScheduler):
         values: The multiplier of the optimiser's rate at each knot.
         num_updates: The run's number of iterations.
 
-    Example:
+    Examples:
         >>> PiecewiseLinearParamScheduler([0, 100], [0.0, 1.0], num_updates=1000)(0.05)
         0.5
     """

@@ -48,7 +48,7 @@ class SerializedList(Dataset, Sequence[Any]):
         path: Where to write them. By default, a temporary file that goes when the list does.
         allow_pickle: Store objects that only pickle can. A temporary file always may.
 
-    Example:
+    Examples:
         >>> records = SerializedList({"image_id": n} for n in range(1000))
         >>> records[-1]
         {'image_id': 999}
@@ -106,7 +106,7 @@ class SerializedList(Dataset, Sequence[Any]):
             path: A file that `SerializedList` or `checkrail detectron2 pack` wrote.
             allow_pickle: Read pickled objects too. Without it, no code in the file can run.
 
-        Example:
+        Examples:
             >>> written = SerializedList([{"image_id": 7}], "records.store")
             >>> SerializedList.open("records.store")[0]
             {'image_id': 7}

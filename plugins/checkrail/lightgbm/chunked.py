@@ -82,7 +82,7 @@ class ChunkedObjective:
         refit_leaves: Give each leaf the value that minimises the loss, whatever the Hessian. By
             default, for losses whose gradient stops growing, such as L1, Huber and quantile.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> def squared_error(scores, labels):
         ...     return scores - labels, np.ones_like(scores)
@@ -175,7 +175,7 @@ class ChunkedObjective:
                 labels, weights and groups. Results may be flattened class by class.
             **options: Those of `ChunkedObjective`, except `device`.
 
-        Example:
+        Examples:
             >>> import numpy as np
             >>> def squared_error(preds, dataset):
             ...     return preds - dataset.get_label(), np.ones_like(preds)
@@ -195,7 +195,7 @@ class ChunkedObjective:
             hessian: "exact", or "safe" for its absolute value.
             **options: Those of `ChunkedObjective`. `device` is "cpu" by default.
 
-        Example:
+        Examples:
             >>> objective = ChunkedObjective.from_loss(lambda scores, y: (scores - y) ** 4)
         """
         with Options("ChunkedObjective.from_loss") as checks:
@@ -218,7 +218,7 @@ class ChunkedObjective:
             hessian: "exact", or "safe" for its absolute value.
             **options: Those of `ChunkedObjective`.
 
-        Example:
+        Examples:
             >>> import numpy as np
             >>> objective = ChunkedObjective.from_formula(lambda s, y: np.log(np.cosh(s - y)))
         """

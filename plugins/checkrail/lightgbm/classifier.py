@@ -18,7 +18,7 @@ class Classifier(LGBMClassifier, EstimatorFit):
     - `learning_rate` is a rate, or a schedule such as `{"knots": [0, 99], "values": [0.3, 0.05]}`.
     - `calibrate`, `max_categories` and `preflight_ignore` are as in `train`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
         >>> model = Classifier(objective="focal", objective_params={"gamma": 1}, verbosity=-1)

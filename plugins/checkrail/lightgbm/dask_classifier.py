@@ -36,7 +36,7 @@ class DaskClassifier(DaskLGBMClassifier):
     other than the current one. `class_weight`, `max_categories`, `calibrate` and `snapshot_freq`
     are refused, because each worker would apply them to its own rows alone.
 
-    Example:
+    Examples:
         >>> model = DaskClassifier(objective="focal", objective_params={"alpha": "balanced"})
     """
 

@@ -37,7 +37,7 @@ class Focal:
             the wrong way. "safe" leaves out the one term that can be negative, and scales by
             K / (K - 1) as LightGBM's own `multiclass` does.
 
-    Example:
+    Examples:
         >>> params = {"objective": "focal", "objective_params": {"gamma": 1, "alpha": "balanced"}}
     """
 
@@ -129,7 +129,7 @@ class CrossEntropy(Focal):
         alpha: As for `Focal`.
         hessian: As for `Focal`.
 
-    Example:
+    Examples:
         >>> params = {"objective": "cross_entropy", "objective_params": {"alpha": [1, 5]}}
     """
 

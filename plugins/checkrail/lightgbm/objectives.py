@@ -26,7 +26,7 @@ def objective(name: str, **options: Any) -> ChunkedObjective:
         **options: The objective's own options, such as `gamma` and `alpha`, and those of
             `ChunkedObjective`.
 
-    Example:
+    Examples:
         >>> params = {"objective": objective("focal", gamma=1, threads=2), "num_class": 3}
     """
     factory = discovery.load(FRAMEWORK.group("objectives"), name, what="objective")
@@ -48,7 +48,7 @@ def formula(loss: str | Callable[[Any, Any], Any], hessian: str = "safe") -> For
         loss: `loss(score, label)` in NumPy, for one row, or its name as "module:name".
         hessian: "exact", or "safe" for its absolute value.
 
-    Example:
+    Examples:
         >>> params = {"objective": "formula", "objective_params": {"loss": "my_losses:huber"}}
     """
     function = imported("loss", loss) if isinstance(loss, str) else loss

@@ -14,7 +14,7 @@ class Regressor(LGBMRegressor, EstimatorFit):
     `objective` is a built-in objective, a plugin's name, `module:name`, a function or a
     `ChunkedObjective`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from checkrail.lightgbm import ChunkedObjective
         >>> squared_error = ChunkedObjective(lambda scores, y: (scores - y, np.ones_like(y)))

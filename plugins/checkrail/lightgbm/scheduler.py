@@ -23,7 +23,7 @@ def piecewise_linear(knots: Iterable[float], values: Iterable[float]) -> Piecewi
         knots: Boosting rounds, counted from the model's first.
         values: The rate at each knot, above 0.
 
-    Example:
+    Examples:
         >>> piecewise_linear([0, 100], [0.5, 0.25])(50)
         0.375
     """

@@ -83,7 +83,7 @@ def train(
         keep_training_booster: Keep the datasets in the returned booster.
         callbacks: LightGBM callbacks, such as `lightgbm.early_stopping(10)`.
 
-    Example:
+    Examples:
         >>> import lightgbm, numpy as np
         >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
         >>> params = {"objective": "focal", "num_class": 3, "verbosity": -1}
@@ -220,7 +220,7 @@ def cv(
         eval_train_metric: Evaluate the training folds too.
         return_cvbooster: Add the folds' models to the result, as "cvbooster".
 
-    Example:
+    Examples:
         >>> import lightgbm, numpy as np
         >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
         >>> params = {"objective": "focal", "num_class": 3, "verbosity": -1}

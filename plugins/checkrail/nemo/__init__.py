@@ -1,3 +1,1 @@
 """2D bucketing for NeMo that accounts for every utterance. It is used from YAML alone."""
-
-from checkrail.nemo.framework import FRAMEWORK  # noqa: F401

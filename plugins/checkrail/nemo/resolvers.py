@@ -49,7 +49,7 @@ def bins(
         buckets: The most bins in all.
         more: The command's other options, as in `{max_duration: 20}`.
 
-    Example:
+    Examples:
         >>> len(bins("data/train.json", "data/tokenizer", 4))
         4
     """
@@ -89,7 +89,7 @@ def batch_sizes(
         budget: What a batch may cost, in seconds of audio.
         more: The cost model's options, as in `{token_seconds: 0.1}`.
 
-    Example:
+    Examples:
         >>> batch_sizes([[10, 25], [20, 50]], 120)
         [10, 5]
     """

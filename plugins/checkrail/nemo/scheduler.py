@@ -22,7 +22,7 @@ class PiecewiseLinearScheduler(LambdaLR):
         last_epoch: The last step that was taken, as for torch's schedulers.
         **others: Keys of another scheduler, which must be null.
 
-    Example:
+    Examples:
         >>> sched = {"name": "PiecewiseLinear", "knots": [0, 10, 100], "values": [0.1, 1.0, 0.1]}
     """
 

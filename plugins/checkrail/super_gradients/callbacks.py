@@ -26,7 +26,7 @@ class SamplerEpochCallback(Callback):
     Args:
         sampler: Any sampler with `set_epoch`. By default, that of the training loader.
 
-    Example:
+    Examples:
         >>> training_params = {"phase_callbacks": [SamplerEpochCallback()]}
     """
 
@@ -63,7 +63,7 @@ class CheckedEarlyStop(EarlyStop):
         verbose: Log each check.
         strict: Raise if `monitor` is not among the metrics.
 
-    Example:
+    Examples:
         >>> stop = CheckedEarlyStop("VALIDATION_EPOCH_END", "mAP@0.50", "max", patience=10)
         >>> training_params = {"phase_callbacks": [stop]}
     """

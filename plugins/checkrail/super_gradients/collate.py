@@ -32,7 +32,7 @@ class CheckedDetectionCollateFN(DetectionCollateFN):
         channels_last: Whether images keep stock's memory order, which is faster on a GPU and can
             crash the backward pass on a CPU. By default, only if SuperGradients' device is a GPU.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> sample = np.zeros((64, 64, 3), np.uint8), np.array([[27, 27, 37, 37, 2]])
         >>> images, targets = CheckedDetectionCollateFN(target_format="XYXY_LABEL")([sample])

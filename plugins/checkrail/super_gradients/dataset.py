@@ -67,7 +67,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
             `data_yaml` gives it, or if the images' values need all 16.
         **kwargs: `DetectionDataset`'s arguments, such as `input_dim` and `transforms`.
 
-    Example:
+    Examples:
         >>> dataset = CheckedYoloDataset("data", "train/images", "train/labels", classes=3)
         >>> image, boxes = dataset[0]
     """
@@ -152,7 +152,7 @@ class CheckedYoloDataset(AugmentedDataset, YoloDarknetFormatDetectionDataset):
             split: "train", "val" or "test". "val" also finds `valid` and `validation`.
             **kwargs: The class's other arguments, such as `input_dim` and `transforms`.
 
-        Example:
+        Examples:
             >>> CheckedYoloDataset.from_data_yaml("data/data.yaml", "val").classes
             ['red', 'green', 'blue']
         """

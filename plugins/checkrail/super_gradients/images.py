@@ -22,7 +22,7 @@ def load_image(path: str | os.PathLike[str], image_bits: int | None = None) -> N
         image_bits: For a 16-bit file, the dataset's `image_bits`. It may be left out only if the
             image's values need all 16 bits.
 
-    Example:
+    Examples:
         >>> load_image("data/valid/images/001.png").shape
         (128, 128, 3)
     """

@@ -45,7 +45,7 @@ def checked_yolo_train(
         dataloader_params: As for stock's helper. `sampler` may give options, as in
             `{"RepeatFactorSampler": {"mode": "irfs"}}`, or be None for a plain shuffle.
 
-    Example:
+    Examples:
         >>> loader = checked_yolo_train({"data_yaml": "data/data.yaml"}, {"batch_size": 4})
         >>> loader.dataset.classes
         ['red', 'green', 'blue']
@@ -60,7 +60,7 @@ def checked_yolo_val(dataset_params: Params = None, dataloader_params: Params = 
         dataset_params: As for `checked_yolo_train`. Add `"split": "test"` for the test images.
         dataloader_params: As for stock's helper.
 
-    Example:
+    Examples:
         >>> len(checked_yolo_val({"data_yaml": "data/data.yaml"}).dataset)
         8
     """
@@ -79,7 +79,7 @@ def balanced_roboflow_train(
         dataset_params: As for stock's helper.
         dataloader_params: As for `checked_yolo_train`.
 
-    Example:
+    Examples:
         >>> recipe = {"train_dataloader": "balanced_roboflow_train"}
     """
     dataset = _stocks_dataset(_ROBOFLOW, _RoboflowDataset, _plain(dataset_params), is_train=True)

@@ -68,7 +68,7 @@ class CheckedPPYoloELoss(PPYoloELoss):
             loss is stock's, which trains such a box as background.
         class_weights: A factor for each class's share of the classification loss.
 
-    Example:
+    Examples:
         >>> loss = CheckedPPYoloELoss(num_classes=3, use_static_assigner=False)
         >>> training_params = {"loss": loss, "metric_to_watch": "CheckedPPYoloELoss/loss"}
     """

@@ -26,7 +26,7 @@ def detection_metric(num_classes: int, **options: Any) -> DetectionMetrics:
         **options: `iou_thres`, `score_thres`, `include_classwise_ap` and `class_names`, as for
             `DetectionMetrics`. With `iou_thres=(0.5, 0.95)` it logs `mAP@0.50:0.95`.
 
-    Example:
+    Examples:
         >>> training_params = {
         ...     "valid_metrics_list": [detection_metric(3)],
         ...     "metric_to_watch": "mAP@0.50",

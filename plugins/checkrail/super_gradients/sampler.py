@@ -64,7 +64,7 @@ class RepeatFactorSampler(DistributedSampler):
         rank: This process's rank. By default, that in the process group.
         min_samples: The least length of an epoch, as stock's loader option of that name.
 
-    Example:
+    Examples:
         >>> from checkrail.super_gradients import CheckedYoloDataset
         >>> dataset = CheckedYoloDataset("data", "train/images", "train/labels", classes=3)
         >>> len(RepeatFactorSampler(dataset)) > len(dataset)

@@ -22,7 +22,7 @@ class PiecewiseLinearLRScheduler(LRCallbackBase):
         lr_values: The multiplier of `initial_lr` at each knot.
         **kwargs: What the trainer gives every scheduler, such as `initial_lr`.
 
-    Example:
+    Examples:
         >>> training_params = {
         ...     "lr_mode": "PiecewiseLinearLRScheduler",
         ...     "lr_knots": [0, 0.5, 10],

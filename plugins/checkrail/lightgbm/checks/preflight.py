@@ -70,7 +70,7 @@ def preflight(params: Mapping[str, Any], train_set: Dataset) -> list[Finding]:
         params: As for `train`.
         train_set: The training data, which is left as it is.
 
-    Example:
+    Examples:
         >>> import lightgbm, numpy as np
         >>> X, y = np.arange(300.0)[:, None], np.arange(300) // 100
         >>> params = {"objective": "focal", "num_class": 3, "verbosity": -1}
