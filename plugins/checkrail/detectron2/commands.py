@@ -16,7 +16,7 @@ from checkrail.core.findings import printable
 from checkrail.core.io.cache_folders import cache_folder
 from checkrail.core.io.outputs import Output
 from checkrail.core.report import Report
-from checkrail.detectron2 import codes, setup_environment
+from checkrail.detectron2 import codes
 from checkrail.detectron2.checks.images import image_fault
 from checkrail.detectron2.coco.lvis import FORMATS
 from checkrail.detectron2.coco.packing import CocoSource
@@ -24,7 +24,7 @@ from checkrail.detectron2.coco.reader import CocoFile
 from checkrail.detectron2.coco.repair import REPAIRED, write_repaired
 from checkrail.detectron2.coco.shapes import MASK_FORMATS
 from checkrail.detectron2.codes import DamagedStoreError
-from checkrail.detectron2.framework import FRAMEWORK
+from checkrail.detectron2.framework import FRAMEWORK, setup_environment
 from checkrail.detectron2.storage.codec import Decoder
 from checkrail.detectron2.storage.locations import STORE, output_store
 from checkrail.detectron2.storage.store import Store
