@@ -1,5 +1,6 @@
 """Adopted configs that already used Lhotse, in Lightning's real loop."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,24 @@ def test_the_batches_are_stocks_and_the_schedule_spans_the_epochs():
     # Stock needs these numbers worked out by hand.
     content["trainer"] |= {"max_steps": 60, "val_check_interval": 10}
     assert ours == recorded(content)
+
+
+@pytest.mark.parametrize("choice", ["bins", "memory"])
+def test_new_bins_bring_back_the_rows_that_the_old_ones_dropped(choice):
+    rows = manifest(numbered(range(100, 180), lambda n: n / 50 - 1))
+    old = {"use_bucketing": True, "bucket_duration_bins": [1.4, 2.0], "bucket_batch_size": [4, 4]}
+    content = stock_config(LHOTSE | old | {"manifest_filepath": rows}, {"max_epochs": 1})
+    refusal = cli("nemo", "adopt", written(content)).stderr
+    assert "too-many-drops" in refusal
+    assert "skip_bad" not in refusal
+
+    new = {"bins": larger_batches(), "memory": ("--memory", "40MiB")}[choice]
+    table = cli("nemo", "adopt", written(content), *new, "-o", "mine.yaml").stdout
+    assert "80 of 80 rows are trained on" in table
+    run = recorded(yaml.safe_load(Path("mine.yaml").read_text()))
+    assert sorted(numbers_in(run)) == list(range(100, 180))
+    assert re.search(rf"batches an epoch.* {len(run['batches'])}\n", table)
+    assert "80 of 80 rows are trained on" in cli("nemo", "adopt", "mine.yaml").stderr
 
 
 def test_another_manifest_is_trained_on_and_the_saved_config_is_stocks():

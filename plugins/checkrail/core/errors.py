@@ -29,8 +29,9 @@ class CheckrailError(Exception):
         return tuple(reason for reason in self.args if isinstance(reason, Finding))
 
     def __str__(self) -> str:
-        if len(self.args) == 1:
-            return str(self.args[0])
+        # One finding may be followed by advice.
+        if len(self.args) == 1 or len(self.findings) == 1:
+            return "\n".join(map(str, self.args))
         return "several problems:" + "".join(f"\n  - {reason}" for reason in self.args)
 
 

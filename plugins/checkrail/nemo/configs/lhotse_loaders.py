@@ -106,11 +106,7 @@ def with_plans(
         bins = [*known.bins, *longer]
         if most_tokens is not None and tokens < math.inf:
             bins = [(duration, min(cap, most_tokens)) for duration, cap in bins]
-        for key in ("max_tps", "max_tpt"):
-            # A list of rates belongs to the bins that it came with.
-            if isinstance(part.get(key), list):
-                del part[key]
-        return part | {
+        return without_bins(part) | {
             **Plan(bins).settings(sizes),
             "use_bucketing": True,
             "bucketing_2d_strict_mode": False,
@@ -125,6 +121,14 @@ def with_plans(
     if all(Section.of(part, "model.train_ds").plan is None for part in parts):
         return None
     return _each_part(loader, planned)
+
+
+def without_bins(part: LoaderConfig) -> LoaderConfig:
+    """One sampler's settings, without the bins that a plan replaces."""
+    replaced = {"bucket_duration_bins", "bucket_batch_size"}
+    # A list of rates belongs to the bins that it came with.
+    replaced |= {key for key in ("max_tps", "max_tpt") if isinstance(part.get(key), list)}
+    return {key: value for key, value in part.items() if key not in replaced}
 
 
 def reseeded(loader: LoaderConfig, steps: int) -> LoaderConfig | None:

@@ -27,6 +27,12 @@ class SamplerStats(NamedTuple):
     few_rows: int | None = None
     """How many rows a stream repeats, if they are few."""
 
+    def batch_ratio(self, new: SamplerStats) -> float:
+        """How many of these batches one of `new` stands for. Epochs end together."""
+        if self.batches and new.batches:
+            return self.batches / new.batches
+        return new.rows_per_batch / self.rows_per_batch
+
 
 def try_samplers(
     parts: Sequence[LoaderConfig], tokenizer: TokenizerSpec | None, ranks: int, *, endless: bool

@@ -22,7 +22,12 @@ from checkrail.nemo.buckets.mix import Mix
 from checkrail.nemo.buckets.plans import Plan, Planner
 from checkrail.nemo.buckets.section import ROW_KEYS, SECTION, Section
 from checkrail.nemo.configs import overrides, step_counts
-from checkrail.nemo.configs.lhotse_loaders import behind_filter, filters_in
+from checkrail.nemo.configs.lhotse_loaders import (
+    behind_filter,
+    filters_in,
+    with_plans,
+    without_bins,
+)
 from checkrail.nemo.configs.model_tokenizer import tokenizer_files
 from checkrail.nemo.configs.plan_files import read_plan
 from checkrail.nemo.configs.training_config import MISSING, Loader, TrainingConfig
@@ -120,7 +125,7 @@ class _Changes:
         parts, surveys = [], []
         for given in self.config.loaders():
             loader = self._behind_filter(given)
-            survey = Surveyor(self.config, self.report).of_lhotse(loader)
+            survey = Surveyor(self.config, self.report).of_lhotse(self._as_trained(loader))
             surveys.append(survey)
             self._raise_errors(loader)
             if not survey.streamed and loader.settings.get("shard_seed", "trng") == "trng":
@@ -145,6 +150,15 @@ class _Changes:
         if endless and is_limited and len(parts) == 1 and not surveys[0].streamed:
             self._refuse_unreached_rows(parts[0], surveys[0].mix, comparison)
         return comparison
+
+    def _as_trained(self, loader: Loader) -> Loader:
+        """Under a plan, the rows that fit none of the config's own bins are trained on too."""
+        if self.plan_file is not None or self.memory is not None:
+            return replace(loader, settings=without_bins(loader.settings))
+        planned = with_plans(loader.settings, self.config.most_tokens())
+        if planned is None:
+            return loader
+        return replace(loader, settings=planned)
 
     def _refuse_unreached_rows(self, loader: LoaderConfig, mix: Mix, table: Comparison) -> None:
         """Each epoch reads a mix of plain manifests from the top, and no further than its limit."""
@@ -193,13 +207,14 @@ class _Changes:
 
     def _raise_errors(self, loader: Loader) -> None:
         errors = self.report.digest("error")
-        if errors:
-            section = ".".join([*loader.keys, SECTION])
-            hint = (
-                f"To train without bad rows, add ++{section}.skip_bad=true. "
-                f"To let a source lose more, add ++{section}.max_drop_share=1."
-            )
-            raise BadValueError(*errors, hint)
+        if not errors:
+            return
+        section = ".".join([*loader.keys, SECTION])
+        if self.report.counts["error", codes.TOO_MANY_DROPS.name] < self.report.total("error"):
+            hint = f"To train without bad rows, add ++{section}.skip_bad=true."
+        else:
+            hint = f"To let a source lose more, add ++{section}.max_drop_share=1."
+        raise BadValueError(*errors, hint)
 
     def _section(
         self, loader: Loader, survey: Survey, usual: dict[str, object]

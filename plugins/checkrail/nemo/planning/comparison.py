@@ -117,7 +117,7 @@ def compare_lhotse(
     def side(stats: SamplerStats) -> Side:
         count = None
         if batches < math.inf:
-            count = max(round(batches * (before.rows_per_batch / stats.rows_per_batch)), 1)
+            count = max(round(batches / before.batch_ratio(stats)), 1)
         return Side(count, stats.rows_per_batch, stats.audio_padding)
 
     return Comparison(side(before), side(after), ranks, Tally.of(each.tally for each in surveys))

@@ -75,10 +75,7 @@ class LhotseRun(Run):
         if has_plan and stock is not None:
             self._loader = with_plans(loader, model_facts.most_tokens(model), stock.few_rows) or {}
             self._build_loader(self._loader)
-            new = trial(self._loader)
-            self._batch_ratio = new.rows_per_batch / stock.rows_per_batch
-            if stock.batches and new.batches:
-                self._batch_ratio = stock.batches / new.batches
+            self._batch_ratio = stock.batch_ratio(trial(self._loader))
         self._interval: int | None = None
         self._step_ratio: float | None = None
         """The config's own steps that a real one stands for. None while they are the same."""
