@@ -13,7 +13,7 @@ batch_seconds: 60
 trainer:
   accelerator: auto
   devices: 1
-  max_steps: 100
+  max_steps: 100  # the last of model.optim.sched.knots belongs with this
   use_distributed_sampler: false
   logger: false
   enable_checkpointing: false

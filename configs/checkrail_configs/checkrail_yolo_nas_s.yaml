@@ -40,7 +40,8 @@ training_hyperparams:
   initial_lr: 5.0e-4
   lr_warmup_steps: 0
   lr_mode: PiecewiseLinearLRScheduler
-  lr_knots: [0, 1, 100]  # epochs
+  # In epochs. The warm-up ends just before the first epoch does, so that epochs=1 works too.
+  lr_knots: [0, 0.99, '${training_hyperparams.max_epochs}']
   lr_values: [0.1, 1.0, 0.1]  # multipliers of initial_lr
 
   ema_params:

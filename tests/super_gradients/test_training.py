@@ -42,7 +42,10 @@ def test_the_stock_command_trains_the_shipped_recipe(tmp_path):
     assert 0 < float(re.search(r"Checkedppyoloeloss/loss = (\S+)", printed)[1]) < 100
     small[2:3] = ["epochs=2", "resume=True"]
     run(*launch.super_gradients(data, *small))
-    assert len(list(Path("checkpoints").glob("checkrail_yolo_nas_s/*/ckpt_latest.pth"))) == 1
+    (latest,) = Path("checkpoints").glob("checkrail_yolo_nas_s/*/ckpt_latest.pth")
+    # The last of three steps in the second epoch is two thirds of the way from 1 down to 0.1.
+    groups = torch.load(latest, weights_only=False)["optimizer_state_dict"]["param_groups"]
+    assert groups[0]["lr"] == pytest.approx(5e-4 * 0.4, rel=0.02)
 
 
 @pytest.mark.slow
