@@ -99,6 +99,15 @@ def test_a_function_of_all_rows_is_refused_where_it_would_be_cut(make):
         assert allowed.derivatives(np.zeros(5000), labels)[0].shape == (5000,)
 
 
+def test_a_function_that_cannot_be_cut_says_so_once_and_gets_all_rows(caplog):
+    labels = np.linspace(0, 1, 100_000, dtype=np.float32)
+    whole = ChunkedObjective.from_fobj(lambda s, d: (s - labels, np.ones_like(s)))
+    for _ in range(2):
+        gradient, _ = whole.derivatives(np.zeros(len(labels)), labels)
+        np.testing.assert_array_equal(gradient, -labels)
+    assert caplog.text.count("[no-chunks]") == 1
+
+
 def test_a_function_that_holds_values_for_every_row_is_refused():
     weights = np.linspace(1, 2, 5000)
     chunked = ChunkedObjective.from_fobj(lambda s, d: (s * weights, weights), chunk_rows=1000)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -47,6 +48,8 @@ from checkrail.lightgbm.inputs.labels import blocks, class_totals
 if TYPE_CHECKING:
     from lightgbm import Dataset
     from torch import Tensor
+
+logger = logging.getLogger(__name__)
 
 LINKS = ("identity", "logit", "softmax", "log")
 WHOLE = 2**31
@@ -96,6 +99,7 @@ class ChunkedObjective:
     # What the tests on a sample found. `_obstacle` says why the rows cannot be cut into chunks.
     _obstacle: str | None = None
     _is_tested = False
+    _has_warned = False
     _precision: Precision | None = None
     # A run sets these on its own copy of the objective.
     needs_hessian = True
@@ -416,14 +420,22 @@ class ChunkedObjective:
     def _may_cut(self, evaluation: Evaluation, groups: np.ndarray | None) -> bool:
         """Whether the function takes chunks. If not, a user who asked for them is refused."""
         obstacle = self._obstacle_to_chunks(evaluation, groups)
-        if obstacle is not None and self.chunk_rows is not None:
+        if obstacle is None:
+            return True
+        problem = f"The objective cannot be cut into chunks, as {obstacle}."
+        if self.chunk_rows is not None:
             raise codes.NOT_ROW_WISE.refusal(
                 place="chunk_rows",
-                problem=f"The objective cannot be cut into chunks, as {obstacle}.",
+                problem=problem,
                 remedy="Leave it out. If it is random on purpose, set assume_row_wise.",
                 value=self.chunk_rows,
             )
-        return obstacle is None
+        if not self._has_warned:
+            self._has_warned = True
+            remedy = "It gets all rows at once. To save memory, let it use only the rows it gets."
+            finding = codes.NO_CHUNKS(place="ChunkedObjective", problem=problem, remedy=remedy)
+            logger.warning("%s", finding)
+        return False
 
     def _obstacle_to_chunks(self, evaluation: Evaluation, groups: ArrayLike | None) -> str | None:
         if self.assume_row_wise or self._is_tested or getattr(self.function, "row_wise", False):

@@ -104,6 +104,11 @@ GPU_CURED = WarningCode(
     "A GPU would fail on a column, or on a Dataset that was binned for the CPU",
     outcome="It trains on a recoded copy. The model takes your own columns, as any other does.",
 )
+NO_CHUNKS = WarningCode(
+    "no-chunks",
+    "An objective's result for a row depends on more than that row",
+    outcome="It gets all rows at once, as in stock. The model is right, but no memory is saved.",
+)
 FAST_UNAVAILABLE = WarningCode(
     "fast-unavailable",
     "numba or Triton is installed, but does not work",

@@ -75,6 +75,7 @@ def check_data(
 
         if balance_output is not None and splits:
             draw_balance(balance_output, splits, data.names)
+            check.text.append(f"Wrote {balance_output.path}")
         if samples_output is not None:
             _draw_samples_if_sound(check, samples_output, data)
 
@@ -141,3 +142,4 @@ def _draw_samples_if_sound(check: Check, output: Output, data: DataYaml) -> None
     from checkrail.super_gradients.pictures.sample_sheet import draw_samples
 
     draw_samples(output, data.path, data.names)
+    check.text.append(f"Wrote {output.path}")

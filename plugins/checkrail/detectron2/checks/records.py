@@ -300,7 +300,7 @@ def _check_labels(split: Split, needs: Needs, report: Report, training: bool) ->
             finding = LABEL_CLASS(
                 place=_place(split, first),
                 problem=f"It has the label {label}, but {reason}. "
-                f"{len(beyond):,} images have such a label.",
+                f"Images with such a label: {len(beyond):,}.",
                 remedy=remedy,
                 value=label,
             )

@@ -33,6 +33,8 @@ from checkrail.lightgbm.runner.text_layout import feature_name
 
 logger = logging.getLogger(__name__)
 
+_MOST_LISTED = 8
+
 _PASSED_ON = (
     "num_threads",
     "pred_early_stop",
@@ -139,10 +141,13 @@ def _order(
         order = _by_position(table, plain, len(used), label)
     dropped = [table.describe(column) for column in plain if column not in order]
     if dropped:
+        listed = ", ".join(dropped[:_MOST_LISTED])
+        if len(dropped) > _MOST_LISTED:
+            listed += f" and {len(dropped) - _MOST_LISTED:,} more"
         finding = codes.COLUMN_DROPPED(
             place=table.path,
-            problem=f"The model has no feature for {quoted(dropped)}.",
-            remedy="They are left out.",
+            problem=f"The model has no feature for {listed}.",
+            remedy="The predictions are made from the other columns.",
             value=dropped,
         )
         logger.info("%s", finding)
