@@ -33,7 +33,8 @@ _TRITON = "triton==3.6.0"
 _FOR_MODELS = ("onnxmltools", "onnxruntime", "polars")
 
 _CHECKERS = ("import-linter", "mypy", "ruff")
-_TYPES = ("types-PyYAML", "types-tabulate", "types-tqdm")
+# NumPy brings its own types, and a minor release of them can fail unchanged code.
+_TYPES = ("numpy==2.6.*", "types-PyYAML", "types-tabulate", "types-tqdm")
 _PUBLISHING = ("build", "mkdocs", "mkdocs-material", "mkdocstrings[python]", "twine")
 
 RECIPES = {

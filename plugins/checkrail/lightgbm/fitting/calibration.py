@@ -150,10 +150,10 @@ def _fit(logits: Doubles, held_out: HeldOut, softmax: bool) -> tuple[float, Doub
     labels = np.asarray(held_out.labels, np.float64)[:, None]
     outputs = logits.shape[1]
     truth = labels.clip(0, 1) if outputs == 1 else labels == np.arange(outputs)
-    weights = np.ones(len(labels))
+    given = np.ones(len(labels))
     if held_out.weights is not None:
-        weights = np.asarray(held_out.weights)
-    weights = (weights / weights.sum(dtype=np.float64))[:, None]
+        given = np.asarray(held_out.weights)
+    weights = (given / given.sum(dtype=np.float64))[:, None]
     pull = _PRIOR_ROWS / len(labels)
 
     def loss(values: Doubles) -> tuple[float, Doubles]:

@@ -204,7 +204,7 @@ class Probe:
     def lacks_curvature(self) -> bool:
         """Whether the gradient stops growing far from the label, as that of L1 and Huber does."""
         if self._outputs > 1:
-            classes, labels = np.arange(self._outputs), self._labels[:, None]
+            classes, labels = np.arange(self._outputs, dtype=np.float64), self._labels[:, None]
         else:
             classes, labels = np.quantile(self._labels, [0, 1]), self._labels
         # Such labels belong to a classifier, whose gradient is bounded anyway.

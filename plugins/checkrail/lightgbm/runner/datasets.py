@@ -121,7 +121,7 @@ def _read(
         filled = ~np.isnan(numbers).all(1)
         gaps = np.argwhere(filled[:, None] & ~np.isfinite(numbers[:, special]))
         if len(gaps):
-            row, position = gaps[0]
+            row, position = gaps[0].tolist()
             raise codes.BAD_TABLE.refusal(
                 place=table.place(block.start + row, special[position]),
                 problem="Its value is missing or infinite.",

@@ -86,7 +86,7 @@ def _solve(step: Step, shape: Shape, room: float, fits_here: bool) -> _Solved:
     if high == 4:
         odd = np.array(step.peaks(2 * few + 1, *shape, high))
     size, costs = 2.0 * few, np.full((4, len(small)), np.inf)
-    if np.isfinite([small, large, wide]).all():
+    if np.isfinite(np.stack([small, large, wide])).all():
         per_row = np.maximum(large - small, 1) / few
         per_fused = np.maximum(wide - large, 0) / max(high - low, 1)
         in_joint = np.zeros(len(wide))

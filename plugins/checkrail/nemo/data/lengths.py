@@ -57,7 +57,8 @@ class Lengths:
         for seconds, tokens in blocks:
             exact = np.asarray(seconds, np.float64)
             nearest = np.rint(exact * 1000)
-            milliseconds = checked_cast(nearest + (nearest / 1000 < exact), np.int64)
+            rounded_up = nearest + (nearest / 1000 < exact)
+            milliseconds: NDArray[np.int64] = checked_cast(rounded_up, np.int64)
             pending.append(milliseconds << _TOKEN_BITS | np.asarray(tokens, np.int64))
             if len(pending) == 16:
                 merge()

@@ -42,7 +42,7 @@ class Pool:
         passes = [np.empty(0, np.int32)]
         for _ in range(-(-count // sum(map(len, pieces)))):
             order = rng.permutation(len(pieces)) if self.shuffle else np.arange(len(pieces))
-            rows = np.concatenate([pieces[number] for number in order])
+            rows = np.concatenate([pieces[number] for number in order.tolist()])
             if self.shuffle and not self.streamed:
                 rows = rng.permutation(rows)
             passes.append(rows)

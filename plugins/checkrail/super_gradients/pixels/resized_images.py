@@ -71,7 +71,7 @@ class ResizedImages:
         logger.info(message, f"{held:,}", f"{len(shapes):,}", f"{len(self._pixels) / 1e6:,.0f}")
 
     def __contains__(self, path: str) -> bool:
-        return path in self._numbers and self._ends[self._numbers[path]] <= len(self._pixels)
+        return path in self._numbers and int(self._ends[self._numbers[path]]) <= len(self._pixels)
 
     def __getitem__(self, path: str) -> Image:
         """A copy, which a transform may write into."""
