@@ -4,6 +4,7 @@ import inspect
 import json
 import threading
 from contextlib import nullcontext
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -77,14 +78,17 @@ def test_a_file_whose_outer_entries_cannot_be_seen_is_refused(loader, rows, monk
     manifest(rows)
     Path("inputs.yaml").write_text(json.dumps(config_of()["input_cfg"]))
     sources = [{"type": "group", "input_cfg": "inputs.yaml"}]
-    assert len(delivered(loader(sources, None))) == counts()["m.json"]["kept"] == 39
+    # NeMo 2.2 takes a file only as the loader's own input_cfg.
+    if version("nemo-toolkit").startswith("2.2."):
+        sources = "inputs.yaml"
+    assert len(delivered(loader([], None, input_cfg=sources))) == counts()["m.json"]["kept"] == 39
 
     # A fork's parse_group, in whose frames the entry has another name.
     module = dict(vars(cutset))
     exec(inspect.getsource(cutset.parse_group).replace("grp_cfg", "their_entry"), module)
     monkeypatch.setattr(cutset, "parse_group", module["parse_group"])
     with refused("loader-unknown", "not in a file"):
-        loader(sources, None)
+        loader([], None, input_cfg=sources)
     assert len(delivered(loader("m.json"))) == 39
 
 
