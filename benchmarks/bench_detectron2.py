@@ -28,11 +28,14 @@ from detectron2.data.datasets import (
     register_lvis_instances,
 )
 from detectron2.structures import BoxMode
+from PIL import Image
 
 from checkrail.detectron2 import SerializedList, open_dataset, setup_environment, wrap_dataset
 
 # detectron2 takes LVIS's classes from the name.
 NAME = "generated_v1"
+# The records of the mix name so many images in turn.
+MIX_FILES = 10
 
 
 def config(*names: str) -> Any:
@@ -80,8 +83,8 @@ def start_mix(ours: bool) -> dict[str, float]:
 
     def records(count: int) -> list[dict[str, Any]]:
         return [
-            {"file_name": f"{n}.jpg", "image_id": n, "height": 480, "width": 640}
-            | {"annotations": [box | {"category_id": n % 80}]}
+            {"file_name": f"{FOLDER}/{n % MIX_FILES}.jpg", "image_id": n}
+            | {"height": 480, "width": 640, "annotations": [box | {"category_id": n % 80}]}
             for n in range(count)
         ]
 
@@ -109,9 +112,14 @@ def other_rows(path: Path) -> Iterator[list[str]]:
         {"stock": False, "ours": True}, 3, partial(measuring.in_new_process, start_own_loader, path)
     ).values()
     yield compared("a later start with its own loader", "{:.1f} s", stock["wall"], ours["wall"])
-    stock, _, ours = (measuring.in_new_process(start_mix, ours) for ours in (False, True, True))
+    for number in range(MIX_FILES):
+        Image.new("RGB", (640, 480)).save(FOLDER / f"{number}.jpg")
+    shutil.rmtree(os.environ["CHECKRAIL_CACHE"], ignore_errors=True)
+    stock, first, ours = (measuring.in_new_process(start_mix, ours) for ours in (False, True, True))
     yield compared("a mix of a million images, held", "{:,.0f} MB", stock["held"], ours["held"])
     yield compared("the same, at its peak", "{:,.0f} MB", stock["peak"], ours["peak"])
+    yield compared("a first start, held", "{:,.0f} MB", stock["held"], first["held"])
+    yield compared("a first start, at its peak", "{:,.0f} MB", stock["peak"], first["peak"])
 
 
 def compared(work: str, form: str, stock: float, ours: float) -> list[str]:

@@ -163,7 +163,7 @@ def test_two_classes_of_one_name_are_scored_apart():
     assert (round(found["AP-cat (0)"]), found["AP-cat"]) == (100, 0)
 
 
-def test_a_mapper_of_ones_own_may_read_images_in_its_own_way():
+def test_a_mapper_of_ones_own_may_read_images_in_its_own_way(monkeypatch):
     content = sound("train")
     name = wrap_dataset(register(content, "file"))
     image_of(content, 0).unlink()
@@ -171,7 +171,12 @@ def test_a_mapper_of_ones_own_may_read_images_in_its_own_way():
         build_detection_train_loader(config(name), mapper=dict)
     for number in range(1, IMAGES):
         image_of(content, number).unlink()
+    opened, fault = [], image_checks.image_fault
+    monkeypatch.setattr(image_checks, "image_fault", lambda *a: opened.append(a) or fault(*a))
     assert next(iter(build_detection_train_loader(config(name), mapper=dict)))
+    assert not opened
+    with refused("missing-image"):
+        build_detection_train_loader(config(name))
 
 
 def test_16_bit_images_are_refused_as_stocks_mapper_clips_them():

@@ -27,6 +27,12 @@ _FILE = "verdicts.json"
 _THREADS, _IMAGES_A_TASK = 8, 256
 
 
+def all_missing(summary: Summary) -> bool:
+    """Tells without making a finding for each image, which would take a kilobyte."""
+    files = (file for file in summary.files if file is not None)
+    return all(_is_local(file) and not os.path.isfile(file) for file in files)
+
+
 def faulty_images(name: str, summary: Summary) -> dict[int, Finding]:
     """The fault of each image that has one, by the image's number."""
 
@@ -63,7 +69,7 @@ def _verdicts(
 
     The result is cached until a file in any of them changes, or a size or one of `limits` does.
     """
-    numbers = [n for n, file in enumerate(columns[0]) if file and "://" not in file]
+    numbers = [n for n, file in enumerate(columns[0]) if _is_local(file)]
     if not numbers:
         return {}
     files = [column[n] or "" for column in columns for n in numbers]
@@ -98,6 +104,10 @@ def _verdicts(
     )
     verdicts = json.loads((entry.folder / _FILE).read_bytes())
     return {int(number): Finding(**fields) for number, fields in verdicts.items()}
+
+
+def _is_local(file: str | None) -> bool:
+    return bool(file and "://" not in file)
 
 
 def _is_os_error(fault: Finding) -> bool:

@@ -14,7 +14,7 @@ from checkrail.core.findings import Finding, quoted
 from checkrail.core.report import Report
 from checkrail.detectron2 import codes
 from checkrail.detectron2.checks.classes import classes_of
-from checkrail.detectron2.checks.images import faulty_images, faulty_labels
+from checkrail.detectron2.checks.images import all_missing, faulty_images, faulty_labels
 from checkrail.detectron2.checks.needs import Needs
 from checkrail.detectron2.checks.scoring import known_scorers
 from checkrail.detectron2.datasets.sources import open_store, reads_own_files, skips_bad
@@ -172,10 +172,13 @@ def _image_faults(split: Split, needs: Needs) -> Iterator[tuple[int, Finding]]:
     skips = skips_bad(split.name)
     if not (needs.reads_images or needs.may_read_images or skips):
         return
+    # If no image can be read, a user's mapper has its own way to, or fails at the first step.
+    trusts_mapper = not (needs.stock_mapper or skips)
+    if trusts_mapper and all_missing(split.summary):
+        return
     faults = faulty_images(split.name, split.summary)
-    if not (needs.stock_mapper or skips):
+    if trusts_mapper:
         faults = {n: f for n, f in faults.items() if f.code != codes.IMAGE_DEPTH.name}
-        # If no image can be read, the mapper has its own way to, or fails at the first step.
         if len(faults) == sum(file is not None for file in split.summary.files):
             return
     if needs.semantic is not None:

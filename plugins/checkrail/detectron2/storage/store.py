@@ -80,8 +80,11 @@ def write_store(
     footer = _FOOTER.pack(len(offsets) - 1, len(dictionary), len(about), checksums.intdigest())
     if sys.byteorder == "big":
         offsets.byteswap()
-    tail = b"".join([dictionary, about, offsets.tobytes(), footer])
-    file.write(tail + _TRAILER.pack(xxh3_64_intdigest(header + tail), MAGIC))
+    identity = xxh3_64(header)
+    for part in (dictionary, about, offsets.tobytes(), footer):
+        file.write(part)
+        identity.update(part)
+    file.write(_TRAILER.pack(identity.intdigest(), MAGIC))
 
 
 class Store:
