@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--classes", type=int, default=80)
     parser.add_argument("--size", type=int, default=640)
     parser.add_argument("--images", type=int, default=128, help="in each round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     if arguments.folder is None:
         print("Give a folder of photographs: nox -s benchmarks -- augmentation FOLDER")

@@ -24,6 +24,7 @@ from checkrail.super_gradients import (
     checked_yolo_val,
 )
 from checkrail.super_gradients.pixels import resized_images
+from checkrail.super_gradients.pixels.recycling import empty_floats
 from helpers import cli, refused
 
 FOLDERS = {"data_dir": ".", "images_dir": "images", "labels_dir": "labels"}
@@ -291,3 +292,18 @@ def test_a_subclass_that_reads_its_own_images_is_not_cached():
     paint([0])
     plain, inverted = (kind(**PLACE)[0][0] for kind in (CheckedYoloDataset, Inverted))
     np.testing.assert_array_equal(inverted, 255 - plain)
+
+
+def test_memory_is_used_again_only_when_nothing_holds_its_image():
+    paint([0, 1, 2] * 4)
+    loader = checked_yolo_train(PLACE | {"input_dim": [64, 64]}, ONE_PROCESS)
+    # Only views are kept: of a sample, and of a batch.
+    held = [torch.from_numpy(loader.dataset[0][0][1:])[0], next(iter(loader))[0][1].numpy()[2]]
+    before = [view.tolist() for view in held]
+    assert sum(len(images) for _ in range(4) for images, _ in loader) == 48
+    assert [view.tolist() for view in held] == before
+
+    empty_floats((7, 11)).fill(5)
+    first, second = empty_floats((7, 11)), empty_floats((7, 11))
+    assert (first == 5).all()
+    assert not np.shares_memory(first, second)

@@ -17,6 +17,7 @@ from checkrail.core.integers import checked_cast
 from checkrail.core.options import Options
 from checkrail.super_gradients import codes
 from checkrail.super_gradients.boxes.layouts import LARGEST_FRACTION, LAYOUTS, STOCK, name_of
+from checkrail.super_gradients.pixels.recycling import empty_floats
 
 _USUAL_COLUMNS = 5
 
@@ -161,6 +162,5 @@ def _stacked(images: list[torch.Tensor]) -> torch.Tensor:
         return default_collate(images)
     if images[0].dtype != torch.float32 or images[0].is_cuda:
         return torch.stack(images)
-    # Unlike torch, NumPy asks the system for huge pages.
-    batch = torch.from_numpy(np.empty((len(images), *images[0].shape), np.float32))
+    batch = torch.from_numpy(empty_floats((len(images), *images[0].shape)))
     return torch.stack(images, out=batch)

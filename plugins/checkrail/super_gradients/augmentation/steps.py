@@ -21,6 +21,7 @@ from super_gradients.training.transforms.detection import AbstractDetectionTrans
 from super_gradients.training.utils.detection_utils import get_mosaic_coordinate
 
 from checkrail.super_gradients.augmentation.warped_boxes import WarpedBoxes
+from checkrail.super_gradients.pixels.recycling import empty_floats
 
 Image = NDArray[np.uint8]
 Size = tuple[int, int]
@@ -182,7 +183,7 @@ def _padded_rescale(
         return rescale.apply_to_sample(sample)
     height, width = rescale.input_dim
     image, scale = _fitted(sample.image, height, width)
-    planes = np.empty((3, height, width), np.float32)
+    planes = empty_floats((3, height, width))
     padding = np.reshape(rescale.pad_value, (-1, 1, 1))
     planes[:, image.shape[0] :] = padding
     planes[:, :, image.shape[1] :] = padding

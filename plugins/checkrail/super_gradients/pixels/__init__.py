@@ -1,1 +1,1 @@
-"""Decoding images, and keeping them resized."""
+"""Decoding images, keeping them resized, and reusing their memory."""
