@@ -23,8 +23,8 @@ from checkrail.super_gradients import (
     checked_yolo_train,
     checked_yolo_val,
 )
+from checkrail.super_gradients.augmentation.recycling import empty_floats
 from checkrail.super_gradients.pixels import resized_images
-from checkrail.super_gradients.pixels.recycling import empty_floats
 from helpers import cli, refused
 
 FOLDERS = {"data_dir": ".", "images_dir": "images", "labels_dir": "labels"}

@@ -16,8 +16,8 @@ from torch.utils.data import default_collate, get_worker_info
 from checkrail.core.integers import checked_cast
 from checkrail.core.options import Options
 from checkrail.super_gradients import codes
+from checkrail.super_gradients.augmentation.recycling import empty_floats
 from checkrail.super_gradients.boxes.layouts import LARGEST_FRACTION, LAYOUTS, STOCK, name_of
-from checkrail.super_gradients.pixels.recycling import empty_floats
 
 _USUAL_COLUMNS = 5
 

@@ -20,8 +20,8 @@ from super_gradients.training.transforms import transforms as stock
 from super_gradients.training.transforms.detection import AbstractDetectionTransform as Transform
 from super_gradients.training.utils.detection_utils import get_mosaic_coordinate
 
+from checkrail.super_gradients.augmentation.recycling import empty_floats
 from checkrail.super_gradients.augmentation.warped_boxes import WarpedBoxes
-from checkrail.super_gradients.pixels.recycling import empty_floats
 
 Image = NDArray[np.uint8]
 Size = tuple[int, int]

@@ -1,1 +1,1 @@
-"""Decoding images, keeping them resized, and reusing their memory."""
+"""Decoding images, and keeping them resized."""
