@@ -28,7 +28,7 @@ _THREADS, _IMAGES_A_TASK = 8, 256
 
 
 def all_missing(summary: Summary) -> bool:
-    """Tells without making a finding for each image, which would take a kilobyte."""
+    """Whether no image exists. `faulty_images` would spend a kilobyte on each to say so."""
     files = (file for file in summary.files if file is not None)
     return all(_is_local(file) and not os.path.isfile(file) for file in files)
 
